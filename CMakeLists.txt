@@ -1,0 +1,9 @@
+cmake_minimum_required(VERSION 3.25)
+project(inlay VERSION 0.1.0 LANGUAGES C CXX)
+
+option(INLAY_WERROR "Treat warnings as errors" OFF)
+option(INLAY_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+include(cmake/settings.cmake)
+
+add_subdirectory(compiler)

@@ -1,0 +1,19 @@
+# What every target of the project is built with. The build tree has the shape of an installed prefix.
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Designated initializers that leave fields at their defaults are how options are passed.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${INLAY_WERROR}>:-Werror>)
+
+find_program(INLAY_LLD ld.lld-22)
+if(INLAY_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  add_link_options(--ld-path=${INLAY_LLD})
+endif()
