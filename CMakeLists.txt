@@ -6,4 +6,5 @@ option(INLAY_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 include(cmake/settings.cmake)
 
+add_subdirectory(dsl)
 add_subdirectory(compiler)
