@@ -1,0 +1,59 @@
+// Looking at kernels without the device that they are meant for.
+#pragma once
+
+#include <inlay/device.h>
+#include <inlay/target.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace inlay {
+
+/// One specialization of a kernel, as the compiler gets it.
+struct TracedKernel {
+  std::string name;
+  std::string ir;          ///< Tile IR without locations, which identifies the code.
+  std::string located_ir;  ///< The same with the user's lines, for messages.
+  int warps = 0, stages = 0;
+
+  /// "NAME-KEY": a file name that is safe whatever the name, and differs wherever the compiled code does.
+  std::string label(const Target& target) const;
+};
+
+/// The kernels that `work` launches on the device it is given, which reports `target` and runs nothing.
+///
+///     auto kernels = trace_kernels(Target::parse("sm_90a"), [](Device device) {
+///       Tensor x = Tensor::empty({4096, 768}, bf16, device);
+///       softmax({.grid = {4096}}, x, x, 768);
+///     });
+std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work);
+
+struct ProgramTrace {
+  std::vector<TracedKernel> kernels;
+  int status = 0;  ///< The program's exit status, or 128 plus the signal that ended it.
+};
+
+/// The kernels that a program launches when it runs on a CPU device that reports `target`. What it prints goes to
+/// standard error.
+ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command);
+
+/// A step on a kernel's way, named like a file: "01-traced.mlir", ..., "kernel.ptx".
+struct Stage {
+  std::string file;
+  std::string contents;
+};
+
+struct Stages {
+  std::vector<Stage> stages;  ///< As far as the compiler came.
+  std::string error;          ///< Why it stopped, or empty.
+};
+
+/// Compiles without the cache, and keeps every stage.
+Stages compile_stages(const TracedKernel& kernel, const Target& target);
+
+/// Assembles PTX as a launch would, and gives what `ptxas -v` says of it: registers, spills and warnings. Throws if
+/// there is no `ptxas`, or it refuses the code.
+std::string assembler_report(const std::string& ptx, const Target& target);
+
+}  // namespace inlay

@@ -1,0 +1,125 @@
+// A C++ lambda that runs on a device.
+#pragma once
+
+#include <inlay/launch.h>
+#include <inlay/location.h>
+#include <inlay/parameter.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+namespace inlay {
+
+namespace runtime {
+
+/// One call of a kernel, with the types of its arguments hidden.
+class Invocation {
+ public:
+  virtual void pack(Call& call) const = 0;
+  virtual void trace(Replay& replay) const = 0;
+  virtual std::shared_ptr<const void> copy_keys() const = 0;
+  virtual bool has_keys(const void* keys) const = 0;
+
+ protected:
+  ~Invocation() = default;
+};
+
+/// The specializations of one kernel.
+class Specializations;
+std::shared_ptr<Specializations> make_specializations(std::string name, Location at);
+void launch(Specializations& specializations, const Launch& launch, const Invocation& invocation);
+
+template <class Function>
+struct SignatureOf;
+template <class Result, class... P>
+struct SignatureOf<std::function<Result(P...)>> {
+  static_assert(std::is_void_v<Result>, "a kernel returns nothing: store its results through a View");
+  using type = void(std::remove_cvref_t<P>...);
+};
+
+}  // namespace runtime
+
+template <class Signature>
+class Kernel;
+
+/// Does nothing until it is called, so it can be a global. The first call of each specialization traces the lambda,
+/// and compiles it or finds it in the cache; later calls only launch. Copies share their specializations.
+///
+///     Kernel scale("scale", [](View x, Tile factor, int width) {
+///       Tile i = program_id(0) * width;
+///       x.store({i}, factor * x.load({i}, {width}));
+///     });
+///     scale({.grid = {cdiv(n, 1024)}}, x, 0.5f, 1024);
+///
+/// | Parameter            | Argument                         | Specializes on                                |
+/// | -------------------- | -------------------------------- | --------------------------------------------- |
+/// | `View`               | `Tensor`                         | dtype, rank, the unit stride, and alignment   |
+/// | `AnyView`            | `Tensor`                         | dtype and rank                                |
+/// | `Tile`               | a C++ number                     | `bool`, integer, `float` or `double`          |
+/// | `optional`, `vector` | the same, one element, `nullopt` | presence or length, then as above             |
+/// | anything else        | itself                           | its value                                     |
+template <class... P>
+class Kernel<void(P...)> {
+  template <class T>
+  using Parameter = runtime::Parameter<T>;
+  using Body = std::function<void(P&...)>;
+
+ public:
+  template <class Function>
+  Kernel(std::string name, Function body, Location at = Location::current())
+      : body_(std::move(body)), specializations_(runtime::make_specializations(std::move(name), at)) {}
+
+  /// Runs the kernel on its tensors' device, in the order of `launch.stream`, and does not wait for it.
+  void operator()(const Launch& launch, const typename Parameter<P>::Argument&... arguments) const {
+    runtime::launch(*specializations_, launch, Bound(body_, arguments...));
+  }
+
+ private:
+  class Bound final : public runtime::Invocation {
+   public:
+    explicit Bound(const Body& body, const typename Parameter<P>::Argument&... arguments)
+        : body_(body), arguments_(arguments...) {}
+
+    void pack(runtime::Call& call) const override {
+      std::apply([&](const auto&... argument) { (Parameter<P>::pack(call, argument), ...); }, arguments_);
+    }
+    void trace(runtime::Replay& replay) const override {
+      std::apply([&](const auto&... argument) { InOrder{body_, Parameter<P>::make(replay, argument)...}; }, arguments_);
+    }
+    std::shared_ptr<const void> copy_keys() const override {
+      auto copy = [](const auto&... argument) { return new Keys(typename Parameter<P>::Key(argument)...); };
+      return std::shared_ptr<const Keys>(std::apply(copy, arguments_));
+    }
+    bool has_keys(const void* keys) const override {
+      return has_keys(*static_cast<const Keys*>(keys), std::index_sequence_for<P...>());
+    }
+
+   private:
+    using Keys = std::tuple<typename Parameter<P>::Key...>;
+
+    /// Braces fix the order in which the parameters are made, which a plain call would not.
+    struct InOrder {
+      InOrder(const Body& body, P... parameters) { body(parameters...); }
+    };
+
+    template <size_t... I>
+    bool has_keys([[maybe_unused]] const Keys& keys, std::index_sequence<I...>) const {
+      return (runtime::same_constant(std::get<I>(keys), std::get<I>(arguments_)) && ...);
+    }
+
+    const Body& body_;
+    std::tuple<const typename Parameter<P>::Argument&...> arguments_;
+  };
+
+  Body body_;
+  std::shared_ptr<runtime::Specializations> specializations_;
+};
+
+template <class Function>
+Kernel(std::string, Function body) -> Kernel<typename runtime::SignatureOf<decltype(std::function(body))>::type>;
+
+}  // namespace inlay

@@ -1,0 +1,35 @@
+// How many programs of a kernel run, where, and with how many threads.
+#pragma once
+
+#include <inlay/stream.h>
+
+#include <concepts>
+#include <cstdint>
+
+namespace inlay {
+
+/// One to three sizes, of any integer types. Their product is at most `max_programs`; a zero launches nothing.
+struct Grid {
+  static constexpr int64_t max_programs = INT32_MAX;
+
+  constexpr Grid() = default;
+
+  template <std::integral X, std::integral Y = int, std::integral Z = int>
+  constexpr Grid(X x, Y y = 1, Z z = 1)
+      : sizes{static_cast<int64_t>(x), static_cast<int64_t>(y), static_cast<int64_t>(z)}, given(true) {}
+
+  int64_t sizes[3] = {0, 0, 0};
+  bool given = false;
+};
+
+/// Only `grid` is needed:
+///
+///     kernel({.grid = {rows, heads}, .stream = stream}, x, y);
+struct Launch {
+  Grid grid = {};
+  Stream stream = {};
+  int warps = 0;   ///< In one program; 0 leaves the choice to the compiler.
+  int stages = 0;  ///< Of the loads' pipeline; likewise.
+};
+
+}  // namespace inlay

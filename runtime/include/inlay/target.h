@@ -1,0 +1,33 @@
+// What kernels are compiled for.
+#pragma once
+
+#include <inlay/dtype.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace inlay {
+
+/// The limits that ops choose their tiles by. Two devices with equal targets run the same code.
+///
+///     int rows = device.target().shared_bytes >= 128 * 1024 ? 128 : 64;
+struct Target {
+  std::string name;
+  int lanes = 1;                          ///< Threads in a warp or sub-group.
+  int64_t shared_bytes = 0;               ///< The most shared memory of one program; on a CPU, its share of the cache.
+  int max_threads = 1;                    ///< The most threads of one program.
+  std::vector<DType> matrix_dtypes = {};  ///< The inputs that the hardware's matrix instructions take.
+  bool has_tensor_maps = false;           ///< Whether boxes can move by TMA.
+
+  /// The target of a typical device of that name, present or not. Throws, listing the names, if there is none.
+  static Target parse(std::string_view name);
+  static std::vector<Target> all();
+
+  bool is_cpu() const { return name == "cpu"; }
+  bool has_matrix(DType dtype) const;
+  bool operator==(const Target&) const = default;
+};
+
+}  // namespace inlay

@@ -1,0 +1,129 @@
+// Arrays in a device's memory.
+#pragma once
+
+#include <inlay/device.h>
+#include <inlay/dtype.h>
+#include <inlay/scalar.h>
+#include <inlay/shape.h>
+#include <inlay/stream.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+namespace inlay {
+
+namespace runtime {
+class Storage;
+}
+
+/// A shared handle to elements with a shape and strides. Copying it copies no elements, `const` does not protect
+/// them, and it may be dropped while a stream or a captured graph still uses them.
+///
+///     Tensor x = Tensor::from(std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3}).to(bf16);
+///     std::vector<float> column = x.select(1, 2).to_vector<float>();  // 3, 6
+///
+/// What takes a stream is done in its order, does not wait for the device, and can be captured in a CUDA graph.
+class Tensor {
+ public:
+  static constexpr int64_t max_extent = int64_t{1} << 48;
+
+  /// No tensor, until one is assigned.
+  Tensor() = default;
+
+  static Tensor empty(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
+  static Tensor zeros(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
+  static Tensor full(const Shape& shape, Scalar value, DType dtype, Device device = Device::best(),
+                     const Stream& stream = {});
+
+  /// A copy of `values`, which are in row-major order and may be dropped at once.
+  template <class T>
+  static Tensor from(const std::vector<T>& values, const Shape& shape, Device device = Device::best(),
+                     const Stream& stream = {}) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return from(std::vector<uint8_t>(values.begin(), values.end()), shape, device, stream).bitcast(boolean);
+    } else {
+      return from_bytes(values.data(), values.size() * sizeof(T), shape, dtype_of<T>, device, stream);
+    }
+  }
+  static Tensor from_bytes(const void* bytes, size_t size, const Shape& shape, DType dtype,
+                           Device device = Device::best(), const Stream& stream = {});
+
+  /// Someone else's memory, which must outlive the work that uses it. Strides count elements, and may be zero or
+  /// negative.
+  static Tensor borrow(void* pointer, const Shape& shape, const Shape& strides, DType dtype,
+                       Device device = Device::best());
+
+  bool defined() const { return driver_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  const Shape& strides() const { return strides_; }
+  int rank() const { return shape_.rank(); }
+  int64_t elements() const { return shape_.elements(); }
+  DType dtype() const { return dtype_; }
+  Device device() const;
+  void* data() const { return data_; }
+
+  /// Whether the elements lie in row-major order without gaps.
+  bool is_contiguous() const;
+
+  // These share the elements. Negative axes count from the end; indices must be inside the extents.
+  Tensor slice(int axis, int64_t begin, int64_t end) const;
+  Tensor select(int axis, int64_t index) const;
+  Tensor transposed(int a, int b) const;
+  Tensor permuted(const Shape& order) const;
+  Tensor broadcast(const Shape& shape) const;
+  Tensor bitcast(DType dtype) const;
+
+  /// One extent may be -1. Throws if no strides can express the shape; `contiguous()` then helps.
+  Tensor reshape(const Shape& shape) const;
+
+  // These give a contiguous copy, or this tensor if it already is what is asked for.
+  Tensor to(DType dtype, const Stream& stream = {}) const;
+  Tensor contiguous(const Stream& stream = {}) const;
+
+  /// Waits for the work that uses this tensor.
+  Tensor to(Device device) const;
+
+  Tensor clone(const Stream& stream = {}) const;
+
+  /// Overwrites the elements with those of `source`, broadcast and converted. The two may overlap.
+  void copy_from(const Tensor& source, const Stream& stream = {}) const;
+  void fill(Scalar value, const Stream& stream = {}) const;
+
+  /// Waits for the work that uses this tensor, and gives its elements in row-major order, converted as by `to`.
+  template <class T>
+  std::vector<T> to_vector() const {
+    std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(static_cast<size_t>(elements()));
+    read(values.data(), dtype_of<T>);
+    if constexpr (std::is_same_v<T, bool>) {
+      return std::vector<bool>(values.begin(), values.end());
+    } else {
+      return values;
+    }
+  }
+
+  /// Declares that the work just put in `stream` reaches this tensor by its address, as through a table, so that
+  /// dropping the tensor stays safe. Kernels' arguments do not need this.
+  void keep_alive(const Stream& stream = {}) const;
+
+  /// Null if the memory is borrowed or empty.
+  const std::shared_ptr<runtime::Storage>& storage() const { return storage_; }
+
+ private:
+  /// The same storage, seen from `offset` elements on.
+  Tensor window(const Shape& shape, const Shape& strides, int64_t offset = 0) const;
+  void read(void* values, DType dtype) const;
+
+  std::shared_ptr<runtime::Storage> storage_;
+  void* data_ = nullptr;
+  runtime::Driver* driver_ = nullptr;
+  Shape shape_, strides_;
+  DType dtype_ = f32;
+};
+
+/// "bf16[128, 64]"
+std::string to_string(const Tensor& tensor);
+
+}  // namespace inlay

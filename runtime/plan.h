@@ -1,0 +1,29 @@
+// How a compiled kernel is launched. inlay/compiler.h says what the fields mean.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace inlay::runtime {
+
+struct TensorMap {
+  int64_t address = 0;
+  std::vector<int64_t> extents, strides, box;
+  int64_t element_bytes = 0, swizzle_bytes = 0;
+};
+
+struct Plan {
+  std::string entry;
+  int64_t slots = 0;
+  int64_t threads = 1;
+  int64_t shared_bytes = 0;
+  int64_t scratch_bytes = 0;
+  std::vector<TensorMap> tensor_maps;
+
+  /// Throws if the text is no plan, or names a slot that the kernel does not have.
+  static Plan parse(std::string_view json);
+};
+
+}  // namespace inlay::runtime

@@ -1,0 +1,32 @@
+# The tests. Each folder makes one or two GoogleTest programs, and each program is one entry of ctest.
+find_package(GTest REQUIRED)
+add_compile_options(-O0)
+
+add_library(inlay_test_support STATIC support/device_test.cpp support/guarded.cpp)
+target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
+
+set(INLAY_TEST_CACHE "INLAY_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
+
+# inlay_add_test(NAME SOURCES file... [LIBRARIES target...]) builds bin/NAME and runs it as the test NAME.
+function(inlay_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE inlay_test_support GTest::gtest_main ${ARG_LIBRARIES})
+  inlay_add_test_run(${name} PROGRAM ${name})
+endfunction()
+
+# inlay_add_test_run(NAME PROGRAM target [FILTER pattern] [ENVIRONMENT VAR=value...] [SLOW]) runs a test program
+# once more, as on another device. SLOW runs are left to `scripts/test.sh --all`.
+function(inlay_add_test_run name)
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "SLOW" "PROGRAM;FILTER" "ENVIRONMENT")
+  if(NOT ARG_FILTER)
+    set(ARG_FILTER "*")
+  endif()
+  add_test(NAME ${name} COMMAND ${ARG_PROGRAM} --gtest_filter=${ARG_FILTER} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE};${ARG_ENVIRONMENT}")
+  if(ARG_SLOW)
+    set_tests_properties(${name} PROPERTIES LABELS slow TIMEOUT 7200)
+  endif()
+endfunction()
+
