@@ -1,0 +1,127 @@
+// Accesses through views. A strip of a box that is contiguous and wholly in bounds moves as one vector; everything
+// else goes element by element, each under its own test, so nothing outside a view is ever touched.
+#include "codegen/atomics.h"
+#include "cpu/program.h"
+
+namespace inlay::cpu {
+
+llvm::Value* Program::load(llvm::Value* pointer, Type type, unsigned lanes) {
+  llvm::Type* in_memory = LoopBuilder::vector_of(arithmetic_.memory_type_of(type), lanes);
+  return arithmetic_.from_memory(builder_.CreateAlignedLoad(in_memory, pointer, llvm::Align(1)), type);
+}
+
+llvm::Value* Program::load_or(Place place, Type type, llvm::Value* fill) {
+  return builder_.branch(
+      place.exists, [&] { return Values{load(place.pointer, type, 1)}; }, [&] { return Values{fill}; })[0];
+}
+
+void Program::store(llvm::Value* pointer, llvm::Value* elements) {
+  builder_.CreateAlignedStore(arithmetic_.to_memory(elements), pointer, llvm::Align(1));
+}
+
+Program::Place Program::locate(Operation* access, ArrayRef<llvm::Value*> indices) {
+  Window& window = windows_[access];
+  llvm::Value* exists = builder_.getTrue();
+  llvm::Value* offset = builder_.getInt64(0);
+  for (const Window::Axis& axis : window.axes) {
+    llvm::Value* index = scalars_.at(axis.origin);
+    if (axis.kept) index = builder_.CreateAdd(index, indices[*axis.kept]);
+    exists = builder_.CreateAnd(exists, builder_.CreateICmpSGE(index, scalars_.at(axis.lower)));
+    exists = builder_.CreateAnd(exists, builder_.CreateICmpSLT(index, scalars_.at(axis.upper)));
+    offset = builder_.CreateAdd(offset, builder_.CreateMul(index, scalars_.at(axis.stride)));
+  }
+  llvm::Value* base = builder_.CreateIntToPtr(scalars_.at(window.root.getAddress()), builder_.getPtrTy());
+  return {exists, builder_.CreateGEP(arithmetic_.memory_type_of(window.root.getType().getElementType()), base, offset)};
+}
+
+Program::Place Program::locate(Operation* access, ValueRange indices, Value mask, Strip& strip) {
+  Place place = locate(access, llvm::map_to_vector(indices, [&](Value index) { return evaluate(index, strip); }));
+  return {builder_.CreateAnd(place.exists, evaluate(mask, strip)), place.pointer};
+}
+
+void Program::access_box(Operation* access, ValueRange offsets, const Strip& strip,
+                         function_ref<void(llvm::Value*)> at_once,
+                         function_ref<void(llvm::Value*, const Strip&, Place)> singly) {
+  auto element_at = [&](llvm::Value* lane) {
+    Strip element{.position = strip.position};
+    element.position[strip.axis] = builder_.CreateAdd(strip.position[strip.axis], lane);
+    return element;
+  };
+  auto place_of = [&](const Strip& element) {
+    Values indices;
+    for (auto [offset, index] : llvm::zip_equal(offsets, element.position))
+      indices.push_back(builder_.CreateAdd(scalars_.at(offset), index));
+    return locate(access, indices);
+  };
+  auto each_lane = [&] {
+    builder_.count(builder_.getInt64(0), builder_.getInt64(strip.lanes), 1, [&](llvm::Value* lane) {
+      Strip element = element_at(lane);
+      singly(lane, element, place_of(element));
+    });
+  };
+  if (strip.lanes == 1) return singly(builder_.getInt64(0), strip, place_of(strip));
+
+  Place first = place_of(strip);
+  Place last = place_of(element_at(builder_.getInt64(strip.lanes - 1)));
+  llvm::Value* stride = scalars_.at(windows_[access].kept(strip.axis).stride);
+  llvm::Value* whole =
+      builder_.CreateAnd({builder_.CreateICmpEQ(stride, builder_.getInt64(1)), first.exists, last.exists});
+  builder_.when(whole, [&] { at_once(first.pointer); }, each_lane);
+}
+
+void Program::emit(tile::LoadOp op) {
+  builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
+    access_box(
+        op, op.getOffsets(), strip,
+        [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
+        [&](llvm::Value*, const Strip& element, Place place) {
+          define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
+        });
+  });
+}
+
+void Program::emit(tile::StoreOp op) {
+  builder_.sweep(tile::shape_of(op.getValue()), strip_lanes, [&](Strip& strip) {
+    llvm::Value* elements = arithmetic_.to_memory(evaluate(op.getValue(), strip));
+    access_box(
+        op, op.getOffsets(), strip, [&](llvm::Value* pointer) { store(pointer, elements); },
+        [&](llvm::Value* lane, const Strip&, Place place) {
+          builder_.when(place.exists, [&] {
+            store(place.pointer, strip.lanes == 1 ? elements : builder_.CreateExtractElement(elements, lane));
+          });
+        });
+  });
+}
+
+void Program::emit(tile::GatherOp op) {
+  builder_.sweep(tile::shape_of(op), 1, [&](Strip& strip) {
+    Place place = locate(op, op.getIndices(), op.getMask(), strip);
+    define(op, strip, load_or(place, op.getType(), evaluate(op.getFill(), strip)));
+  });
+}
+
+void Program::emit(tile::ScatterOp op) {
+  builder_.sweep(tile::shape_of(op.getValue()), 1, [&](Strip& strip) {
+    Place place = locate(op, op.getIndices(), op.getMask(), strip);
+    builder_.when(place.exists, [&] { store(place.pointer, evaluate(op.getValue(), strip)); });
+  });
+}
+
+void Program::emit(tile::AtomicOp op) {
+  // An order covers the program's other accesses even if no element takes part, so it is kept by fences.
+  bool releases = op.getOrder() == tile::MemoryOrder::release || op.getOrder() == tile::MemoryOrder::acq_rel;
+  bool acquires = op.getOrder() == tile::MemoryOrder::acquire || op.getOrder() == tile::MemoryOrder::acq_rel;
+  if (releases) builder_.CreateFence(llvm::AtomicOrdering::Release);
+  builder_.sweep(tile::shape_of(op), 1, [&](Strip& strip) {
+    Place place = locate(op, op.getIndices(), op.getMask(), strip);
+    AtomicUpdate update{op.getKind(),  tile::MemoryOrder::relaxed,     getElementTypeOrSelf(op.getType()),
+                        place.pointer, evaluate(op.getValue(), strip), evaluate(op.getExpected(), strip)};
+    Values old = builder_.branch(
+        place.exists, [&] { return Values{emit_atomic(arithmetic_, {}, update)}; },
+        [&] { return Values{llvm::Constant::getNullValue(update.value->getType())}; });
+    define(op, strip, old[0]);
+  });
+  if (acquires) builder_.CreateFence(llvm::AtomicOrdering::Acquire);
+}
+
+}  // namespace inlay::cpu

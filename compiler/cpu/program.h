@@ -1,0 +1,104 @@
+// Emits the code of one program of a kernel.
+//
+// A scalar is an LLVM value. A tile is either stored in a buffer or fused (see fusion.h), and `evaluate` gives a
+// strip of either kind. So every operation that has loops is a sweep that evaluates its operands and writes a result.
+#pragma once
+
+#include "analysis/window.h"
+#include "cpu/fusion.h"
+#include "cpu/host_arithmetic.h"
+#include "cpu/loops.h"
+#include "cpu/scratch.h"
+
+namespace inlay::cpu {
+
+struct VectorRegisters {
+  int64_t count, bytes;
+};
+
+class Program {
+ public:
+  /// Adds the scalars that describe its views to the kernel, and reads the arguments where the builder stands.
+  Program(func::FuncOp kernel, LoopBuilder& builder, VectorRegisters registers, llvm::Value* slots,
+          llvm::Value* scratch);
+
+  /// Emits the program of this number, counted x fastest.
+  void emit(llvm::Value* number);
+
+  int64_t scratch_bytes() const { return scratch_.peak(); }
+  bool failed() const { return failed_ || arithmetic_.failed(); }
+
+ private:
+  // program.cpp: blocks and control flow.
+  void emit(Block& block, function_ref<void(ValueRange)> yield);
+  void emit(Operation* op);
+  void emit(scf::ForOp op);
+  void emit(scf::WhileOp op);
+  void emit(scf::IfOp op);
+  Values pass(ValueRange values, ValueRange targets);
+  Values carry(ValueRange values, ValueRange arguments);
+  void bind(ValueRange names, ArrayRef<llvm::Value*> scalars);
+  void share_buffers(ValueRange names, ValueRange owners);
+  void refuse(Operation* op);
+
+  // tiles.cpp: elements of stored and fused tiles.
+  llvm::Value* evaluate(Value value, Strip& strip);
+  SmallVector<llvm::Value*, 2> compute(Operation* op, Strip& strip);
+  llvm::Value* compute(tile::RampOp op, const Strip& strip);
+  llvm::Value* compute(tile::BroadcastOp op, const Strip& strip);
+  llvm::Value* compute(tile::ReshapeOp op, const Strip& strip);
+  llvm::Value* compute(tile::PermuteOp op, const Strip& strip);
+  llvm::Value* compute(tile::SliceOp op, const Strip& strip);
+  void emit_elements(Operation* op);
+  void emit(tile::ConcatOp op);
+  void assign(const Buffer& buffer, Value value);
+  void define(Value result, const Strip& strip, llvm::Value* elements);
+  llvm::Value* address_of(const Buffer& buffer, const Strip& strip);
+  llvm::Value* read(const Buffer& buffer, const Strip& strip);
+  void write(const Buffer& buffer, const Strip& strip, llvm::Value* elements);
+
+  // memory.cpp: accesses through views.
+  struct Place {
+    llvm::Value* exists;
+    llvm::Value* pointer;
+  };
+  void emit(tile::LoadOp op);
+  void emit(tile::StoreOp op);
+  void emit(tile::GatherOp op);
+  void emit(tile::ScatterOp op);
+  void emit(tile::AtomicOp op);
+  Place locate(Operation* access, ArrayRef<llvm::Value*> indices);
+  Place locate(Operation* access, ValueRange indices, Value mask, Strip& strip);
+  void access_box(Operation* access, ValueRange offsets, const Strip& strip, function_ref<void(llvm::Value*)> at_once,
+                  function_ref<void(llvm::Value* lane, const Strip& element, Place)> singly);
+  llvm::Value* load(llvm::Value* pointer, Type type, unsigned lanes);
+  llvm::Value* load_or(Place place, Type type, llvm::Value* fill);
+  void store(llvm::Value* pointer, llvm::Value* elements);
+
+  // reduce.cpp
+  void emit(tile::ReduceOp op);
+  Values combine(tile::ReduceOp op, Values left, ArrayRef<llvm::Value*> right);
+  Values evaluate_sources(tile::ReduceOp op, Strip strip, llvm::Value* index);
+  Values fold(tile::ReduceOp op, const Strip& strip, int64_t extent, int64_t step);
+  Values fold_lanes(tile::ReduceOp op, Strip strip, int64_t extent);
+
+  // dot.cpp
+  void emit(tile::DotOp op);
+  Buffer widened(Value operand, tile::DotOp op);
+  void multiply_block(const Buffer& lhs, const Buffer& rhs, const Buffer& sums, const Strip& corner, unsigned rows);
+
+  func::FuncOp kernel_;
+  LoopBuilder& builder_;
+  HostArithmetic arithmetic_;
+  VectorRegisters registers_;
+  DenseMap<Operation*, Window> windows_;
+  Fusion fusion_;
+  Scratch scratch_;
+  llvm::Value* scratch_base_;
+  Values grid_, program_id_;
+  DenseMap<Value, llvm::Value*> scalars_;
+  DenseMap<Value, Buffer> buffers_;
+  bool failed_ = false;
+};
+
+}  // namespace inlay::cpu

@@ -1,0 +1,107 @@
+// Reductions. Strips are combined lane by lane; along the inner axis, the lanes are then combined in halves.
+//
+// No chain of combinations is longer than `chain_length`: runs of that many are combined, then runs of runs. So the
+// rounding error of a sum grows with the logarithm of its length.
+#include <llvm/Analysis/VectorUtils.h>
+
+#include "cpu/program.h"
+
+namespace inlay::cpu {
+namespace {
+
+constexpr int64_t chain_length = 32;
+
+template <typename Function>
+Values map(ArrayRef<llvm::Value*> values, Function function) {
+  return Values(llvm::map_range(values, function));
+}
+
+}  // namespace
+
+Values Program::combine(tile::ReduceOp op, Values left, ArrayRef<llvm::Value*> right) {
+  llvm::append_range(left, right);
+  return Values(arithmetic_.emit(op.getCombiner().front(), left));
+}
+
+/// The sources at `strip`, moved to `index` along the reduced axis.
+Values Program::evaluate_sources(tile::ReduceOp op, Strip strip, llvm::Value* index) {
+  strip.position[op.getAxis()] = index;
+  Values elements;
+  for (Value source : op.getSources()) elements.push_back(evaluate(source, strip));
+  return elements;
+}
+
+/// Combines the strips at 0, `step`, and so on below `extent`.
+Values Program::fold(tile::ReduceOp op, const Strip& strip, int64_t extent, int64_t step) {
+  Values nothing;
+  for (Type type : op.getResultTypes())
+    nothing.push_back(llvm::Constant::getNullValue(LoopBuilder::vector_of(arithmetic_.type_of(type), strip.lanes)));
+
+  std::function<Values(llvm::Value*, llvm::Value*, int64_t)> run = [&](llvm::Value* begin, llvm::Value* end,
+                                                                       int64_t span) {
+    return builder_.count(begin, end, span, nothing, [&](llvm::Value* index, Values sofar) {
+      Values next;
+      if (span == step)
+        next = evaluate_sources(op, strip, index);
+      else
+        next = run(index, builder_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, builder_.plus(index, span), end),
+                   span / chain_length);
+
+      // A combiner has no identity, so a run starts from its first element.
+      llvm::Value* is_first = builder_.CreateICmpEQ(index, begin);
+      for (auto [value, combined] : llvm::zip_equal(next, combine(op, sofar, next)))
+        value = builder_.CreateSelect(is_first, value, combined);
+      return next;
+    });
+  };
+  int64_t span = step;
+  while (span * chain_length < extent) span *= chain_length;
+  return run(builder_.getInt64(0), builder_.getInt64(extent), span);
+}
+
+/// Combines a row along the inner axis into scalars.
+Values Program::fold_lanes(tile::ReduceOp op, Strip strip, int64_t extent) {
+  unsigned lanes = llvm::bit_floor(std::min<uint64_t>(extent, strip_lanes));
+  unsigned rest = extent % lanes;
+  strip.axis = op.getAxis();
+  strip.lanes = lanes;
+  Values sofar = fold(op, strip, extent - rest, lanes);
+
+  if (rest > 0) {
+    SmallVector<int> repeated, merged;
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      repeated.push_back(lane % rest);
+      merged.push_back(lane < rest ? lanes + lane : lane);
+    }
+    strip.lanes = rest;
+    Values tail = map(evaluate_sources(op, strip, builder_.getInt64(extent - rest)), [&](llvm::Value* elements) {
+      return rest == 1 ? builder_.spread(elements, lanes) : builder_.CreateShuffleVector(elements, repeated);
+    });
+    for (auto [value, combined] : llvm::zip_equal(sofar, combine(op, sofar, tail)))
+      value = builder_.CreateShuffleVector(value, combined, merged);
+  }
+
+  while ((lanes /= 2) > 0) {
+    auto half = [&](unsigned begin) {
+      return map(sofar, [&](llvm::Value* elements) {
+        if (lanes == 1) return builder_.CreateExtractElement(elements, begin);
+        return builder_.CreateShuffleVector(elements, llvm::createSequentialMask(begin, lanes, 0));
+      });
+    };
+    Values low = half(0);
+    sofar = combine(op, low, half(lanes));
+  }
+  return sofar;
+}
+
+void Program::emit(tile::ReduceOp op) {
+  ArrayRef<int64_t> shape = tile::shape_of(op.getSources().front());
+  int64_t extent = shape[op.getAxis()];
+  bool along_lanes = op.getAxis() == inner_axis(shape);
+  builder_.sweep(tile::shape_of(op.getResult(0)), along_lanes ? 1 : strip_lanes, [&](Strip& strip) {
+    Values results = along_lanes ? fold_lanes(op, strip, extent) : fold(op, strip, extent, 1);
+    for (auto [result, elements] : llvm::zip_equal(op.getResults(), results)) define(result, strip, elements);
+  });
+}
+
+}  // namespace inlay::cpu
