@@ -1,0 +1,184 @@
+// The simulator's own tests: small kernels that are right compute the right values, and each kind of mistake is
+// reported. Most mistakes are made by removing or changing one line of a kernel that passes.
+#include <gmock/gmock.h>
+
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "machine.h"
+#include "tensor_map.h"
+
+namespace simulator {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::HasSubstr;
+
+std::string replaced(std::string text, std::string_view from, std::string_view to = "") {
+  return text.replace(text.find(from), from.size(), to);
+}
+
+class Simulator : public testing::Test {
+ protected:
+  /// Runs one block, and gives the report, if any. `body` finds the thread's index in %t, the address of its word of
+  /// `words` in %word, that of shared memory in %s, and in %map that of `map`, which starts as all of `words`.
+  std::string report(const std::string& body, uint32_t threads = 64) {
+    try {
+      const Module module(R"(.extern .shared .align 1024 .b8 memory[];
+        .entry test(.param .align 64 .b8 map[128], .param .u64 words) .maxntid 384 {
+          .reg .b32 %t, %s, %r<8>; .reg .b64 %word, %map, %d<4>; .reg .pred %first, %p;
+          mov.u32 %t, %tid.x; setp.eq.u32 %first, %t, 0; mov.u32 %s, memory;
+          ld.param.u64 %word, [words]; mad.wide.u32 %word, %t, 4, %word; cvta.param.u64 %map, map;
+          )" + body + "\nret; }");
+      const Allocations allocations = {{map.address, words.size() * 4}};
+      Launch launch{module.functions.at("test"), {1, 1, 1}, {threads, 1, 1}, 16384, {}, allocations};
+      launch.parameters.resize(TensorMap::bytes + 8);
+      std::memcpy(launch.parameters.data(), &map, sizeof map);
+      std::memcpy(&launch.parameters[TensorMap::bytes], &map.address, 8);
+      run(launch);
+      return "";
+    } catch (const Violation& violation) {
+      return violation.what();
+    }
+  }
+
+  uint32_t result_of(const std::string& instructions) {
+    EXPECT_EQ(report(instructions + "; st.global.b32 [%word], %r0;", 1), "");
+    return words[0];
+  }
+
+  alignas(16) std::array<uint32_t, 1024> words{};
+  TensorMap map{.rank = 2,
+                .element_bytes = 4,
+                .swizzle_bytes = 128,
+                .address = reinterpret_cast<uint64_t>(words.data()),
+                .extents = {32, 32},
+                .byte_strides = {0, 128},
+                .box = {32, 8}};
+};
+
+TEST_F(Simulator, ComputesTheEdgesOfArithmetic) {
+  const std::pair<const char*, uint32_t> cases[] = {
+      {"mul.hi.s32 %r0, -2, 3", 0xFFFFFFFF},
+      {"shr.s32 %r0, 0x80000000, 40", 0xFFFFFFFF},
+      {"bfe.s32 %r0, 0x0F00, 8, 4", 0xFFFFFFFF},
+      {"prmt.b32 %r0, 0x33221180, 0x77665544, 0x8410", 0xFF441180},
+      {"shf.l.wrap.b32 %r0, 0xF0000000, 1, 36", 0x1F},
+      {"add.cc.u32 %r1, -1, 1; addc.u32 %r0, 0, 0", 1},
+      {"fma.rm.f32 %r0, 0f3F800000, 0f3F800000, 0f80000001", 0x3F7FFFFF},
+      {"max.f32 %r0, 0f7FC00000, 0f3F800000", 0x3F800000},
+      {"max.NaN.f32 %r0, 0f7FC00000, 0f3F800000", 0x7FFFFFFF},
+      {"cvt.rzi.s32.f32 %r0, 0fCF800000", 0x80000000},
+      {"cvt.rn.bf16x2.f32 %r0, 0f3F808000, 0f3F818000", 0x3F803F82},
+      {"cvt.rn.f16x2.f32 %r0, 0f477FF000, 0f33800000", 0x7C000001},
+      {"cvt.rn.satfinite.e4m3x2.f32 %r1, 0f7F800000, 0fBF800000; cvt.rn.f16x2.e4m3x2 %r0, %r1", 0x5F00BC00},
+  };
+  for (const auto& [instructions, expected] : cases) EXPECT_EQ(result_of(instructions), expected) << instructions;
+}
+
+TEST_F(Simulator, ReconvergesAfterALoopThatLanesLeaveOneByOne) {
+  ASSERT_EQ(report(R"(mov.b32 %r0, 0;
+    { again: add.u32 %r0, %r0, 1; setp.le.u32 %p, %r0, %t; @%p bra again; }
+    shfl.sync.bfly.b32 %r0, %r0, 1, 31, -1; st.global.b32 [%word], %r0;)"),
+            "");
+  for (uint32_t t = 0; t < 64; ++t) EXPECT_EQ(words[t], (t ^ 1) + 1);
+}
+
+TEST_F(Simulator, QuotesWhatItDoesNotKnow) {
+  EXPECT_THAT(report("frobnicate.b32 %r0;"), HasSubstr("line 6 (`frobnicate.b32 %r0;`): unknown instruction"));
+  EXPECT_THAT(report("add.sat.s32 %r0, 1, 2;"), HasSubstr("unknown instruction"));
+  EXPECT_THAT(report("bra nowhere;"), HasSubstr("'nowhere' is not defined"));
+}
+
+TEST_F(Simulator, ReportsBadAddressesAndTraps) {
+  EXPECT_THAT(report("st.global.b32 [%word+4000], 0;"),
+              AllOf(HasSubstr("thread (24, 0, 0), line 6"), HasSubstr("out-of-bounds")));
+  EXPECT_THAT(report("ld.global.v2.b32 {%r0, %r1}, [%word];"), HasSubstr("misaligned"));
+  EXPECT_THAT(report("st.shared.b32 [%s+16384], 0;"), HasSubstr("out-of-bounds"));
+  EXPECT_THAT(report("st.shared.b32 [%s+2], 0;"), HasSubstr("misaligned"));
+  EXPECT_THAT(report("@%first trap;"), HasSubstr("`): trap"));
+}
+
+TEST_F(Simulator, PoisonsSharedMemory) { EXPECT_EQ(result_of("ld.shared.b32 %r0, [%s]"), 0xFFFFFFFF); }
+
+TEST_F(Simulator, ReportsRacesBetweenWarps) {
+  const std::string broadcast = R"(@%first st.shared.b32 [%s], 7;
+    bar.sync 0; ld.shared.b32 %r0, [%s]; st.global.b32 [%word], %r0;
+    bar.sync 1, 64; @%first st.shared.b32 [%s], 8;)";
+  EXPECT_EQ(report(broadcast), "");
+  EXPECT_EQ(words[63], 7U);
+  EXPECT_THAT(report(replaced(broadcast, "bar.sync 0;")), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(broadcast, "bar.sync 1, 64;")), HasSubstr("race"));
+  EXPECT_EQ(report("add.u32 %r0, %s, %t; st.shared.b8 [%r0+1], %t;"), "");
+  EXPECT_EQ(report("st.shared.b32 [%s], 7;"), "");
+  EXPECT_THAT(report("st.shared.b32 [%s], %warpid;"), HasSubstr("race"));
+}
+
+TEST_F(Simulator, ReportsWhatDeadlockedWarpsWaitFor) {
+  EXPECT_THAT(report("bar.sync 3, 96;"),
+              AllOf(HasSubstr("deadlock"), HasSubstr("warp 1"), HasSubstr("32 more threads at barrier 3")));
+}
+
+TEST_F(Simulator, CountsRegisters) {
+  const std::string split = R"(setp.lt.u32 %p, %t, 128;
+    @%p setmaxnreg.dec.sync.aligned.u32 24; @!%p setmaxnreg.inc.sync.aligned.u32 240;)";
+  EXPECT_EQ(report(split, 384), "");
+  EXPECT_THAT(report(replaced(split, "24;", "32;"), 384), HasSubstr("more registers"));
+}
+
+const std::string load_box = R"(@%first mbarrier.init.shared.b64 [%s+8192], 1; bar.sync 0;
+  @%first mbarrier.arrive.expect_tx.shared.b64 _, [%s+8192], 1024;
+  @%first cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%map, {4, -1}], [%s+8192];)";
+const std::string await_box = "mbarrier.try_wait.parity.shared.b64 %p, [%s+8192], 0;";
+
+TEST_F(Simulator, LoadsBoxesSwizzledAndFilled) {
+  std::iota(words.begin(), words.end(), 1);
+  ASSERT_EQ(
+      report(load_box + await_box + "mad.lo.u32 %r0, %t, 4, %s; ld.shared.b32 %r0, [%r0]; st.global.b32 [%word], %r0;"),
+      "");
+  EXPECT_THAT(std::vector(&words[0], &words[32]), Each(0U));
+  for (uint32_t column = 0; column < 32; ++column) EXPECT_EQ(words[32 + (column ^ 4)], column < 28 ? column + 5 : 0);
+}
+
+TEST_F(Simulator, ReportsMistakesWithBulkLoads) {
+  EXPECT_THAT(report(load_box), HasSubstr("bulk load in flight"));
+  EXPECT_THAT(report(load_box + "ld.shared.b32 %r0, [%s];" + await_box), HasSubstr("written by a bulk load"));
+  EXPECT_THAT(report(replaced(load_box, "bar.sync 0;") + await_box), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(load_box, "1024", "1040") + await_box), HasSubstr("lacks 0 arrivals and 16 bytes"));
+  EXPECT_THAT(report(replaced(load_box, "[%s],", "[%s+64],")), HasSubstr("multiple of 128"));
+  EXPECT_THAT(report(replaced(load_box, "{4,", "{3,")), HasSubstr("multiple of 16 bytes"));
+}
+
+TEST_F(Simulator, ClipsBulkStoresAndReportsMistakesWithThem) {
+  const std::string store_box = R"(mad.lo.u32 %r0, %t, 16, %s; st.shared.v4.b32 [%r0], {9, 9, 9, 9};
+    fence.proxy.async.shared::cta; bar.sync 0;
+    @%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {28, 30}], [%s];
+    cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;)";
+  map.extents[0] = 31;
+  ASSERT_EQ(report(store_box), "");
+  for (uint32_t i = 0; i < words.size(); ++i)
+    EXPECT_EQ(words[i], i / 32 >= 30 && i % 32 >= 28 && i % 32 < 31 ? 9U : 0U);
+  EXPECT_THAT(report(replaced(store_box, "fence.proxy.async.shared::cta;")), HasSubstr("missing fence.proxy.async"));
+  EXPECT_THAT(report(replaced(store_box, "30}", "-1}")), HasSubstr("negative coordinate"));
+  EXPECT_THAT(report(replaced(store_box, "cp.async.bulk.commit_group;")), HasSubstr("bulk store of warp 0 in flight"));
+  EXPECT_THAT(report(store_box + "st.shared.b32 [%r0], 0;"), HasSubstr("read by a bulk store"));
+}
+
+TEST_F(Simulator, MultipliesAndReportsMissingWaits) {
+  // Every element of A is 1 and of B is 2. Both have the 128-byte swizzle; only B is in shared memory, at 1024.
+  const std::string product = R"(mad.lo.u32 %r4, %t, 8, %s; st.shared.v2.b32 [%r4], {0x40004000, 0x40004000};
+    fence.proxy.async; bar.sync 0; mov.b32 %r5, 0x3F803F80; wgmma.fence.sync.aligned;
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {%r0, %r1, %r2, %r3}, {%r5, %r5, %r5, %r5}, 0x4000004000010040, 0, 1, 1, 0;
+    wgmma.commit_group.sync.aligned; /* early */ wgmma.wait_group.sync.aligned 0; st.global.b32 [%word], %r3;)";
+  ASSERT_EQ(report(product, 128), "");
+  EXPECT_THAT(std::vector(&words[0], &words[128]), Each(std::bit_cast<uint32_t>(32.F)));
+  EXPECT_THAT(report(replaced(product, "aligned 0", "aligned 1"), 128), HasSubstr("read before its wait_group"));
+  EXPECT_THAT(report(replaced(product, "/* early */", "st.shared.b32 [%s], 0;"), 128), HasSubstr("read by a wgmma"));
+  EXPECT_THAT(report(replaced(product, "fence.proxy.async;"), 128), HasSubstr("missing fence.proxy.async"));
+  EXPECT_THAT(report(replaced(product, "wgmma.fence.sync.aligned;"), 128), HasSubstr("no wgmma.fence"));
+}
+
+}  // namespace
+}  // namespace simulator
