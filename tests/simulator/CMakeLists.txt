@@ -1,7 +1,12 @@
 # A stand-in for the CUDA driver that interprets PTX. It has a folder to itself, so only LD_LIBRARY_PATH selects it.
-add_library(inlay_simulator SHARED
-  accesses.cpp control.cpp copy_engine.cpp decoder.cpp driver.cpp driver_kernels.cpp driver_memory.cpp floats.cpp
-  integers.cpp parser.cpp scheduler.cpp shared_memory.cpp tensor_cores.cpp types.cpp)
+add_library(inlay_simulated_gpu OBJECT
+  accesses.cpp control.cpp copy_engine.cpp decoder.cpp floats.cpp integers.cpp parser.cpp scheduler.cpp
+  shared_memory.cpp tensor_cores.cpp types.cpp)
+add_library(inlay_simulator SHARED driver.cpp driver_kernels.cpp driver_memory.cpp driver_streams.cpp)
+target_link_libraries(inlay_simulator PRIVATE inlay_simulated_gpu)
 set_target_properties(inlay_simulator PROPERTIES
-  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulator CXX_VISIBILITY_PRESET hidden)
-target_compile_options(inlay_simulator PRIVATE -O2 -ffp-contract=off)
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulator)
+set_target_properties(inlay_simulator inlay_simulated_gpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(inlay_simulated_gpu PRIVATE -O2 -ffp-contract=off)
+
+inlay_add_test(simulator_test SOURCES simulator_test.cpp LIBRARIES inlay_simulated_gpu)

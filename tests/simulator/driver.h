@@ -4,6 +4,7 @@
 // the result of the next synchronization. Unlike a real fault it is then forgotten, so one failing test fails alone.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 
@@ -26,6 +27,8 @@ enum Result {
   not_found = 500,
   launch_failed = 719,
   capture_unsupported = 900,
+  capture_isolation = 905,
+  captured_event = 907,
 };
 
 namespace limit {
@@ -37,12 +40,24 @@ constexpr uint64_t memory_bytes = 16ULL << 30;
 /// Makes the entry point in progress return `result` unless `condition` holds.
 void require(bool condition, Result result = invalid_value);
 
-using Graph = std::vector<std::function<void()>>;
+/// A user object, whose destructor runs when the last graph that holds it is gone.
+using UserObject = std::shared_ptr<void>;
 
-struct Event {};
+struct Graph {
+  std::vector<std::function<void()>> work;
+  std::vector<UserObject> objects;
+};
 
 struct Stream {
-  std::unique_ptr<Graph> capture;
+  uint64_t id = 0;
+  Graph* capture = nullptr;
+  uint64_t capture_id = 0;
+};
+
+struct Event {
+  bool is_timed;
+  Stream recorded_in;
+  std::chrono::steady_clock::time_point time;
 };
 
 /// The objects of one kind that have been made and not destroyed. Their addresses are the handles.
@@ -74,15 +89,19 @@ struct Driver {
   void enqueue(Stream* handle, std::function<void()> work);
   void synchronize(Stream* handle);
 
+  /// Refuses a call that a capture in progress forbids, unless the thread's capture mode is relaxed.
+  void require_no_capture() const;
+
   std::mutex mutex;
   bool initialized = false;
-  int context_references = 0;
   Result fault = success;
+  uint64_t last_id = 0;
   Allocations allocations;
   Stream default_stream;
   Handles<Stream> streams;
   Handles<Event> events;
   Handles<Graph> graphs;
+  Handles<UserObject> user_objects;
   Handles<Module> modules;
 };
 

@@ -13,15 +13,6 @@ constexpr uint64_t alignment = 256;
 /// Larger allocations stay untouched, so that they cost nothing until used.
 constexpr uint64_t poison_limit = 64 << 20;
 
-uint64_t allocate(Driver& d, uint64_t size) {
-  require(size <= limit::memory_bytes, out_of_memory);
-  // The gap after the bytes keeps an overrun from landing in the next allocation.
-  void* memory = std::aligned_alloc(alignment, round_up(size, alignment) + alignment);
-  require(memory != nullptr, out_of_memory);
-  if (size <= poison_limit) std::memset(memory, 0xFF, size);
-  return d.allocations.emplace(reinterpret_cast<uint64_t>(memory), size).first->first;
-}
-
 void* on_device(const Driver& d, uint64_t address, uint64_t size) {
   require(size == 0 || is_allocated(d.allocations, address, size));
   return reinterpret_cast<void*>(address);
@@ -31,39 +22,37 @@ void copy(Driver& d, void* to, const void* from, size_t size, Stream* stream) {
   if (size) d.enqueue(stream, [=] { std::memmove(to, from, size); });
 }
 
+template <class Value>
+Result fill(uint64_t to, Value value, size_t count, Stream* stream) {
+  return call([&](Driver& d) {
+    require(to % sizeof value == 0);
+    auto* values = static_cast<Value*>(on_device(d, to, count * sizeof value));
+    d.enqueue(stream, [=] { std::fill_n(values, count, value); });
+  });
+}
+
 }  // namespace
 
 DRIVER_API cuMemAlloc_v2(uint64_t* address, size_t size) {
   return call([&](Driver& d) {
+    d.require_no_capture();
     require(size > 0);
-    *address = allocate(d, size);
+    require(size <= limit::memory_bytes, out_of_memory);
+    // The gap after the bytes keeps an overrun from landing in the next allocation.
+    void* memory = std::aligned_alloc(alignment, round_up(size, alignment) + alignment);
+    require(memory != nullptr, out_of_memory);
+    if (size <= poison_limit) std::memset(memory, 0xFF, size);
+    *address = reinterpret_cast<uint64_t>(memory);
+    d.allocations[*address] = size;
   });
 }
 
-DRIVER_API cuMemAllocAsync(uint64_t* address, size_t size, Stream* stream) {
+DRIVER_API cuMemFree_v2(uint64_t address) {
   return call([&](Driver& d) {
-    d.stream(stream);
-    *address = size ? allocate(d, size) : 0;
-  });
-}
-
-// What is freed during a capture stays, since every replay uses it.
-DRIVER_API cuMemFreeAsync(uint64_t address, Stream* stream) {
-  return call([&](Driver& d) {
-    require(address == 0 || d.allocations.contains(address));
-    if (d.stream(stream).capture) return;
-    d.allocations.erase(address);
+    d.require_no_capture();
+    require(address == 0 || d.allocations.erase(address));
     std::free(reinterpret_cast<void*>(address));
   });
-}
-
-DRIVER_API cuMemFree_v2(uint64_t address) { return cuMemFreeAsync(address, nullptr); }
-DRIVER_API cuMemAllocHost_v2(uint64_t* address, size_t size) { return cuMemAlloc_v2(address, size); }
-DRIVER_API cuMemHostAlloc(uint64_t* address, size_t size, unsigned) { return cuMemAlloc_v2(address, size); }
-DRIVER_API cuMemFreeHost(uint64_t address) { return cuMemFree_v2(address); }
-
-DRIVER_API cuMemHostGetDevicePointer_v2(uint64_t* address, uint64_t host, unsigned) {
-  return call([&](Driver& d) { *address = reinterpret_cast<uint64_t>(on_device(d, host, 1)); });
 }
 
 DRIVER_API cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t size, Stream* stream) {
@@ -78,18 +67,14 @@ DRIVER_API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream*
   return call([&](Driver& d) { copy(d, on_device(d, to, size), on_device(d, from, size), size, stream); });
 }
 
-DRIVER_API cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t size) {
-  return cuMemcpyHtoDAsync_v2(to, from, size, nullptr);
+DRIVER_API cuMemsetD8Async(uint64_t to, uint8_t value, size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
 }
 
-DRIVER_API cuMemcpyDtoH_v2(void* to, uint64_t from, size_t size) {
-  return call([&](Driver& d) {
-    d.synchronize(nullptr);
-    copy(d, to, on_device(d, from, size), size, nullptr);
-  });
+DRIVER_API cuMemsetD16Async(uint64_t to, uint16_t value, size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
 }
 
-DRIVER_API cuMemsetD8Async(uint64_t to, unsigned char value, size_t size, Stream* stream) {
-  return call(
-      [&](Driver& d) { d.enqueue(stream, [=, bytes = on_device(d, to, size)] { std::memset(bytes, value, size); }); });
+DRIVER_API cuMemsetD32Async(uint64_t to, uint32_t value, size_t count, Stream* stream) {
+  return fill(to, value, count, stream);
 }

@@ -144,7 +144,7 @@ TEST_F(Simulator, LoadsBoxesSwizzledAndFilled) {
 
 TEST_F(Simulator, ReportsMistakesWithBulkLoads) {
   EXPECT_THAT(report(load_box), HasSubstr("bulk load in flight"));
-  EXPECT_THAT(report(load_box + "ld.shared.b32 %r0, [%s];" + await_box), HasSubstr("written by a bulk load"));
+  EXPECT_THAT(report(load_box + "bar.sync 0; ld.shared.b32 %r0, [%s];"), HasSubstr("written by a bulk load"));
   EXPECT_THAT(report(replaced(load_box, "bar.sync 0;") + await_box), HasSubstr("race"));
   EXPECT_THAT(report(replaced(load_box, "1024", "1040") + await_box), HasSubstr("lacks 0 arrivals and 16 bytes"));
   EXPECT_THAT(report(replaced(load_box, "[%s],", "[%s+64],")), HasSubstr("multiple of 128"));
@@ -163,7 +163,8 @@ TEST_F(Simulator, ClipsBulkStoresAndReportsMistakesWithThem) {
   EXPECT_THAT(report(replaced(store_box, "fence.proxy.async.shared::cta;")), HasSubstr("missing fence.proxy.async"));
   EXPECT_THAT(report(replaced(store_box, "30}", "-1}")), HasSubstr("negative coordinate"));
   EXPECT_THAT(report(replaced(store_box, "cp.async.bulk.commit_group;")), HasSubstr("bulk store of warp 0 in flight"));
-  EXPECT_THAT(report(store_box + "st.shared.b32 [%r0], 0;"), HasSubstr("read by a bulk store"));
+  EXPECT_THAT(report(replaced(store_box, "cp.async.bulk.commit_group;", "bar.sync 0; st.shared.b32 [%r0], 0;")),
+              HasSubstr("read by a bulk store"));
 }
 
 TEST_F(Simulator, MultipliesAndReportsMissingWaits) {
