@@ -14,7 +14,7 @@ struct Strip {
   unsigned axis = 0;
   unsigned lanes = 1;
   int64_t step = 1;
-  llvm::SmallDenseMap<Value, llvm::Value*> known;  ///< The tiles whose elements here have been computed.
+  llvm::SmallDenseMap<Value, llvm::Value*> known{};  ///< The tiles whose elements here have been computed.
 };
 
 /// The lanes of a full strip. It is the same on all processors, so that sums are added in the same order on all.

@@ -44,11 +44,11 @@ class Program {
   // tiles.cpp: elements of stored and fused tiles.
   llvm::Value* evaluate(Value value, Strip& strip);
   SmallVector<llvm::Value*, 2> compute(Operation* op, Strip& strip);
-  llvm::Value* compute(tile::RampOp op, const Strip& strip);
-  llvm::Value* compute(tile::BroadcastOp op, const Strip& strip);
-  llvm::Value* compute(tile::ReshapeOp op, const Strip& strip);
-  llvm::Value* compute(tile::PermuteOp op, const Strip& strip);
-  llvm::Value* compute(tile::SliceOp op, const Strip& strip);
+  llvm::Value* elements_of(tile::RampOp op, const Strip& strip);
+  llvm::Value* elements_of(tile::BroadcastOp op, const Strip& strip);
+  llvm::Value* elements_of(tile::ReshapeOp op, const Strip& strip);
+  llvm::Value* elements_of(tile::PermuteOp op, const Strip& strip);
+  llvm::Value* elements_of(tile::SliceOp op, const Strip& strip);
   void emit_elements(Operation* op);
   void emit(tile::ConcatOp op);
   void assign(const Buffer& buffer, Value value);

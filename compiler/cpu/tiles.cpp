@@ -31,7 +31,7 @@ SmallVector<llvm::Value*, 2> Program::compute(Operation* op, Strip& strip) {
   using Results = SmallVector<llvm::Value*, 2>;
   return TypeSwitch<Operation*, Results>(op)
       .Case<tile::RampOp, tile::BroadcastOp, tile::ReshapeOp, tile::PermuteOp, tile::SliceOp>(
-          [&](auto known) { return Results{compute(known, strip)}; })
+          [&](auto known) { return Results{elements_of(known, strip)}; })
       .Case([&](tile::SplatOp splat) { return Results{evaluate(splat.getSource(), strip)}; })
       .Default([&](Operation*) {
         Values operands;
@@ -42,7 +42,7 @@ SmallVector<llvm::Value*, 2> Program::compute(Operation* op, Strip& strip) {
       });
 }
 
-llvm::Value* Program::compute(tile::RampOp op, const Strip& strip) {
+llvm::Value* Program::elements_of(tile::RampOp op, const Strip& strip) {
   llvm::Value* first = scalars_.at(op.getBase());
   auto in_type = [&](llvm::Value* number) { return builder_.CreateTrunc(number, first->getType()); };
   for (auto [index, step] : llvm::zip_equal(strip.position, op.getSteps()))
@@ -56,7 +56,7 @@ llvm::Value* Program::compute(tile::RampOp op, const Strip& strip) {
   return builder_.CreateAdd(builder_.spread(first, strip.lanes), llvm::ConstantVector::get(offsets));
 }
 
-llvm::Value* Program::compute(tile::BroadcastOp op, const Strip& strip) {
+llvm::Value* Program::elements_of(tile::BroadcastOp op, const Strip& strip) {
   ArrayRef<int64_t> shape = tile::shape_of(op.getSource());
   Strip source = copy_of(strip);
   for (auto [index, extent] : llvm::zip_equal(source.position, shape))
@@ -66,7 +66,7 @@ llvm::Value* Program::compute(tile::BroadcastOp op, const Strip& strip) {
   return builder_.spread(evaluate(op.getSource(), source), strip.lanes);
 }
 
-llvm::Value* Program::compute(tile::ReshapeOp op, const Strip& strip) {
+llvm::Value* Program::elements_of(tile::ReshapeOp op, const Strip& strip) {
   if (regroups(op)) return read({buffers_.at(op.getSource()).offset, op.getType()}, strip);
 
   ArrayRef<int64_t> shape = tile::shape_of(op.getSource());
@@ -81,14 +81,14 @@ llvm::Value* Program::compute(tile::ReshapeOp op, const Strip& strip) {
   return evaluate(op.getSource(), source);
 }
 
-llvm::Value* Program::compute(tile::PermuteOp op, const Strip& strip) {
+llvm::Value* Program::elements_of(tile::PermuteOp op, const Strip& strip) {
   Strip source = copy_of(strip);
   for (auto [axis, index] : llvm::zip_equal(op.getOrder(), strip.position)) source.position[axis] = index;
   source.axis = op.getOrder()[strip.axis];
   return evaluate(op.getSource(), source);
 }
 
-llvm::Value* Program::compute(tile::SliceOp op, const Strip& strip) {
+llvm::Value* Program::elements_of(tile::SliceOp op, const Strip& strip) {
   Strip source = copy_of(strip);
   llvm::Value*& index = source.position[op.getAxis()];
   index = builder_.plus(builder_.times(index, op.getStep()), op.getBegin());
