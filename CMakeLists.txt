@@ -8,3 +8,10 @@ include(cmake/settings.cmake)
 
 add_subdirectory(dsl)
 add_subdirectory(compiler)
+add_subdirectory(runtime)
+include(cmake/library.cmake)
+
+if(INLAY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -8,6 +8,7 @@
 #include <inlay/inspect.h>
 #include <inlay/target.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -59,7 +60,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   virtual std::shared_ptr<Marker> fence() { return record(false); }
 
   /// Follows all such work. A borrowed queue takes its fence here, as its owner may destroy it at any later time.
-  virtual void after_use() {}
+  virtual void after_use() noexcept {}
 
   /// Whether work goes into a graph instead of running.
   virtual bool capturing() { return false; }
@@ -69,6 +70,14 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   Driver& driver;
   const uint64_t id;  ///< Never 0, and never used again.
+
+ protected:
+  /// Fills `bytes` with the `period` that they start with, by copies that double in size.
+  void repeat_start(void* start, size_t period, size_t bytes) {
+    for (size_t done = period; done < bytes; done *= 2) {
+      copy(static_cast<char*>(start) + done, start, std::min(done, bytes - done));
+    }
+  }
 };
 
 /// A kernel that is loaded on a device.

@@ -9,6 +9,8 @@
 namespace inlay::runtime {
 
 struct TensorMap {
+  static constexpr int max_rank = 5;
+
   int64_t address = 0;
   std::vector<int64_t> extents, strides, box;
   int64_t element_bytes = 0, swizzle_bytes = 0;

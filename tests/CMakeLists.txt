@@ -30,3 +30,4 @@ function(inlay_add_test_run name)
   endif()
 endfunction()
 
+add_subdirectory(simulator)

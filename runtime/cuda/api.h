@@ -37,6 +37,7 @@ enum class MapSwizzle : unsigned { none = 0, bytes_32 = 1, bytes_64 = 2, bytes_1
 enum class MapPromotion : unsigned { bytes_128 = 2 };
 enum class MapFill : unsigned { zero = 0 };
 
+inline constexpr uintptr_t legacy_stream = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_without_timing = 2;
 inline constexpr unsigned user_object_no_destructor_sync = 1;
@@ -71,8 +72,6 @@ struct alignas(128) EncodedMap {
   X(fill_32, cuMemsetD32Async, Address, unsigned, size_t, CUstream_st*)                                          \
   X(create_stream, cuStreamCreate, CUstream_st**, unsigned)                                                      \
   X(destroy_stream, cuStreamDestroy_v2, CUstream_st*)                                                            \
-  X(stream_id, cuStreamGetId, CUstream_st*, unsigned long long*)                                                 \
-  X(stream_context, cuStreamGetCtx, CUstream_st*, CUctx_st**)                                                    \
   X(synchronize_stream, cuStreamSynchronize, CUstream_st*)                                                       \
   X(wait_for_event, cuStreamWaitEvent, CUstream_st*, CUevent_st*, unsigned)                                      \
   X(create_event, cuEventCreate, CUevent_st**, unsigned)                                                         \

@@ -83,7 +83,7 @@ class Tensor {
   Tensor to(DType dtype, const Stream& stream = {}) const;
   Tensor contiguous(const Stream& stream = {}) const;
 
-  /// Waits for the work that uses this tensor.
+  /// Waits for this tensor's device.
   Tensor to(Device device) const;
 
   Tensor clone(const Stream& stream = {}) const;
@@ -92,7 +92,7 @@ class Tensor {
   void copy_from(const Tensor& source, const Stream& stream = {}) const;
   void fill(Scalar value, const Stream& stream = {}) const;
 
-  /// Waits for the work that uses this tensor, and gives its elements in row-major order, converted as by `to`.
+  /// Waits for the device, and gives its elements in row-major order, converted as by `to`.
   template <class T>
   std::vector<T> to_vector() const {
     std::vector<std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>> values(static_cast<size_t>(elements()));

@@ -1,0 +1,13 @@
+# Devices, tensors, streams, launches and the cache. GPU drivers and the compiler are opened at run time.
+find_package(nlohmann_json 3.11 REQUIRED)
+find_path(INLAY_XXHASH_INCLUDE xxhash.h REQUIRED)
+
+add_library(inlay_runtime OBJECT
+  call.cpp compiler.cpp device.cpp disk_cache.cpp element.cpp fields.cpp inspect.cpp kernel.cpp memory_pool.cpp
+  modules.cpp storage.cpp stream.cpp strided_copy.cpp system.cpp target.cpp tensor.cpp transfer.cpp
+  cpu/cpu_driver.cpp cpu/processor.cpp cpu/thread_pool.cpp
+  cuda/api.cpp cuda/architectures.cpp cuda/cuda_driver.cpp cuda/module.cpp cuda/queue.cpp cuda/toolkit.cpp)
+target_include_directories(inlay_runtime
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE . ${PROJECT_SOURCE_DIR}/compiler/include ${INLAY_XXHASH_INCLUDE})
+target_link_libraries(inlay_runtime PUBLIC inlay_dsl PRIVATE nlohmann_json::nlohmann_json)

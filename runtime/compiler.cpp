@@ -1,0 +1,150 @@
+// Calls the compiler library, and speaks its JSON: options out, plans in.
+#include "compiler.h"
+
+#include <dlfcn.h>
+#include <inlay/error.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "cuda/toolkit.h"
+#include "fields.h"
+#include "plan.h"
+#include "system.h"
+
+namespace inlay::runtime {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, tensor_maps)
+
+namespace {
+
+// Changes whenever slots, plans or entry points come to mean something else.
+constexpr std::string_view launch_interface = "1";
+
+std::string find_library() {
+  Dl_info self = {};
+  char path[PATH_MAX];
+  const bool found = ::dladdr(reinterpret_cast<void*>(&find_library), &self) && ::realpath(self.dli_fname, path);
+  const std::string file = found ? path : "";
+  return file.substr(0, file.rfind('/') + 1) + "libinlay_compiler.so";
+}
+
+// Found at load time: the loader may know libinlay by a relative path, and the program may change its directory.
+const std::string& library_path() {
+  static const auto* path = new std::string(find_library());
+  return *path;
+}
+[[maybe_unused]] const std::string& early_library_path = library_path();
+
+struct Functions {
+  explicit Functions(const Library& library) {
+    library.find("inlay_compile", compile);
+    library.find("inlay_output", output);
+    library.find("inlay_free_outputs", free_outputs);
+    library.find("inlay_load_object", load_object);
+    library.find("inlay_object_entry", object_entry);
+    library.find("inlay_object_error", object_error);
+    library.find("inlay_free_object", free_object);
+  }
+
+  decltype(&inlay_compile) compile;
+  decltype(&inlay_output) output;
+  decltype(&inlay_free_outputs) free_outputs;
+  decltype(&inlay_load_object) load_object;
+  decltype(&inlay_object_entry) object_entry;
+  decltype(&inlay_object_error) object_error;
+  decltype(&inlay_free_object) free_object;
+};
+
+const Functions& functions() try {
+  static const Functions functions{Library(library_path())};
+  return functions;
+} catch (const Error& error) {
+  throw Error(std::string("the compiler library cannot be opened: ") + error.what());
+}
+
+std::string libdevice_for(const Target& target) { return target.name.starts_with("sm_") ? cuda::find_libdevice() : ""; }
+
+nlohmann::json options_for(const TracedKernel& kernel, const Target& target) {
+  return {{"target", target.name},
+          {"lanes", target.lanes},
+          {"shared_bytes", target.shared_bytes},
+          {"max_threads", target.max_threads},
+          {"warps", kernel.warps},
+          {"stages", kernel.stages}};
+}
+
+// "file:12: what" becomes "file:12: in kernel 'name': what".
+std::string naming_kernel(std::string message, const std::string& name) {
+  while (message.ends_with('\n')) message.pop_back();
+  const size_t colon = message.find(": ");
+  const size_t before_line =
+      colon == std::string::npos || colon == 0 ? colon : message.find_last_not_of("0123456789", colon - 1);
+  const bool located = before_line < colon && before_line + 1 < colon && message[before_line] == ':';
+  return message.insert(located ? colon + 2 : 0, "in kernel '" + name + "': ");
+}
+
+}  // namespace
+
+Compiled compile(const TracedKernel& kernel, const Target& target, bool keep_stages) {
+  nlohmann::json options = options_for(kernel, target);
+  options["libdevice"] = libdevice_for(target);
+  options["keep_stages"] = keep_stages;
+  const std::string text = options.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  const std::string& ir = kernel.located_ir.empty() ? kernel.ir : kernel.located_ir;
+
+  const Functions& library = functions();
+  const std::unique_ptr<InlayOutputs, void (*)(InlayOutputs*)> outputs(
+      library.compile(ir.data(), ir.size(), text.c_str()), library.free_outputs);
+  Compiled compiled;
+  for (size_t i = 0;; ++i) {
+    const InlayOutput output = library.output(outputs.get(), i);
+    if (!output.name) return compiled;
+    const std::string_view name = output.name;
+    std::string contents(output.data, output.size);
+    if (name == "error") {
+      compiled.error = naming_kernel(std::move(contents), kernel.name);
+    } else if (name == "image") {
+      compiled.image = std::move(contents);
+    } else if (name == "plan") {
+      compiled.plan = std::move(contents);
+    } else {
+      compiled.stages.push_back({output.name, std::move(contents)});
+    }
+  }
+}
+
+std::string kernel_key(const TracedKernel& kernel, const Target& target) {
+  return digest(join_fields({launch_interface, options_for(kernel, target).dump(), kernel.ir}));
+}
+
+std::string compiler_identity(const Target& target) {
+  return join_fields({file_identity(library_path()), file_identity(libdevice_for(target))});
+}
+
+LinkedObject::LinkedObject(const std::string& image, const std::string& entry)
+    : object_(functions().load_object(image.data(), image.size(), entry.c_str()), functions().free_object),
+      entry_(functions().object_entry(object_.get())) {
+  if (!entry_) throw Error(std::string("its code cannot be linked: ") + functions().object_error(object_.get()));
+}
+
+Plan Plan::parse(std::string_view json) try {
+  Plan plan = nlohmann::json::parse(json).get<Plan>();
+  auto is_slot = [&](int64_t slot) { return slot >= 0 && slot < plan.slots; };
+  for (const TensorMap& map : plan.tensor_maps) {
+    const size_t rank = map.extents.size();
+    if (rank > TensorMap::max_rank || map.box.size() != rank || map.strides.size() + 1 != rank ||
+        !is_slot(map.address) || !std::ranges::all_of(map.extents, is_slot) ||
+        !std::ranges::all_of(map.strides, is_slot)) {
+      throw Error("its launch plan has a malformed tensor map");
+    }
+  }
+  return plan;
+} catch (const nlohmann::json::exception& error) {
+  throw Error(std::string("its launch plan is malformed: ") + error.what());
+}
+
+}  // namespace inlay::runtime

@@ -1,0 +1,143 @@
+// Host memory, queues that do their work at once, and launches spread over threads.
+#include "cpu/cpu_driver.h"
+
+#include <inlay/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "compiler.h"
+#include "cpu/processor.h"
+#include "cpu/thread_pool.h"
+
+namespace inlay::runtime {
+namespace {
+
+void* allocate_aligned(size_t bytes) {
+  void* address = nullptr;
+  return ::posix_memalign(&address, 256, bytes) == 0 ? address : nullptr;
+}
+
+class CpuMarker final : public Marker {
+ public:
+  bool done() override { return true; }
+  void synchronize() override {}
+  double seconds_since(Marker& start) override {
+    return std::chrono::duration<double>(time_ - static_cast<CpuMarker&>(start).time_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+class CpuQueue final : public Queue {
+ public:
+  using Queue::Queue;
+
+  void upload(void* to, const void* from, size_t bytes) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) override { copy(to, from, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void fill(void* to, uint64_t pattern, size_t pattern_bytes, size_t count) override {
+    std::memcpy(to, &pattern, pattern_bytes);
+    repeat_start(to, pattern_bytes, pattern_bytes * count);
+  }
+
+  std::shared_ptr<Marker> record(bool) override { return std::make_shared<CpuMarker>(); }
+  void wait(const std::shared_ptr<Marker>&) override {}
+  void synchronize() override {}
+  void* native() const override { return nullptr; }
+};
+
+// The calling thread's scratch memory, at least `bytes` of it. Null if that cannot be had.
+void* scratch_of_thread(size_t bytes) {
+  thread_local struct Scratch {
+    void* address = nullptr;
+    size_t bytes = 0;
+    ~Scratch() {
+      std::free(std::exchange(address, nullptr));
+      bytes = 0;  // A global's destructor may launch after this one has run.
+    }
+  } scratch;
+  if (!scratch.address || scratch.bytes < bytes) {
+    std::free(scratch.address);
+    scratch.bytes = std::max<size_t>(bytes, 1);
+    scratch.address = allocate_aligned(scratch.bytes);
+  }
+  return scratch.address;
+}
+
+/// Threads claim runs of programs in order. The runs are short enough to even out programs of unequal length.
+class CpuLaunch final : public SharedWork {
+ public:
+  CpuLaunch(InlayCpuEntry entry, const uint64_t* slots, int64_t programs, size_t scratch_bytes, int threads)
+      : entry_(entry),
+        slots_(slots),
+        programs_(programs),
+        run_(std::max<int64_t>(programs / (16 * threads), 1)),
+        scratch_bytes_(scratch_bytes) {}
+
+  void join() noexcept override {
+    void* scratch = scratch_of_thread(scratch_bytes_);
+    if (!scratch) return;
+    for (int64_t first = 0; (first = next_.fetch_add(run_, std::memory_order_relaxed)) < programs_;) {
+      entry_(slots_, first, std::min(first + run_, programs_), scratch);
+    }
+  }
+
+  bool ran() const { return next_ > 0; }
+
+ private:
+  InlayCpuEntry entry_;
+  const uint64_t* slots_;
+  int64_t programs_, run_;
+  size_t scratch_bytes_;
+  std::atomic<int64_t> next_ = 0;
+};
+
+class CpuModule final : public Module {
+ public:
+  CpuModule(const std::string& image, const Plan& plan) : object_(image, plan.entry), plan_(plan) {}
+
+  void launch(Queue& queue, const uint64_t* slots) override {
+    const uint64_t* grid = slots + plan_.slots;
+    const auto programs = static_cast<int64_t>(grid[0] * grid[1] * grid[2]);
+    const int threads = static_cast<int>(std::min<int64_t>(queue.driver.facts.cores, programs));
+    CpuLaunch launch(object_.entry(), slots, programs, plan_.scratch_bytes, threads);
+    run_shared(launch, threads - 1);
+    if (!launch.ran())
+      throw Error("cpu is out of memory: its tiles need " + std::to_string(plan_.scratch_bytes) + " bytes");
+  }
+
+ private:
+  LinkedObject object_;
+  Plan plan_;
+};
+
+}  // namespace
+
+CpuDriver::CpuDriver(const Target& reported)
+    : Driver(
+          {.name = "cpu", .model = processor_model(), .target = reported, .cores = usable_threads(), .is_host = true}),
+      default_queue_(std::make_shared<CpuQueue>(*this)) {}
+
+void* CpuDriver::allocate(size_t bytes) { return allocate_aligned(bytes); }
+void CpuDriver::free(void* address) { std::free(address); }
+
+std::shared_ptr<Queue> CpuDriver::create_queue() { return std::make_shared<CpuQueue>(*this); }
+
+std::shared_ptr<Queue> CpuDriver::borrow_queue(void* native) {
+  if (native) throw Error("Stream::borrow: the cpu has no native streams");
+  return default_queue_;
+}
+
+std::string CpuDriver::binary_identity() { return processor_features(); }
+
+std::unique_ptr<Module> CpuDriver::load(const std::string& binary, const Plan& plan) {
+  return std::make_unique<CpuModule>(binary, plan);
+}
+
+}  // namespace inlay::runtime

@@ -1,0 +1,163 @@
+// An NVIDIA GPU as a device.
+#include <inlay/error.h>
+
+#include <map>
+#include <mutex>
+
+#include "cuda/architectures.h"
+#include "cuda/module.h"
+#include "cuda/queue.h"
+#include "cuda/toolkit.h"
+#include "fields.h"
+#include "system.h"
+
+namespace inlay::runtime {
+
+namespace cuda {
+namespace {
+
+constexpr int oldest_capability = 70;
+
+int attribute(int device, DeviceAttribute which) {
+  int value = 0;
+  check(api.device_attribute(&value, which, device), "describe a GPU");
+  return value;
+}
+
+int capability_of(int device) {
+  return 10 * attribute(device, DeviceAttribute::major) + attribute(device, DeviceAttribute::minor);
+}
+
+Target own_target(int device) {
+  return target_of(capability_of(device), attribute(device, DeviceAttribute::shared_bytes_optin));
+}
+
+// PTX for an older GPU runs on a newer one, which lets one machine test every path.
+Target chosen_target(int device) {
+  Target own = own_target(device);
+  const std::string name = environment("INLAY_CUDA_TARGET");
+  if (name.empty() || name == own.name) return own;
+  Target older = Target::parse(name);
+  if (!name.starts_with("sm_") || older.has_tensor_maps || std::stoi(name.substr(3)) > capability_of(device)) {
+    throw Error("INLAY_CUDA_TARGET is " + name + ", whose code does not run on " + own.name);
+  }
+  older.shared_bytes = std::min(older.shared_bytes, own.shared_bytes);
+  return older;
+}
+
+Driver::Facts facts_of(int device, int index) {
+  char model[256] = "";
+  size_t memory = 0;
+  check(api.device_name(model, sizeof model - 1, device), "name a GPU");
+  check(api.device_memory(&memory, device), "tell a GPU's memory");
+  return {.name = "cuda:" + std::to_string(index),
+          .model = model,
+          .target = chosen_target(device),
+          .cores = attribute(device, DeviceAttribute::multiprocessors),
+          .memory_bytes = static_cast<int64_t>(memory)};
+}
+
+class CudaDriver final : public Driver {
+ public:
+  CudaDriver(int device, int index)
+      : Driver(facts_of(device, index)),
+        architecture_(own_target(device).name),
+        context_(device),
+        default_queue_(make_default_queue(*this, context_)) {}
+
+  void* allocate(size_t bytes) override {
+    const OutsideCapture outside(context_);
+    Address address = 0;
+    const Result result = api.allocate(&address, bytes);
+    if (result == Result::out_of_memory) return nullptr;
+    check(result, "allocate memory");
+    return reinterpret_cast<void*>(address);
+  }
+
+  void free(void* address) override {
+    const OutsideCapture outside(context_);
+    check(api.free(reinterpret_cast<uintptr_t>(address)), "free memory");
+  }
+
+  Queue& default_queue() override { return *default_queue_; }
+  std::shared_ptr<Queue> create_queue() override { return make_owned_queue(*this, context_); }
+
+  // A stream is one queue however often it is borrowed, so that it gets its own memory back at once.
+  std::shared_ptr<Queue> borrow_queue(void* native) override {
+    if (!native || reinterpret_cast<uintptr_t>(native) == legacy_stream) return default_queue_;
+    const std::lock_guard lock(mutex_);
+    if (const auto found = borrowed_.find(native); found != borrowed_.end()) {
+      // The handle may have passed to a new stream, and asking for a stream's id spoils a capture. If it is the same
+      // stream, this wait costs the device nothing.
+      Queue& queue = *found->second;
+      if (!queue.capturing()) queue.wait(queue.fence());
+      return found->second;
+    }
+    std::erase_if(borrowed_,
+                  [](const auto& item) { return item.second.use_count() == 1 && item.second->fence()->done(); });
+    std::shared_ptr<Queue> queue = make_borrowed_queue(*this, context_, static_cast<CUstream_st*>(native));
+    return borrowed_[native] = std::move(queue);
+  }
+
+  void synchronize() override {
+    const CurrentContext current(context_);
+    check(api.synchronize_context(), "finish the device's work");
+  }
+
+  std::string binary_identity() override {
+    int version = 0;
+    check(api.driver_version(&version), "tell its version");
+    return join_fields({architecture_, std::to_string(version), file_identity(find_ptxas())});
+  }
+
+  // The driver compiles PTX too, only more slowly. It also serves where the toolkit is too old or too new for it.
+  Built build(const std::string& ptx, const Plan& plan) override {
+    std::string ptxas_failure;
+    if (!find_ptxas().empty()) {
+      try {
+        std::string cubin = assemble(ptx, architecture_).cubin;
+        return {load(cubin, plan), std::move(cubin)};
+      } catch (const Error& error) {
+        ptxas_failure = std::string("\nWith ptxas: ") + error.what();
+      }
+    }
+    try {
+      return {load(ptx, plan), ptx};
+    } catch (const Error& error) {
+      throw Error(error.what() + ptxas_failure);
+    }
+  }
+
+  std::unique_ptr<Module> load(const std::string& binary, const Plan& plan) override {
+    return load_module(context_, binary, plan);
+  }
+
+ private:
+  const std::string architecture_;
+  Context context_;
+  const std::shared_ptr<Queue> default_queue_;
+  std::mutex mutex_;
+  std::map<void*, std::shared_ptr<Queue>> borrowed_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+Drivers discover_cuda() {
+  using namespace cuda;
+  open_api();
+  int count = 0;
+  check(api.device_count(&count), "count the GPUs");
+  Drivers drivers;
+  bool any_usable = false;
+  for (int index = 0; index < count; ++index) {
+    int device = 0;
+    check(api.device_at(&device, index), "open a GPU");
+    any_usable |= capability_of(device) >= oldest_capability;
+    drivers.push_back(std::make_unique<CudaDriver>(device, index));
+  }
+  if (!any_usable) throw Error("NVIDIA's driver finds no GPU of compute capability 7.0 or later");
+  return drivers;
+}
+
+}  // namespace inlay::runtime

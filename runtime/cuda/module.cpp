@@ -1,0 +1,109 @@
+// Loads a kernel, and launches it: slots and tensor maps become its parameters.
+#include "cuda/module.h"
+
+#include <inlay/error.h>
+
+#include <iterator>
+
+namespace inlay::runtime::cuda {
+namespace {
+
+constexpr size_t max_parameter_bytes = 32764;
+constexpr size_t max_parameters = max_parameter_bytes / sizeof(uint64_t);
+constexpr size_t max_maps = 64;
+constexpr uint64_t max_grid_yz = 65535;
+constexpr int64_t default_shared_bytes = 48 << 10;
+
+// A map only moves bytes, so their number is all of the dtype that matters.
+MapType map_type(int64_t bytes) {
+  return bytes == 1 ? MapType::u8 : bytes == 2 ? MapType::u16 : bytes == 4 ? MapType::u32 : MapType::u64;
+}
+
+MapSwizzle map_swizzle(int64_t bytes) {
+  switch (bytes) {
+    case 32: return MapSwizzle::bytes_32;
+    case 64: return MapSwizzle::bytes_64;
+    case 128: return MapSwizzle::bytes_128;
+    default: return MapSwizzle::none;
+  }
+}
+
+void encode(EncodedMap& encoded, const TensorMap& map, const uint64_t* slots) {
+  constexpr uint32_t every_element[TensorMap::max_rank] = {1, 1, 1, 1, 1};
+  uint64_t extents[TensorMap::max_rank] = {}, strides[TensorMap::max_rank] = {};
+  uint32_t box[TensorMap::max_rank] = {};
+  const size_t rank = map.extents.size();
+  for (size_t axis = 0; axis < rank; ++axis) {
+    extents[axis] = slots[map.extents[axis]];
+    box[axis] = static_cast<uint32_t>(map.box[axis]);
+    if (axis > 0) strides[axis - 1] = slots[map.strides[axis - 1]] * map.element_bytes;
+  }
+  check(api.encode_map(&encoded, map_type(map.element_bytes), rank, reinterpret_cast<void*>(slots[map.address]),
+                       extents, strides, box, every_element, MapInterleave::none, map_swizzle(map.swizzle_bytes),
+                       MapPromotion::bytes_128, MapFill::zero),
+        "encode a tensor map");
+}
+
+class CudaModule final : public Module {
+ public:
+  CudaModule(Context& context, const std::string& code, const Plan& plan) : context_(context), plan_(plan) {
+    const size_t bytes = (plan.slots + 3) * sizeof(uint64_t) + plan.tensor_maps.size() * sizeof(EncodedMap);
+    if (bytes > max_parameter_bytes || plan.tensor_maps.size() > max_maps) {
+      throw Error("its arguments take " + std::to_string(bytes) + " bytes and " +
+                  std::to_string(plan.tensor_maps.size()) + " tensor maps, but CUDA kernels may have " +
+                  std::to_string(max_parameter_bytes) + " and " + std::to_string(max_maps) +
+                  ": pass fewer tensors, or a table of them");
+    }
+
+    const OutsideCapture outside(context);
+    char log[4096] = "";
+    JitOption options[] = {JitOption::error_log, JitOption::error_log_bytes};
+    void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1)};
+    CUmod_st* module = nullptr;
+    const Result result = api.load_module(&module, code.c_str(), std::size(options), options, values);
+    if (result != Result::success)
+      throw Error("CUDA could not load it: " + describe(result) + (*log ? "\n" : "") + log);
+    module_.reset(module);
+
+    check(api.find_function(&function_, module, plan.entry.c_str()), "find its entry point");
+    if (plan.shared_bytes > default_shared_bytes) {
+      check(api.set_function_attribute(function_, FunctionAttribute::max_dynamic_shared_bytes, plan.shared_bytes),
+            "give it its shared memory");
+    }
+  }
+
+  void launch(Queue& queue, const uint64_t* slots) override {
+    const CurrentContext current(context_);
+    void* parameters[max_parameters];
+    EncodedMap maps[max_maps];
+    void** next = parameters;
+    for (int64_t slot = 0; slot < plan_.slots + 3; ++slot) *next++ = const_cast<uint64_t*>(slots + slot);
+    for (size_t i = 0; i < plan_.tensor_maps.size(); ++i) {
+      encode(maps[i], plan_.tensor_maps[i], slots);
+      *next++ = &maps[i];
+    }
+
+    uint64_t x = slots[plan_.slots], y = slots[plan_.slots + 1], z = slots[plan_.slots + 2];
+    if (y > max_grid_yz || z > max_grid_yz) {
+      x *= y * z;
+      y = z = 1;
+    }
+    check(api.launch(function_, x, y, z, plan_.threads, 1, 1, plan_.shared_bytes,
+                     static_cast<CUstream_st*>(queue.native()), parameters, nullptr),
+          "launch it");
+  }
+
+ private:
+  Context& context_;
+  const Plan plan_;
+  std::unique_ptr<CUmod_st, Result (*)(CUmod_st*)> module_ = {nullptr, api.unload_module};
+  CUfunc_st* function_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Module> load_module(Context& context, const std::string& code, const Plan& plan) {
+  return std::make_unique<CudaModule>(context, code, plan);
+}
+
+}  // namespace inlay::runtime::cuda

@@ -1,0 +1,64 @@
+// Finds the toolkit, and runs `ptxas`.
+#include "cuda/toolkit.h"
+
+#include <fcntl.h>
+#include <inlay/error.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "system.h"
+
+namespace inlay::runtime::cuda {
+namespace {
+
+// Where a toolkit's programs may be.
+std::vector<std::string> program_folders() {
+  std::vector<std::string> folders;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
+    if (const std::string root = environment(variable); !root.empty()) folders.push_back(root + "/bin");
+  }
+  const std::string path = environment("PATH") + ":/usr/local/cuda/bin:/opt/cuda/bin:/usr/lib/cuda/bin:";
+  for (size_t begin = 0, end = 0; (end = path.find(':', begin)) != std::string::npos; begin = end + 1) {
+    if (path[begin] == '/') folders.push_back(path.substr(begin, end - begin));
+  }
+  return folders;
+}
+
+const std::string* search(const char* file) {
+  for (const std::string& folder : program_folders()) {
+    if (const std::string path = folder + file; ::access(path.c_str(), R_OK) == 0) return new std::string(path);
+  }
+  return new std::string;
+}
+
+}  // namespace
+
+std::string find_ptxas() {
+  if (const char* chosen = std::getenv("INLAY_PTXAS")) return chosen;
+  static const std::string* found = search("/ptxas");
+  return *found;
+}
+
+std::string find_libdevice() {
+  if (const char* chosen = std::getenv("INLAY_LIBDEVICE")) return chosen;
+  static const std::string* found = search("/../nvvm/libdevice/libdevice.10.bc");
+  return *found;
+}
+
+Assembled assemble(const std::string& ptx, const std::string& architecture) {
+  const std::string ptxas = find_ptxas();
+  if (ptxas.empty()) throw Error("there is no ptxas: install the CUDA toolkit, or name it in INLAY_PTXAS");
+
+  const TemporaryDirectory folder;
+  File(folder / "kernel.ptx", O_WRONLY | O_CREAT).write(ptx);
+  const File log(folder / "log", O_RDWR | O_CREAT);
+  const int status = run_process(
+      {ptxas, "--verbose", "--gpu-name", architecture, "--output-file", folder / "kernel.cubin", folder / "kernel.ptx"},
+      log.descriptor());
+  if (status != 0) throw Error(ptxas + " ended with status " + std::to_string(status) + ":\n" + log.read_all());
+  return {File(folder / "kernel.cubin", O_RDONLY).read_all(), log.read_all()};
+}
+
+}  // namespace inlay::runtime::cuda

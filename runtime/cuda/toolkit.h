@@ -1,0 +1,23 @@
+// The two files of the CUDA toolkit that are used where they exist: the assembler and the math library.
+//
+// A toolkit is looked for at `CUDA_HOME` and `CUDA_PATH`, beside each folder of `PATH`, and in the usual places.
+#pragma once
+
+#include <string>
+
+namespace inlay::runtime::cuda {
+
+/// `INLAY_PTXAS` if that is set. Empty if there is none, and PTX is then left to the driver.
+std::string find_ptxas();
+
+/// `INLAY_LIBDEVICE` if that is set. Empty if there is none.
+std::string find_libdevice();
+
+struct Assembled {
+  std::string cubin, log;
+};
+
+/// `architecture` is like "sm_90a". Throws, with the log, if `ptxas` is missing or fails.
+Assembled assemble(const std::string& ptx, const std::string& architecture);
+
+}  // namespace inlay::runtime::cuda

@@ -1,0 +1,140 @@
+// POSIX calls, with their failures turned into errors.
+#include "system.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <inlay/error.h>
+#include <spawn.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+
+namespace inlay::runtime {
+
+std::string environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+void fail_with_errno(const std::string& action) {
+  const std::string reason = std::generic_category().message(errno);
+  throw Error("cannot " + action + ": " + reason);
+}
+
+std::string printable(std::string_view text) {
+  std::string line(text);
+  std::replace_if(line.begin(), line.end(), [](unsigned char c) { return c < ' ' || c == 127; }, '?');
+  return line;
+}
+
+File::File(std::string path, int flags)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0600)) {
+  if (descriptor_ < 0) fail_with_errno("open " + path_);
+}
+
+File::~File() { ::close(descriptor_); }
+
+std::string File::read_all() const {
+  struct stat status = {};
+  if (::fstat(descriptor_, &status) != 0) fail_with_errno("read " + path_);
+  std::string bytes(status.st_size, '\0');
+  size_t done = 0;
+  while (done < bytes.size()) {
+    const ssize_t count = ::pread(descriptor_, bytes.data() + done, bytes.size() - done, done);
+    if (count == 0) break;
+    if (count < 0 && errno != EINTR) fail_with_errno("read " + path_);
+    if (count > 0) done += count;
+  }
+  bytes.resize(done);
+  return bytes;
+}
+
+void File::write(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail_with_errno("write " + path_);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+std::string file_identity(const std::string& path) {
+  struct stat status = {};
+  if (::stat(path.c_str(), &status) != 0) return "";
+  return path + " " + std::to_string(status.st_size) + " " + std::to_string(status.st_mtim.tv_sec) + "." +
+         std::to_string(status.st_mtim.tv_nsec);
+}
+
+TemporaryDirectory::TemporaryDirectory() {
+  std::string parent = environment("TMPDIR");
+  if (parent.empty()) parent = "/tmp";
+  path_ = parent + "/inlay-XXXXXX";
+  if (!::mkdtemp(path_.data())) fail_with_errno("make a folder in " + parent);
+}
+
+TemporaryDirectory::~TemporaryDirectory() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+Library::Library(const std::string& name) : handle_(::dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+  if (!handle_) throw Error(::dlerror());
+}
+
+void* Library::address_of(const char* symbol) const {
+  void* address = ::dlsym(handle_, symbol);
+  if (!address) throw Error(::dlerror());
+  return address;
+}
+
+namespace {
+
+std::vector<std::string> environment_with(const Variables& variables) {
+  std::vector<std::string> lines;
+  for (char** line = environ; line && *line; ++line) lines.emplace_back(*line);
+  for (const auto& [name, value] : variables) {
+    const std::string prefix = name + "=";
+    std::erase_if(lines, [&](const std::string& line) { return line.starts_with(prefix); });
+    lines.push_back(prefix + value);
+  }
+  return lines;
+}
+
+std::vector<char*> null_terminated(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = const_cast<char*>(strings[i].c_str());
+  return pointers;
+}
+
+}  // namespace
+
+// posix_spawn copies no page tables, so it is as quick in a process that has mapped a GPU as in a small one.
+int run_process(const std::vector<std::string>& command, int output, const Variables& variables) {
+  if (command.empty()) throw Error("there is no program to run");
+  const std::vector<std::string> lines = environment_with(variables);
+  const std::vector<char*> arguments = null_terminated(command), settings = null_terminated(lines);
+
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  pid_t child = 0;
+  const int failure = ::posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), settings.data());
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (failure != 0) {
+    errno = failure;
+    fail_with_errno("run " + command[0]);
+  }
+
+  // In a program that ignores SIGCHLD, this fails once the child has ended, and the status stays 0.
+  int status = 0;
+  while (::waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+}  // namespace inlay::runtime

@@ -1,0 +1,75 @@
+// The operating system's services that the runtime uses: environment, files, libraries and processes.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace inlay::runtime {
+
+/// Empty if the variable is not set.
+std::string environment(const char* name);
+
+/// Throws "cannot ACTION: " and what `errno` says.
+[[noreturn]] void fail_with_errno(const std::string& action);
+
+/// `text` with its control characters replaced, so that it stays on its line.
+std::string printable(std::string_view text);
+
+class File {
+ public:
+  /// `flags` are those of open(2). A new file is private to its user.
+  File(std::string path, int flags);
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File();
+
+  std::string read_all() const;
+  void write(std::string_view bytes) const;
+  int descriptor() const { return descriptor_; }
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
+/// Tells one build of a file from another without opening it. Empty if there is no such file.
+std::string file_identity(const std::string& path);
+
+class TemporaryDirectory {
+ public:
+  TemporaryDirectory();
+  TemporaryDirectory(const TemporaryDirectory&) = delete;
+  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
+  ~TemporaryDirectory();
+
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
+/// A shared library, which stays open until the process ends.
+class Library {
+ public:
+  explicit Library(const std::string& name);
+
+  template <class Function>
+  void find(const char* symbol, Function*& function) const {
+    function = reinterpret_cast<Function*>(address_of(symbol));
+  }
+
+ private:
+  void* address_of(const char* symbol) const;
+
+  void* handle_;
+};
+
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+/// Runs `command` without a shell, with `variables` added to the environment and both of its outputs sent to the
+/// descriptor `output`. Gives its exit status, or 128 plus the signal that ended it.
+int run_process(const std::vector<std::string>& command, int output, const Variables& variables = {});
+
+}  // namespace inlay::runtime

@@ -1,0 +1,31 @@
+// The targets that can be named without a device.
+#include <inlay/error.h>
+#include <inlay/target.h>
+
+#include <algorithm>
+
+#include "cuda/architectures.h"
+
+namespace inlay {
+
+std::vector<Target> Target::all() {
+  std::vector<Target> targets = {{.name = "cpu", .shared_bytes = 256 << 10}};
+  for (Target& target : runtime::cuda::known_targets()) targets.push_back(std::move(target));
+  targets.push_back({.name = "spirv", .lanes = 16, .shared_bytes = 64 << 10, .max_threads = 256});
+  targets.push_back(
+      {.name = "pvc", .lanes = 16, .shared_bytes = 128 << 10, .max_threads = 1024, .matrix_dtypes = {f16, bf16}});
+  return targets;
+}
+
+Target Target::parse(std::string_view name) {
+  std::string names;
+  for (const Target& target : all()) {
+    if (target.name == name) return target;
+    names += (names.empty() ? "" : ", ") + target.name;
+  }
+  throw Error("there is no target '" + std::string(name) + "'; the targets are " + names);
+}
+
+bool Target::has_matrix(DType dtype) const { return std::ranges::find(matrix_dtypes, dtype) != matrix_dtypes.end(); }
+
+}  // namespace inlay
