@@ -1,0 +1,75 @@
+// Pointers: in the IR they are plain addresses, and only the tracer knows what they point to.
+#include <inlay/elementwise.h>
+#include <inlay/view.h>
+
+#include "elementwise.h"
+
+namespace inlay {
+namespace detail {
+namespace {
+
+Value as_pointer(Value address, DType pointee, int origin) {
+  address.kind = Kind::pointer;
+  address.pointee = pointee;
+  address.origin = origin;
+  return address;
+}
+
+bool are_alike(const Value& a, const Value& b) { return a.kind == b.kind && a.pointee == b.pointee; }
+
+}  // namespace
+
+Value address_of(const Value& pointer) {
+  check_usable(pointer);
+  Value address = type(i64, pointer.shape);
+  address.id = pointer.id;
+  address.trace = pointer.trace;
+  return address;
+}
+
+Value pointer_binary(Binary op, const Value& a, const Value& b) {
+  check_usable(a);
+  check_usable(b);
+  if (op == Binary::add && a.kind != Kind::pointer) return pointer_binary(op, b, a);
+  if (are_alike(a, b) && is_comparison(op)) return binary(op, Tile(address_of(a)), Tile(address_of(b))).value();
+  if (are_alike(a, b) && op == Binary::subtract)
+    return ((Tile(address_of(a)) - Tile(address_of(b))) / size_of(a.pointee)).value();
+  if (b.kind == Kind::pointer || (op != Binary::add && op != Binary::subtract))
+    fail("not defined for pointers: ", Shown{a}, " and ", Shown{b});
+  const Tile bytes = Tile(index(b, "a pointer's offset")) * size_of(a.pointee);
+  return as_pointer(binary(op, Tile(address_of(a)), bytes).value(), a.pointee, a.origin);
+}
+
+Value pointer_where(const Value& condition, const Value& a, const Value& b) {
+  if (!are_alike(a, b)) fail("pointers must point to one dtype: ", Shown{a}, " and ", Shown{b});
+  const Tile address = inlay::where(Tile(condition), Tile(address_of(a)), Tile(address_of(b)));
+  return as_pointer(address.value(), a.pointee, a.origin == b.origin ? a.origin : -1);
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tile pointer(DType dtype, const Tile& address, Location at) {
+  const Operation operation("pointer", at);
+  const Value source = address.value();
+  if (source.kind == Kind::pointer) return Tile(as_pointer(address_of(source), dtype, recorder().new_origin()));
+  return Tile(as_pointer(index(source, "an address"), dtype, recorder().new_origin()));
+}
+
+Tile View::data(Location at) const {
+  const Operation operation("data", at);
+  const Value view = value();
+  check_usable(view);
+  return Tile(as_pointer(emit(type(i64), "tile.address ", view, " : ", TypeOf{view}), view.dtype, view.origin));
+}
+
+Tile assume_multiple(const Tile& tile, int64_t multiple, Location at) {
+  const Operation operation("assume_multiple", at);
+  const Value source = materialize(tile.value());
+  if (!is_integer(source.dtype)) fail("needs integers or pointers, not ", Shown{source});
+  if (multiple < 1) fail("the multiple must be positive, not ", multiple);
+  return Tile(emit(source, "tile.assume ", source, " multiple ", multiple, " : ", TypeOf{source}));
+}
+
+}  // namespace inlay

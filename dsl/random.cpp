@@ -1,0 +1,57 @@
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), in tile arithmetic.
+#include <inlay/elementwise.h>
+#include <inlay/random.h>
+
+#include <array>
+#include <numbers>
+
+#include "values.h"
+
+namespace inlay {
+
+using namespace detail;
+
+namespace {
+
+std::array<Tile, 2> words_of(const Tile& tile, std::string_view role) {
+  const Value value = numeric(tile.value());
+  const Tile wide = Tile(value.dtype == u64 ? value : index(value, role)).to(u64);
+  return {wide.to(u32), (wide >> 32).to(u32)};
+}
+
+std::array<Tile, 4> philox(const Tile& seed, const Tile& offsets) {
+  constexpr uint32_t multipliers[] = {0xD2511F53, 0xCD9E8D57}, key_steps[] = {0x9E3779B9, 0xBB67AE85};
+  std::array<Tile, 2> key = words_of(seed, "the seed");
+  const auto [low, high] = words_of(offsets, "an offset");
+  std::array<Tile, 4> x = {low, high, zeros({}, u32), zeros({}, u32)};
+  for (int round = 0; round < 10; ++round) {
+    x = {mulhi(x[2], multipliers[1]) ^ x[1] ^ key[0], x[2] * multipliers[1],
+         mulhi(x[0], multipliers[0]) ^ x[3] ^ key[1], x[0] * multipliers[0]};
+    key = {key[0] + key_steps[0], key[1] + key_steps[1]};
+  }
+  return x;
+}
+
+Tile fraction(const Tile& bits) { return (bits >> 8).to(f32) * 0x1p-24; }
+
+}  // namespace
+
+Tile random_bits(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("random_bits", at);
+  return philox(seed, offsets)[0];
+}
+
+Tile uniform(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("uniform", at);
+  return fraction(philox(seed, offsets)[0]);
+}
+
+Tile normal(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("normal", at);
+  // The Box-Muller transform; the logarithm's argument is in (0, 1].
+  const std::array<Tile, 4> bits = philox(seed, offsets);
+  const Tile radius = sqrt(-2 * log(1 - fraction(bits[0])));
+  return radius * cos(2 * std::numbers::pi * fraction(bits[1]));
+}
+
+}  // namespace inlay

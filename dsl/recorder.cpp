@@ -1,0 +1,126 @@
+// Keeps the lines of a trace, prints them, and words errors.
+#include "recorder.h"
+
+#include <inlay/error.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <iterator>
+
+#include "text.h"
+
+namespace inlay::detail {
+namespace {
+
+thread_local Recorder* innermost = nullptr;
+std::atomic<uint64_t> serials = 0;
+
+std::string prefix(Location at) { return at.file != nullptr ? text(at.file, ":", at.line, ": ") : ""; }
+
+/// As an MLIR string, whatever bytes the path has.
+std::string quoted(std::string_view path) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  std::string result = "\"";
+  for (unsigned char c : path) {
+    if (c >= ' ' && c <= '~' && c != '"' && c != '\\') {
+      result += static_cast<char>(c);
+    } else {
+      result += {'\\', digits[c / 16], digits[c % 16]};
+    }
+  }
+  return result + "\"";
+}
+
+}  // namespace
+
+Recorder::Recorder(std::string_view kernel, Location at)
+    : kernel(kernel), serial(++serials), at(at), outer_(innermost) {
+  innermost = this;
+}
+
+void Recorder::stop() {
+  for (Recorder** link = &innermost; *link != nullptr; link = &(*link)->outer_) {
+    if (*link != this) continue;
+    *link = outer_;
+    return;
+  }
+}
+
+Recorder* Recorder::current() { return innermost; }
+
+Recorder* Recorder::find(uint64_t serial) {
+  Recorder* found = innermost;
+  while (found != nullptr && found->serial != serial) found = found->outer_;
+  return found;
+}
+
+Value Recorder::define(Value type) {
+  type.trace = serial;
+  type.id = static_cast<int>(aliases_.size());
+  aliases_.push_back(type.id);
+  return type;
+}
+
+void Recorder::append(std::string text) {
+  if (++operations_ > max_operations) {
+    fail("a kernel may have at most ", max_operations,
+         " operations; a C++ loop is unrolled, and one over range() is not");
+  }
+  block.push_back({std::move(text), at});
+}
+
+void Recorder::append(Block lines) { std::move(lines.begin(), lines.end(), std::back_inserter(block)); }
+
+std::string Recorder::print(bool with_locations) const {
+  std::string ir;
+  size_t depth = 0;
+  for (const auto& [line, place] : block) {
+    if (line.starts_with('}')) --depth;
+    ir.append(2 * (line.starts_with('^') ? depth - 1 : depth), ' ');
+    const char* const end = line.data() + line.size();
+    for (const char* rest = line.data(); rest != end;) {
+      const char* const name = std::find(rest, end, '%');
+      ir.append(rest, name);
+      if (name == end) break;
+      int id = 0;
+      rest = std::from_chars(name + 1, end, id).ptr;
+      while (aliases_[id] != id) id = aliases_[id];
+      write(ir, "%", id);
+    }
+    if (line.ends_with('{')) {
+      ++depth;
+    } else if (with_locations && place.file != nullptr && !line.starts_with('^')) {
+      write(ir, " loc(", quoted(place.file), ":", place.line, ":1)");
+    }
+    ir += '\n';
+  }
+  return ir;
+}
+
+std::string Recorder::describe(std::string_view problem) const {
+  return text(prefix(at), "in kernel '", kernel, "': ", operation != nullptr ? text(operation, ": ") : "", problem);
+}
+
+void Recorder::defer(std::string_view operation, std::string_view problem, Location at) {
+  if (!failed()) deferred_ = text(prefix(at), "in kernel '", kernel, "': ", operation, ": ", problem);
+}
+
+void Recorder::throw_if_failed() const {
+  if (failed()) throw Error(deferred_);
+}
+
+Operation::Operation(const char* name, Location at) {
+  if (innermost == nullptr) throw Error(text(prefix(at), name, ": tiles and views can be used only inside a kernel"));
+  if (innermost->operation != nullptr) return;
+  innermost->throw_if_failed();
+  outermost_in_ = innermost;
+  innermost->operation = name;
+  if (at.file != nullptr) innermost->at = at;
+}
+
+Operation::~Operation() {
+  if (outermost_in_ != nullptr) outermost_in_->operation = nullptr;
+}
+
+}  // namespace inlay::detail

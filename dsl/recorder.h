@@ -1,0 +1,95 @@
+// The state of one trace: the lines of IR so far, and what an error should say about where it happened.
+#pragma once
+
+#include <inlay/location.h>
+#include <inlay/variable.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace inlay::detail {
+
+class Region;
+
+/// A line of IR. Values are written `%id`, and `Recorder::print` replaces those that turned out to be aliases.
+struct Line {
+  std::string text;
+  Location at;
+};
+using Block = std::vector<Line>;
+
+class Recorder {
+ public:
+  static constexpr int max_operations = 1'000'000;
+  static constexpr int max_nesting = 100;
+
+  /// Becomes this thread's current recorder, until `stop`.
+  Recorder(std::string_view kernel, Location at);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() { stop(); }
+  void stop();
+
+  /// Null outside a kernel.
+  static Recorder* current();
+
+  /// The current recorder or one that it is nested in; null if that trace is over or another thread's.
+  static Recorder* find(uint64_t serial);
+
+  /// `type` with a new name.
+  Value define(Value type);
+
+  /// Makes `name` another spelling of `value`.
+  void alias(const Value& name, const Value& value) { aliases_[name.id] = value.id; }
+  int new_origin() { return origins_++; }
+
+  void append(std::string text);
+  void append(Block lines);
+  std::string print(bool with_locations) const;
+
+  /// The whole message of an error at this point.
+  std::string describe(std::string_view problem) const;
+
+  /// For destructors, which cannot throw: the next operation will, and so will every one after it.
+  void defer(std::string_view operation, std::string_view problem, Location at);
+  void throw_if_failed() const;
+  bool failed() const { return !deferred_.empty(); }
+
+  const std::string kernel;
+  const uint64_t serial;
+  Location at;
+  const char* operation = nullptr;
+
+  std::vector<std::string> arguments;
+  Block block;                   ///< Of the innermost open region.
+  std::vector<Region*> regions;  ///< The open ones, outermost first. The kernel's body is not among them.
+  std::vector<int> depths{0};    ///< By region id: how deep it is, or -1 once it has ended. The body has id 0.
+  int exits = 0;                 ///< Each `exit_if` leaves an `scf.if` open until the kernel ends.
+
+ private:
+  Recorder* outer_;
+  std::vector<int> aliases_;
+  std::string deferred_;
+  int origins_ = 0;
+  int operations_ = 0;
+};
+
+/// Marks a call into the language. Of nested ones the outermost counts, so an operation that is built from others
+/// still reports its own name and the user's line. Throws outside a kernel.
+class Operation {
+ public:
+  /// A location without a file leaves the nearest known line in place.
+  Operation(const char* name, Location at);
+  Operation(const Operation&) = delete;
+  Operation& operator=(const Operation&) = delete;
+  ~Operation();
+
+ private:
+  Recorder* outermost_in_ = nullptr;
+};
+
+/// Only during an `Operation`.
+inline Recorder& recorder() { return *Recorder::current(); }
+
+}  // namespace inlay::detail
