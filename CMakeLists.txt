@@ -9,6 +9,7 @@ include(cmake/settings.cmake)
 add_subdirectory(dsl)
 add_subdirectory(compiler)
 add_subdirectory(runtime)
+add_subdirectory(kernels)
 include(cmake/library.cmake)
 
 if(INLAY_TESTS)

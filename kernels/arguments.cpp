@@ -1,0 +1,63 @@
+// Checks of an op's arguments.
+#include "arguments.h"
+
+#include <charconv>
+#include <iterator>
+
+namespace inlay::ops {
+namespace {
+
+std::string shown(std::string_view name, const Tensor& tensor) {
+  return std::string(name) + ", " + to_string(tensor) + ",";
+}
+
+std::string shown(double number) {
+  char digits[32];
+  return {digits, std::to_chars(std::begin(digits), std::end(digits), number).ptr};
+}
+
+}  // namespace
+
+void Arguments::refuse(const std::string& problem) const { throw Error(std::string(op_) + ": " + problem); }
+
+void Arguments::placed(std::string_view name, const Tensor& tensor) {
+  if (!tensor.defined()) refuse(std::string(name) + " was never assigned");
+  if (!device_) device_ = tensor.device();
+  if (tensor.device() != *device_)
+    refuse(shown(name, tensor) + " must be on " + device_->name() + ", not " + tensor.device().name());
+}
+
+void Arguments::floats(std::string_view name, const Tensor& tensor) {
+  placed(name, tensor);
+  if (tensor.dtype() != f32 && tensor.dtype() != f16 && tensor.dtype() != bf16)
+    refuse(shown(name, tensor) + " must be f32, f16 or bf16");
+}
+
+void Arguments::floats(std::string_view name, const Tensor& tensor, const Shape& shape) {
+  floats(name, tensor);
+  if (tensor.shape() != shape) refuse(shown(name, tensor) + " must have the shape " + to_string(shape));
+}
+
+void Arguments::writable(std::string_view name, const Tensor& tensor) const {
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (tensor.strides()[axis] == 0 && tensor.shape()[axis] > 1 && tensor.elements() > 0)
+      refuse(shown(name, tensor) + " is written to, so it cannot have the strides " + to_string(tensor.strides()));
+  }
+}
+
+Tensor Arguments::output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
+                         const Stream& stream) {
+  if (!given) return Tensor::empty(shape, dtype, *device_, stream);
+  placed(name, *given);
+  if (given->shape() != shape || given->dtype() != dtype)
+    refuse(shown(name, *given) + " must be " + to_string(dtype) + to_string(shape));
+  writable(name, *given);
+  return *given;
+}
+
+void Arguments::in_range(std::string_view name, double value, double low, double limit) const {
+  if (value >= low && value < limit) return;
+  refuse(std::string(name) + " must be in [" + shown(low) + ", " + shown(limit) + "), not " + shown(value));
+}
+
+}  // namespace inlay::ops

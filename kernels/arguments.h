@@ -1,0 +1,40 @@
+// Checks of an op's arguments, worded alike for every op.
+#pragma once
+
+#include <inlay/inlay.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace inlay::ops {
+
+/// Every check throws an `Error` that starts with the op's name.
+class Arguments {
+ public:
+  explicit Arguments(std::string_view op) : op_(op) {}
+
+  [[noreturn]] void refuse(const std::string& problem) const;
+
+  /// An `f32`, `f16` or `bf16` tensor, on the device of those checked before.
+  void floats(std::string_view name, const Tensor& tensor);
+  void floats(std::string_view name, const Tensor& tensor, const Shape& shape);
+
+  /// No element is repeated by a stride of 0.
+  void writable(std::string_view name, const Tensor& tensor) const;
+
+  /// The tensor that the user gave for a result, or a new one on the inputs' device.
+  Tensor output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
+                const Stream& stream);
+
+  /// `low <= value < limit`, which NaN is not.
+  void in_range(std::string_view name, double value, double low, double limit = inf) const;
+
+ private:
+  void placed(std::string_view name, const Tensor& tensor);
+
+  std::string_view op_;
+  std::optional<Device> device_;
+};
+
+}  // namespace inlay::ops

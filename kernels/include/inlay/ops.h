@@ -1,0 +1,6 @@
+// The prewritten ops. Each is written in the public language, runs on every device, takes strided, unaligned and empty
+// tensors, computes in `f32` and rounds once.
+#pragma once
+
+#include <inlay/ops/layer_norm.h>
+#include <inlay/ops/optimizer.h>
