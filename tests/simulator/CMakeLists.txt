@@ -10,3 +10,6 @@ set_target_properties(inlay_simulator inlay_simulated_gpu PROPERTIES CXX_VISIBIL
 target_compile_options(inlay_simulated_gpu PRIVATE -O2 -ffp-contract=off)
 
 inlay_add_test(simulator_test SOURCES simulator_test.cpp LIBRARIES inlay_simulated_gpu)
+
+# The environment of a test that runs on the simulator. With no ptxas, the runtime hands the driver PTX.
+set(INLAY_ON_SIMULATOR INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)

@@ -49,7 +49,6 @@ struct Graph {
 };
 
 struct Stream {
-  uint64_t id = 0;
   Graph* capture = nullptr;
   uint64_t capture_id = 0;
 };
@@ -95,7 +94,7 @@ struct Driver {
   std::mutex mutex;
   bool initialized = false;
   Result fault = success;
-  uint64_t last_id = 0;
+  uint64_t captures = 0;
   Allocations allocations;
   Stream default_stream;
   Handles<Stream> streams;

@@ -54,7 +54,7 @@ DRIVER_API cuCtxSynchronize() {
 DRIVER_API cuStreamCreate(Stream** stream, unsigned flags) {
   return call([&](Driver& d) {
     require(flags <= 1);
-    *stream = d.streams.add(std::make_unique<Stream>(Stream{++d.last_id}));
+    *stream = d.streams.add(std::make_unique<Stream>());
   });
 }
 
@@ -63,16 +63,6 @@ DRIVER_API cuStreamDestroy_v2(Stream* stream) {
 }
 DRIVER_API cuStreamSynchronize(Stream* stream) {
   return call([&](Driver& d) { d.synchronize(stream); });
-}
-DRIVER_API cuStreamGetId(Stream* stream, uint64_t* id) {
-  return call([&](Driver& d) { *id = d.stream(stream).id; });
-}
-
-DRIVER_API cuStreamGetCtx(Stream* stream, void** context) {
-  return call([&](Driver& d) {
-    d.stream(stream);
-    *context = &d;
-  });
 }
 
 // Waiting for a captured event draws the stream into that capture. A capture cannot wait for any other event.
@@ -83,7 +73,7 @@ DRIVER_API cuStreamWaitEvent(Stream* handle, Event* event, unsigned flags) {
     require(flags == 0);
     require(!stream.capture || stream.capture_id == source.capture_id, capture_isolation);
     require(!source.capture || &stream != &d.default_stream, capture_unsupported);
-    stream = {stream.id, source.capture, source.capture_id};
+    stream = source;
   });
 }
 
@@ -146,7 +136,7 @@ DRIVER_API cuStreamBeginCapture_v2(Stream* stream, CaptureMode) {
   return call([&](Driver& d) {
     require(&d.stream(stream) != &d.default_stream, capture_unsupported);
     require(!stream->capture, illegal_state);
-    *stream = {stream->id, d.graphs.add(std::make_unique<Graph>()), ++d.last_id};
+    *stream = {d.graphs.add(std::make_unique<Graph>()), ++d.captures};
   });
 }
 
@@ -155,7 +145,7 @@ DRIVER_API cuStreamEndCapture(Stream* stream, Graph** graph) {
     *graph = d.stream(stream).capture;
     require(*graph != nullptr, illegal_state);
     for (const auto& [member, owner] : d.streams)
-      if (member->capture == *graph) *member = {member->id};
+      if (member->capture == *graph) *member = {};
   });
 }
 
