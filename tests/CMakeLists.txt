@@ -2,11 +2,13 @@
 find_package(GTest REQUIRED)
 add_compile_options(-O0)
 
-add_library(inlay_test_support STATIC support/device_test.cpp support/guarded.cpp)
-target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+add_library(inlay_test_support STATIC support/device_test.cpp support/guarded.cpp support/process.cpp)
+target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
 
 set(INLAY_TEST_CACHE "INLAY_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
+set(INLAY_TEST_PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/programs.txt)  # For scripts/pack.sh.
+file(WRITE ${INLAY_TEST_PROGRAMS} "")
 
 # inlay_add_test(NAME SOURCES file... [LIBRARIES target...]) builds bin/NAME and runs it as the test NAME.
 function(inlay_add_test name)
@@ -14,6 +16,7 @@ function(inlay_add_test name)
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE inlay_test_support GTest::gtest_main ${ARG_LIBRARIES})
   inlay_add_test_run(${name} PROGRAM ${name})
+  file(APPEND ${INLAY_TEST_PROGRAMS} "${name}\n")
 endfunction()
 
 # inlay_add_test_run(NAME PROGRAM target [FILTER pattern] [ENVIRONMENT VAR=value...] [SLOW]) runs a test program
@@ -31,3 +34,4 @@ function(inlay_add_test_run name)
 endfunction()
 
 add_subdirectory(simulator)
+add_subdirectory(runtime)

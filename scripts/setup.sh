@@ -1,0 +1,39 @@
+# Sourced by the other scripts: goes to the root of the checkout, and says how to install packages and build.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+build_packages=(cmake ninja-build g++ clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools libzstd-dev zlib1g-dev
+                libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 spirv-tools)
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get > /dev/null; then
+    echo "There is no apt-get here, so these must be installed by other means: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" \
+    > /dev/null
+}
+
+is_configured() { [[ -f build/build.ninja || -f build/Makefile ]]; }
+
+# Configures build/ with the given CMake options. A tree that is there already keeps its compiler and other settings.
+configure() {
+  local first=()
+  if ! is_configured; then
+    rm -f build/CMakeCache.txt  # Left by a run that failed.
+    first=(-G Ninja -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22)
+  fi
+  cmake -S . -B build --log-level=WARNING "${first[@]}" "$@"
+}
+
+build() { cmake --build build --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"; }

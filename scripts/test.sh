@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds everything in build/, and runs the tests.
+#
+#   scripts/test.sh [--all] [CTEST OPTION...]
+#
+# --all adds the runs that take long, such as the whole device suite on an emulated GPU.
+source "$(dirname "$0")/setup.sh"
+
+selection=(--label-exclude slow)
+options=()
+for argument in "$@"; do
+  if [[ $argument == --all ]]; then selection=(); else options+=("$argument"); fi
+done
+
+install_packages "${build_packages[@]}" "${test_packages[@]}"
+configure -DINLAY_TESTS=ON ${INLAY_WERROR:+"-DINLAY_WERROR=$INLAY_WERROR"}
+build all
+ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "${selection[@]}" "${options[@]}"

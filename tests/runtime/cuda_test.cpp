@@ -1,0 +1,131 @@
+// Living in someone else's CUDA program: their streams, their graphs.
+#include <gmock/gmock.h>
+
+#include "cuda/api.h"
+#include "runtime/slow_producer.h"
+#include "support/device_test.h"
+#include "system.h"
+
+namespace inlay::test {
+namespace {
+
+using runtime::cuda::api;
+using runtime::cuda::check;
+using runtime::cuda::Result;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+/// Captures what `work` puts in a stream, in the strictest mode.
+class Graph {
+ public:
+  Graph(void* stream, const std::function<void()>& work) : stream_(stream) {
+    void* graph = nullptr;
+    call("cuStreamBeginCapture_v2", stream, 0);
+    EXPECT_NO_THROW(work());
+    call("cuStreamEndCapture", stream, &graph);
+    call("cuGraphInstantiateWithFlags", &executable_, graph, 0ULL);
+    call("cuGraphDestroy", graph);
+  }
+  ~Graph() { EXPECT_NO_THROW(call("cuGraphExecDestroy", executable_)); }
+
+  void replay() const { call("cuGraphLaunch", executable_, stream_); }
+
+ private:
+  template <class... Arguments>
+  static void call(const char* symbol, Arguments... arguments) {
+    Result (*function)(Arguments...) = nullptr;
+    runtime::Library("libcuda.so.1").find(symbol, function);
+    check(function(arguments...), symbol);
+  }
+
+  void *stream_, *executable_ = nullptr;
+};
+
+class Cuda : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
+    device().synchronize();  // Makes the context current.
+  }
+
+  static CUstream_st* new_stream(unsigned flags = runtime::cuda::stream_non_blocking) {
+    CUstream_st* stream = nullptr;
+    check(api.create_stream(&stream, flags), "make a stream");
+    return stream;
+  }
+  Tensor make(const Stream& stream = {}) { return Tensor::zeros({SlowProducer::size}, i32, device(), stream); }
+};
+INLAY_ON_EACH_DEVICE(Cuda);
+
+TEST_P(Cuda, WorkOnABorrowedStreamFollowsItsProducer) {
+  const SlowProducer produce(device());
+  CUstream_st* native = new_stream();
+  const Tensor x = make();
+  produce(x, 7, Stream::borrow(native, device()));
+  const Stream again = Stream::borrow(native, device());
+  EXPECT_EQ(again.native(), native);
+  const Tensor y = x.clone(again).clone(again);  // The first clone is scratch memory, dropped at once.
+  const Tensor other = make();
+  EXPECT_THAT(y.to_vector<int>(), Each(7));
+  EXPECT_THAT(other.to_vector<int>(), Each(0));
+  check(api.destroy_stream(native), "destroy a stream");
+}
+
+TEST_P(Cuda, BorrowedStreamMayBeDestroyedWhileItsTensorsLive) {
+  const SlowProducer produce(device());
+  CUstream_st* native = new_stream();
+  device().release_memory();
+  const Stream stream = Stream::borrow(native, device());
+  Tensor x = make(stream);
+  produce(x, 7, stream);
+  check(api.destroy_stream(native), "destroy a stream");
+  x = {};
+  EXPECT_THAT(make().to_vector<int>(), Each(0));
+  device().release_memory();
+}
+
+TEST_P(Cuda, FirstLaunchEverIsCapturedAndReplays) {
+  for (const unsigned flags : {runtime::cuda::stream_non_blocking, 0U}) {
+    Kernel add("add" + std::to_string(flags), [](View x, View y) { x.store({0}, x.load({0}, {2}) + y.load({0}, {2})); });
+    CUstream_st* native = new_stream(flags);
+    const Tensor total = Tensor::zeros({2}, i32, device());
+    Tensor made_inside;
+    {
+      const Graph graph(native, [&] {
+        const Stream stream = Stream::borrow(native, device());
+        EXPECT_TRUE(stream.capturing());
+        add({.grid = {1}, .stream = stream}, total, Tensor::from(std::vector{1, 10}, {2}, device(), stream));
+        made_inside = total.clone(stream);
+      });
+      EXPECT_THAT(total.to_vector<int>(), ElementsAre(0, 0));
+
+      // These would get the dropped table's memory, were it not the graph's.
+      const Tensor others[] = {Tensor::full({2}, -5, i32, device()), Tensor::full({2}, -5, i32, device())};
+      device().synchronize();
+      for (int i = 0; i < 3; ++i) graph.replay();
+      for (const Tensor& other : others) EXPECT_THAT(other.to_vector<int>(), Each(-5));
+    }
+    EXPECT_THAT(made_inside.to_vector<int>(), ElementsAre(3, 30));
+    check(api.destroy_stream(native), "destroy a stream");
+  }
+}
+
+TEST_P(Cuda, TensorsMayComeAndGoBesideACapture) {
+  const Stream stream = Stream::create(device());
+  make(stream);
+  Tensor result, dropped = make();
+  const Graph graph(stream.native(), [&] {
+    dropped = {};
+    result = Tensor::empty({SlowProducer::size}, i32, device());
+    result.fill(7, stream);
+    EXPECT_THAT(error_of([&] { stream.synchronize(); }), HasSubstr("while it is captured"));
+  });
+  graph.replay();
+  EXPECT_THAT(result.to_vector<int>(), Each(7));
+}
+
+}  // namespace
+}  // namespace inlay::test
