@@ -21,7 +21,8 @@ class CacheFolder {
  protected:
   /// Runs the sample program with the log on. `prefix` holds settings, and may end in a wrapper such as timeout(1).
   Finished sample(const Words& arguments, const Words& prefix = {}) const {
-    Words command = {"-u", "INLAY_CACHE_SIZE", "INLAY_LOG=1", "INLAY_DEVICE=" + device_name, "INLAY_CACHE_DIR=" + cache};
+    Words command = {"-u", "INLAY_CACHE_SIZE", "INLAY_LOG=1", "INLAY_DEVICE=" + device_name,
+                     "INLAY_CACHE_DIR=" + cache};
     command.insert(command.end(), prefix.begin(), prefix.end());
     command.push_back(sibling("sample_program"));
     command.insert(command.end(), arguments.begin(), arguments.end());

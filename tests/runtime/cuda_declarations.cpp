@@ -7,7 +7,8 @@
 
 // CUDA 13's header has only the next version of this function. Drivers export both.
 #if CUDA_VERSION >= 13000
-CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**, size_t*);
+CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                                   size_t*);
 #endif
 
 namespace inlay::runtime::cuda {

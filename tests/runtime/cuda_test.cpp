@@ -89,7 +89,8 @@ TEST_P(Cuda, BorrowedStreamMayBeDestroyedWhileItsTensorsLive) {
 
 TEST_P(Cuda, FirstLaunchEverIsCapturedAndReplays) {
   for (const unsigned flags : {runtime::cuda::stream_non_blocking, 0U}) {
-    Kernel add("add" + std::to_string(flags), [](View x, View y) { x.store({0}, x.load({0}, {2}) + y.load({0}, {2})); });
+    Kernel add("add" + std::to_string(flags),
+               [](View x, View y) { x.store({0}, x.load({0}, {2}) + y.load({0}, {2})); });
     CUstream_st* native = new_stream(flags);
     const Tensor total = Tensor::zeros({2}, i32, device());
     Tensor made_inside;

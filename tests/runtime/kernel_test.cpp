@@ -60,7 +60,8 @@ TEST(Specialization, FollowsLayoutAndNotSize) {
     EXPECT_FALSE(is_new(kernel, x.slice(0, 3, 10).slice(1, 4, 12)));
     EXPECT_FALSE(is_new(kernel, Tensor::borrow(x.data(), {1, 32}, {1, 1}, f32, device)));
     EXPECT_TRUE(is_new(any, x));
-    for (const Tensor& other : {x.transposed(0, 1), x.slice(1, 1, 5), x.slice(1, 0, 5), Tensor::borrow(x.data(), {2, 4}, {5, 1}, f32, device)}) {
+    for (const Tensor& other : {x.transposed(0, 1), x.slice(1, 1, 5), x.slice(1, 0, 5),
+                                Tensor::borrow(x.data(), {2, 4}, {5, 1}, f32, device)}) {
       EXPECT_TRUE(is_new(kernel, other));
       EXPECT_FALSE(is_new(any, other));
     }
@@ -72,7 +73,9 @@ TEST(Specialization, FollowsLayoutAndNotSize) {
 TEST(Specialization, KnowsWhatFitsATensorMap) {
   Kernel kernel("kernel", [](View x) { x.stride(0); });
   auto is_mappable = [&](const char* target, const Shape& shape, const Shape& strides, uintptr_t address = 256) {
-    auto call = [&](Device device) { kernel(one, Tensor::borrow(reinterpret_cast<void*>(address), shape, strides, f16, device)); };
+    auto call = [&](Device device) {
+      kernel(one, Tensor::borrow(reinterpret_cast<void*>(address), shape, strides, f16, device));
+    };
     return trace_kernels(Target::parse(target), call).at(0).ir.find("mappable") != std::string::npos;
   };
   EXPECT_TRUE(is_mappable("sm_90a", {5, 7}, {8, 1}));
@@ -143,12 +146,13 @@ TEST_P(Kernels, NumbersArriveWhole) {
 }
 
 TEST_P(Kernels, OptionalsAndVectorsTakeEveryForm) {
-  Kernel sum("sum", [](View out, std::vector<std::optional<View>> terms, std::optional<Tile> gain, std::vector<Tile> shifts) {
-    Tile total = zeros({}, i64);
-    for (const std::optional<View>& term : terms) total += term ? term->at({0}) : Tile(100);
-    for (const Tile& shift : shifts) total += shift;
-    out.store({0}, gain ? total * *gain : total);
-  });
+  Kernel sum("sum",
+             [](View out, std::vector<std::optional<View>> terms, std::optional<Tile> gain, std::vector<Tile> shifts) {
+               Tile total = zeros({}, i64);
+               for (const std::optional<View>& term : terms) total += term ? term->at({0}) : Tile(100);
+               for (const Tile& shift : shifts) total += shift;
+               out.store({0}, gain ? total * *gain : total);
+             });
   const Tensor out = Tensor::empty({1}, i32, device()), two = Tensor::full({1}, 2, i32, device());
   auto result = [&] { return out.to_vector<int>()[0]; };
   sum(one, out, std::nullopt, std::nullopt, {});
@@ -179,7 +183,8 @@ TEST_P(Kernels, EachProgramRunsOnceWhateverTheGrid) {
 TEST_P(Kernels, BadLaunchesChangeNothing) {
   Kernel set("set", [](View x) { x.store({0}, 1); });
   const Tensor x = Tensor::zeros({1}, i32, device());
-  EXPECT_THAT(error_of([&] { set({.grid = {65536, 32768}}, x); }), AllOf(StartsWith("in kernel 'set': "), HasSubstr("2^31 - 1: [65536, 32768, 1]")));
+  EXPECT_THAT(error_of([&] { set({.grid = {65536, 32768}}, x); }),
+              AllOf(StartsWith("in kernel 'set': "), HasSubstr("2^31 - 1: [65536, 32768, 1]")));
   EXPECT_THAT(error_of([&] { set({.grid = {1LL << 32, 1LL << 32}}, x); }), HasSubstr("2^31 - 1"));
   EXPECT_THAT(error_of([&] { set({.grid = {-1, -1}}, x); }), HasSubstr("negative"));
   EXPECT_THAT(error_of([&] { set({.grid = {1}, .warps = -4}, x); }), HasSubstr("negative"));
@@ -199,7 +204,8 @@ TEST_P(Kernels, OneKernelServesTwoDevicesButNotInOneCall) {
   EXPECT_THAT(host.to_vector<int>(), Each(6));
   on_hopper([&](Device other) {
     EXPECT_THAT(error_of([&] { add(one, here, Tensor::empty({1}, i32, other)); }), HasSubstr("must be on one device"));
-    EXPECT_THAT(error_of([&] { add({.grid = {1}, .stream = Stream::create(other)}, here, here); }), HasSubstr("the stream is on cpu"));
+    EXPECT_THAT(error_of([&] { add({.grid = {1}, .stream = Stream::create(other)}, here, here); }),
+                HasSubstr("the stream is on cpu"));
   });
 }
 

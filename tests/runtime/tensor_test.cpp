@@ -35,7 +35,9 @@ std::vector<int> offsets(const Tensor& view, const Tensor& base) {
   return all;
 }
 
-double rounded(double value, DType dtype) { return Tensor::full({}, value, dtype, Device::cpu()).to_vector<double>()[0]; }
+double rounded(double value, DType dtype) {
+  return Tensor::full({}, value, dtype, Device::cpu()).to_vector<double>()[0];
+}
 
 TEST(TensorViews, ShareStorage) {
   const Tensor x = counting({2, 3, 4});
@@ -144,7 +146,8 @@ TEST_P(Tensors, OverlappingCopyReadsBeforeItWrites) {
 }
 
 TEST_P(Tensors, DeviceAndHostConvertAlike) {
-  const std::vector<float> values = {0, 1, -1, 0.3f, 2.5f, -7.7f, 127.5f, 257, 2049, 65520, -3e9f, 1e-7f, 1e30f, NAN, inf, -inf};
+  const std::vector<float> values = {0,    1,     -1,    0.3f,  2.5f,  -7.7f, 127.5f, 257,
+                                     2049, 65520, -3e9f, 1e-7f, 1e30f, NAN,   inf,    -inf};
   const Tensor x = Tensor::from(values, {values.size()}, device());
   for (DType dtype : all_dtypes) {
     std::vector<double> expected(values.size());

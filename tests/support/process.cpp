@@ -17,7 +17,9 @@ Finished run(const std::vector<std::string>& command) {
   return {status, out.read_all(), read_file(folder / "err")};
 }
 
-std::string sibling(const std::string& name) { return std::filesystem::canonical("/proc/self/exe").parent_path() / name; }
+std::string sibling(const std::string& name) {
+  return std::filesystem::canonical("/proc/self/exe").parent_path() / name;
+}
 
 std::string read_file(const std::string& path) { return runtime::File(path, O_RDONLY).read_all(); }
 
