@@ -44,7 +44,7 @@ std::vector<int> axes_of(const Tensor& tensor) {
 // Orders the axes as the destination lies in memory, and merges those that follow on in both tensors.
 Copy with_merged_axes(Copy copy) {
   std::vector<int> order = axes_of(copy.to);
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return std::abs(copy.to.strides()[axis]); });
+  std::ranges::sort(order, std::greater(), [&](int axis) { return std::abs(copy.to.strides()[axis]); });
   copy = copy.permuted(order);
 
   Shape merged;
@@ -67,7 +67,7 @@ Copy with_merged_axes(Copy copy) {
 Copy with_dense_rows(const Copy& copy) {
   std::vector<int> order = axes_of(copy.to);
   auto spacing = [&](int axis) { return std::abs(copy.from.strides()[axis]); };
-  std::ranges::stable_sort(order.begin(), order.end() - 1, std::greater(), spacing);
+  std::ranges::sort(order.begin(), order.end() - 1, std::greater(), spacing);
   return copy.permuted(order);
 }
 
