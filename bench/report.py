@@ -1,0 +1,59 @@
+"""The table of figures."""
+
+import statistics
+from dataclasses import dataclass
+
+from cases import Goal, Throughput
+
+
+@dataclass(frozen=True)
+class Row:
+    case: str
+    value: float
+    unit: str
+    peer: float | None = None
+    note: str = ""
+    has_goal: bool = True
+
+    @property
+    def ratio(self) -> float | None:
+        return self.value / self.peer if self.peer else None
+
+
+def rate_row(case: Throughput, seconds: float, peer_seconds: float | None = None, note: str = "") -> Row:
+    value, unit = case.rate(seconds)
+    return Row(str(case), value, unit, case.rate(peer_seconds)[0] if peer_seconds else None, note)
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def verdict(value: float, goal: Goal) -> str:
+    sign = 1 if goal.aim > goal.must else -1
+    reached = (
+        "aim met" if sign * value >= sign * goal.aim else "must met" if sign * value >= sign * goal.must else "MISSED"
+    )
+    unit = " ms" if goal.absolute else "x"
+    return f"must {goal.must:g}{unit}, aim {goal.aim:g}{unit}: {reached}"
+
+
+def line(case: str, value: str, peer: str, unit: str, ratio: str, remarks: str) -> str:
+    return f"  {case:<20}{value:>9}{peer:>9} {unit:<8}{ratio:>7}  {remarks}".rstrip()
+
+
+HEADER = line("", "inlay", "peer", "", "ratio", "")
+
+
+def format_row(row: Row, goal: Goal | None) -> str:
+    remarks = [row.note] if row.note else []
+    if goal and row.has_goal and not goal.of_mean and (judged := row.value if goal.absolute else row.ratio):
+        remarks.insert(0, verdict(judged, goal))
+    ratio = f"{row.ratio:.3f}x" if row.ratio else ""
+    return line(row.case, figure(row.value), figure(row.peer), row.unit, ratio, "; ".join(remarks))
+
+
+def format_mean(ratios: list[float], shapes: int, goal: Goal) -> str:
+    mean = statistics.geometric_mean(ratios)
+    remark = verdict(mean, goal) if len(ratios) == shapes else f"of only {len(ratios)} of the {shapes} shapes"
+    return line("geometric mean", "", "", "", f"{mean:.3f}x", remark)

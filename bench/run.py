@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Checks inlay's results, times it beside its peers, and prints the ratios. See README.md."""
+
+import argparse
+import faulthandler
+import importlib.util
+import json
+import multiprocessing
+import re
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import alone
+import latency
+import report
+from cases import SECTIONS, Case, FirstCall, WarmLaunch, WrongResult
+from report import Row
+from shim import Inlay, InlayError, find_library
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Setup:
+    library: Path
+    device: str
+    with_peers: bool
+    with_triton: bool
+
+
+@cache
+def open_inlay(library: Path, device: str) -> Inlay:
+    return Inlay(library, device)
+
+
+def identify(library: Path, device: str) -> tuple[str, str]:
+    inlay = Inlay(library, device)
+    return inlay.device, inlay.model
+
+
+def measure(setup: Setup, case: Case) -> list[Row]:
+    if isinstance(case, FirstCall):
+        return latency.first_call(case, setup.library, setup.device, setup.with_triton)
+    inlay = open_inlay(setup.library, setup.device)
+    if isinstance(case, WarmLaunch):
+        return [latency.warm_launch(inlay, case)]
+    if not setup.with_peers:
+        return [alone.measure(inlay, case)]
+    import race
+
+    return [race.Race(inlay, setup.with_triton).measure(case)]
+
+
+def within(limit: float, function: Callable[..., T], *arguments: object) -> T:
+    """Ends the process, saying where it stood, if the call takes longer than `limit` seconds."""
+    faulthandler.dump_traceback_later(limit, exit=True)
+    try:
+        return function(*arguments)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+class Worker:
+    """The process that uses the device. A fault or a hang spoils a CUDA context for good, so it is then replaced."""
+
+    def __init__(self, time_limit: float) -> None:
+        self.time_limit = time_limit
+        self.pool: ProcessPoolExecutor | None = None
+
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), faulthandler.enable)
+        try:
+            return self.pool.submit(within, self.time_limit, function, *arguments).result()
+        except WrongResult:
+            raise
+        except Exception:
+            self.pool.shutdown()
+            self.pool = None
+            raise
+
+
+def run_section(name: str, cases: list[Case], setup: Setup, worker: Worker) -> list[dict[str, object]]:
+    section = SECTIONS[name]
+    goal = section.goal if setup.with_peers else None
+    records: list[dict[str, object]] = []
+    ratios: list[float] = []
+    print(f"{name}: {section.title}" if setup.with_peers else name)
+    for case in cases:
+        try:
+            rows = worker.call(measure, setup, case)
+        except Exception as error:
+            print(f"  {case!s:<20}FAILED: {type(error).__name__}: {error}")
+            records.append({"section": name, "case": str(case), "error": str(error)})
+            continue
+        for row in rows:
+            print(report.format_row(row, goal))
+            records.append({"section": name, **asdict(row), "ratio": row.ratio, "goal": goal and asdict(goal)})
+        ratios += [row.ratio for row in rows if row.ratio]
+    if goal and goal.of_mean and ratios:
+        print(report.format_mean(ratios, len(section.cases), goal))
+    return records
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose names match, as d128-s4096")
+    parser.add_argument("--device", default="", help="cpu, cuda, level_zero...; by default the best")
+    parser.add_argument("--no-triton", action="store_true", help="leave out the peer that is slow to compile")
+    parser.add_argument("--alone", action="store_true", help="small sizes and no peers, as on any device but CUDA")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
+    parser.add_argument("--library", type=Path, metavar="FILE", help="the libinlay_bench.so to load")
+    parser.add_argument("--time-limit", type=float, default=120, metavar="SECONDS", help="for each case")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
+    try:
+        re.compile(arguments.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    worker = Worker(arguments.time_limit)
+    try:
+        library = (arguments.library or find_library()).resolve()
+        device, model = worker.call(identify, library, arguments.device)
+    except (InlayError, OSError) as error:
+        sys.exit(str(error))
+    with_peers = device.startswith("cuda") and not arguments.alone and importlib.util.find_spec("torch") is not None
+    setup = Setup(library, device, with_peers, with_peers and not arguments.no_triton)
+    print(f"{device}: {model}" + ("" if with_peers else "; small sizes and no peers, which need CUDA and PyTorch"))
+    print(report.HEADER)
+
+    records: list[dict[str, object]] = []
+    for name in arguments.sections or SECTIONS:
+        cases = SECTIONS[name].cases if with_peers else SECTIONS[name].small_cases
+        if chosen := [case for case in cases if re.search(arguments.only, str(case))]:
+            records += run_section(name, chosen, setup, worker)
+        if arguments.json:
+            arguments.json.write_text(json.dumps({"device": device, "model": model, "rows": records}, indent=1) + "\n")
+    if not records:
+        sys.exit(f"no case matches '{arguments.only}'")
+    return int(any("error" in record for record in records))
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    sys.exit(main())
