@@ -6,7 +6,6 @@ add_library(inlay_test_support STATIC support/device_test.cpp support/guarded.cp
 target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
 
-set(INLAY_TEST_CACHE "INLAY_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache")
 set(INLAY_TEST_PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/programs.txt)  # For scripts/pack.sh.
 file(WRITE ${INLAY_TEST_PROGRAMS} "")
 
@@ -35,3 +34,4 @@ endfunction()
 
 add_subdirectory(simulator)
 add_subdirectory(runtime)
+add_subdirectory(tools)

@@ -1,0 +1,9 @@
+# Programs that check their own results, so each is also a test.
+foreach(example demo first_program)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE inlay::inlay)
+  if(INLAY_TESTS)
+    add_test(NAME ${example} COMMAND ${example})
+    set_tests_properties(${example} PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")
+  endif()
+endforeach()

@@ -1,0 +1,130 @@
+// The `inlay` command, run as a user runs it.
+#include <gmock/gmock.h>
+
+#include "support/process.h"
+
+namespace inlay::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
+using ::testing::Not;
+using ::testing::SizeIs;
+using ::testing::StartsWith;
+using Words = std::vector<std::string>;
+
+class Command : public ::testing::Test {
+ protected:
+  Finished run_sibling(const std::string& program, Words arguments) const {
+    arguments.insert(arguments.begin(), {"INLAY_DEVICE=" + device, "INLAY_CACHE_SIZE=1G",
+                                         "INLAY_CACHE_DIR=" + folder / "cache", sibling(program)});
+    return run(arguments);
+  }
+  Finished inlay(const Words& arguments) const { return run_sibling("inlay", arguments); }
+
+  std::string output(const Words& arguments) const {
+    const Finished finished = inlay(arguments);
+    EXPECT_EQ(finished.status, 0) << finished.err;
+    return finished.out;
+  }
+  std::string refusal(const Words& arguments, int status = 2) const {
+    const Finished finished = inlay(arguments);
+    EXPECT_EQ(finished.status, status) << finished.err;
+    return finished.err;
+  }
+
+  TemporaryDirectory folder;
+  std::string device = "cpu", sample = sibling("sample_program");
+};
+
+TEST_F(Command, DevicesNamesEveryBackend) {
+  EXPECT_THAT(output({"devices"}), AllOf(HasSubstr("cuda"), HasSubstr("target cpu"), HasSubstr("The default is cpu.")));
+  device = "cpu:7";
+  EXPECT_THAT(refusal({"devices"}, 1), HasSubstr("INLAY_DEVICE: there is no device 'cpu:7'"));
+}
+
+TEST_F(Command, EveryHelpHasAnExample) {
+  for (Words words : {Words{}, {"devices"}, {"dump"}, {"dump", "attention"}, {"cache"}, {"cache", "clear"}}) {
+    words.push_back("--help");
+    EXPECT_THAT(output(words), HasSubstr("Example"));
+  }
+}
+
+TEST_F(Command, MisspeltNamesListTheRightOnes) {
+  EXPECT_THAT(refusal({}), HasSubstr("devices, dump, cache"));
+  EXPECT_THAT(refusal({"device"}), HasSubstr("devices, dump, cache"));
+  EXPECT_THAT(refusal({"cache", "clean"}), HasSubstr("list, verify, clear"));
+  EXPECT_THAT(refusal({"dump", "--target", "sm90", "adamw"}), HasSubstr("sm_90a"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "atention", "--causal"}), HasSubstr("attention, layer_norm, adamw"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "--stage", "trace", "adamw"}), HasSubstr("the stages are traced, "));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "adamw", "--dtype", "half"}), HasSubstr("f16, bf16, f32"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "adamw", "--causal"}), HasSubstr("--causal"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "adamw", "--", sample}), HasSubstr("exactly one"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "--"}), HasSubstr("exactly one"));
+  EXPECT_THAT(refusal({"dump", "adamw"}), HasSubstr("--target is required"));
+  EXPECT_THAT(refusal({"cache", "clear", "now"}), HasSubstr("now"));
+}
+
+TEST_F(Command, DumpsEachOpForAnAbsentDevice) {
+  EXPECT_THAT(output({"dump", "--target", "sm_90a", "attention", "--size", "64", "--causal"}), HasSubstr("wgmma"));
+  EXPECT_THAT(output({"dump", "--target", "sm_80", "adamw"}), HasSubstr(".target sm_80"));
+  EXPECT_THAT(
+      output({"dump", "--target", "sm_75", "layer_norm", "--width", "768", "--dtype", "f16", "--stage", "traced"}),
+      HasSubstr("768xf16>"));
+}
+
+TEST_F(Command, DumpsEachSpecializationOfAProgramOnce) {
+  const Finished finished =
+      inlay({"dump", "--target", "sm_90a", "--out", folder / "out", "--", sample, "--name", "../a b", "3", "4", "3"});
+  EXPECT_EQ(finished.status, 0);
+  EXPECT_EQ(finished.err, "ran on cpu as sm_90a\n");
+  const Words kernels = list_folder(folder / "out");
+  ASSERT_THAT(kernels, SizeIs(2));
+  EXPECT_THAT(kernels[0], MatchesRegex("___a_b-[0-9a-f]{12}"));
+  EXPECT_THAT(finished.out, HasSubstr(folder / "out/" + kernels[0] + "\n"));
+  EXPECT_THAT(list_folder(folder / "out/" + kernels[0]), AllOf(Contains("01-traced.mlir"), Contains("kernel.ptx")));
+}
+
+TEST_F(Command, FailingProgramIsDumpedAsFarAsItCame) {
+  const Finished finished = inlay({"dump", "--target", "sm_80", "--", sample, "3", "not a number"});
+  EXPECT_EQ(finished.status, 1);
+  EXPECT_THAT(finished.err, HasSubstr("ended with status 3"));
+  EXPECT_THAT(finished.out, HasSubstr(".entry"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "--", folder / "absent"}, 1), HasSubstr("cannot run"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "--", sample}, 1), HasSubstr("no kernel was launched"));
+}
+
+TEST_F(Command, DumpedTraceCompilesToTheSameCode) {
+  write_file(folder / "k.mlir", output({"dump", "--target", "sm_80", "--stage", "traced", "--", sample, "3"}));
+  EXPECT_EQ(output({"dump", "--target", "sm_80", folder / "k.mlir"}),
+            output({"dump", "--target", "sm_80", "--", sample, "3"}));
+}
+
+TEST_F(Command, MalformedFileGivesItsLine) {
+  write_file(folder / "bad.mlir", "func.func @k() {\n  tile.nonsense\n}\n");
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", folder / "bad.mlir"}, 1), HasSubstr("bad.mlir:2"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", folder / "absent.mlir"}), HasSubstr("cannot read"));
+}
+
+TEST_F(Command, CacheIsListedVerifiedAndCleared) {
+  EXPECT_THAT(output({"cache", "list"}), StartsWith("0 entries"));
+  ASSERT_EQ(run_sibling("sample_program", {"3", "4"}).status, 0);
+  EXPECT_EQ(occurrences(output({"cache", "list"}), " scale\n"), 2);
+  EXPECT_EQ(output({"cache", "verify"}), "2 entries, 0 damaged\n");
+
+  const std::string entries = folder / "cache/kernels/", first = entries + list_folder(entries).at(0);
+  write_file(first, read_file(first) + "x");
+  write_file(entries + "notes.kernel", "mine");
+  const Finished verified = inlay({"cache", "verify"});
+  EXPECT_EQ(verified.status, 1);
+  EXPECT_THAT(verified.out, AllOf(HasSubstr(first + ": its checksum is wrong"), Not(HasSubstr("notes"))));
+
+  EXPECT_THAT(output({"cache", "clear"}), StartsWith("Removed 2 entries"));
+  EXPECT_THAT(list_folder(entries), ElementsAre("notes.kernel"));
+}
+
+}  // namespace
+}  // namespace inlay::test
