@@ -6,7 +6,7 @@
 # ARCHIVE is build/inlay.tar.xz by default; --no-build packs what is in build/ as it stands. On the other machine:
 #
 #   tar xf inlay.tar.xz && inlay/run-tests.sh && python3 inlay/bench/run.py
-archive=$(realpath -m "${*: -1}")
+archive=$(realpath -m -- "${*: -1}")
 source "$(dirname "$0")/setup.sh"
 
 if [[ ${1:-} == --no-build ]]; then

@@ -66,6 +66,7 @@ class CudaDriver final : public Driver {
         default_queue_(make_default_queue(*this, context_)) {}
 
   void* allocate(size_t bytes) override {
+    if (bytes > static_cast<size_t>(facts.memory_bytes)) return nullptr;
     const OutsideCapture outside(context_);
     Address address = 0;
     const Result result = api.allocate(&address, bytes);

@@ -12,7 +12,6 @@ constexpr size_t max_parameter_bytes = 32764;
 constexpr size_t max_parameters = max_parameter_bytes / sizeof(uint64_t);
 constexpr size_t max_maps = 64;
 constexpr uint64_t max_grid_yz = 65535;
-constexpr int64_t default_shared_bytes = 48 << 10;
 
 // A map only moves bytes, so their number is all of the dtype that matters.
 MapType map_type(int64_t bytes) {
@@ -66,7 +65,7 @@ class CudaModule final : public Module {
     module_.reset(module);
 
     check(api.find_function(&function_, module, plan.entry.c_str()), "find its entry point");
-    if (plan.shared_bytes > default_shared_bytes) {
+    if (plan.shared_bytes > 0) {
       check(api.set_function_attribute(function_, FunctionAttribute::max_dynamic_shared_bytes, plan.shared_bytes),
             "give it its shared memory");
     }

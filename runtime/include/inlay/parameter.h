@@ -184,17 +184,17 @@ class ListArgumentFor {
   template <class A>
     requires std::convertible_to<const A&, ArgumentFor<std::vector<Element>>>
   ListArgumentFor(const A& argument) : whole_(argument) {}
-  ListArgumentFor(const std::initializer_list<ArgumentFor<Element>>& list) : begin_(list.begin()), end_(list.end()) {}
+  ListArgumentFor(const std::initializer_list<ArgumentFor<Element>>& list) : list_(&list) {}
 
   void pack(Call& call) const {
     if (whole_) return whole_->pack(call);
-    pack_word(call, static_cast<uint64_t>(end_ - begin_));
-    for (const ArgumentFor<Element>* element = begin_; element != end_; ++element) element->pack(call);
+    pack_word(call, list_->size());
+    for (const ArgumentFor<Element>& element : *list_) element.pack(call);
   }
 
  private:
   std::optional<ArgumentFor<std::vector<Element>>> whole_;
-  const ArgumentFor<Element>*begin_ = nullptr, *end_ = nullptr;
+  const std::initializer_list<ArgumentFor<Element>>* list_ = nullptr;
 };
 
 template <class P>
