@@ -130,7 +130,7 @@ std::vector<OwnFile> own_files(const std::string& folder) {
 // the room that the last listing left.
 void evict(const std::string& folder, int64_t limit, int64_t written) {
   static std::atomic<int64_t> room = 0;
-  if ((room -= written) >= 0) return;
+  if (room.fetch_sub(written) >= written) return;
   const int64_t margin = limit / 16;
   int64_t total = 0, kept = 0;
   for (const OwnFile& file : own_files(folder)) {
