@@ -34,6 +34,7 @@ struct BackendKind {
 // In order of preference. Initialized before any code runs and never destroyed, so globals may use devices.
 constinit BackendKind backend_kinds[] = {
     {"cuda", runtime::discover_cuda},
+    {"level_zero", runtime::discover_level_zero},
     {"cpu", runtime::discover_cpu},
 };
 

@@ -144,5 +144,6 @@ using Drivers = std::vector<std::unique_ptr<Driver>>;
 // Each is called at most once, and gives at least one device or throws an `Error` that says what is missing.
 Drivers discover_cpu();
 Drivers discover_cuda();
+Drivers discover_level_zero();
 
 }  // namespace inlay::runtime

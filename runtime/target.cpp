@@ -13,7 +13,7 @@ std::vector<Target> Target::all() {
   for (Target& target : runtime::cuda::known_targets()) targets.push_back(std::move(target));
   targets.push_back({.name = "spirv", .lanes = 16, .shared_bytes = 64 << 10, .max_threads = 256});
   targets.push_back(
-      {.name = "pvc", .lanes = 16, .shared_bytes = 128 << 10, .max_threads = 1024, .matrix_dtypes = {f16, bf16}});
+      {.name = "pvc", .lanes = 16, .shared_bytes = 128 << 10, .max_threads = 512, .matrix_dtypes = {f16, bf16}});
   return targets;
 }
 

@@ -70,9 +70,9 @@ class Stream {
   /// The queue that this stands for on `device`. Throws if it is another device's.
   runtime::Queue& queue(Device device) const;
 
- private:
   explicit Stream(std::shared_ptr<runtime::Queue> queue) : queue_(std::move(queue)) {}
 
+ private:
   std::shared_ptr<runtime::Queue> queue_;
 };
 

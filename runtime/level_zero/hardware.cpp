@@ -1,0 +1,133 @@
+#include "level_zero/hardware.h"
+
+#include <inlay/error.h>
+
+#include <algorithm>
+#include <span>
+
+namespace inlay::runtime::level_zero {
+namespace {
+
+constexpr const char* querying = "describe a device";
+constexpr uint32_t needed_spirv = ZE_MAKE_VERSION(1, 2);
+
+ze_device_properties_t properties_of(ze_device_handle_t device) {
+  ze_device_properties_t properties{.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+  check(api.device_properties(device, &properties), querying);
+  return properties;
+}
+
+/// No property tells of XMX, so the Data Center GPU Max series is known by its PCI numbers.
+bool is_ponte_vecchio(const ze_device_properties_t& properties) {
+  uint32_t id = properties.deviceId;
+  return properties.vendorId == 0x8086 && ((id >= 0x0bd0 && id <= 0x0bdb) || id == 0x0b69 || id == 0x0b6e);
+}
+
+/// The narrower of two sizes leaves each lane twice the registers.
+int choose_lanes(const ze_device_compute_properties_t& compute) {
+  std::span sizes(compute.subGroupSizes, std::min<size_t>(compute.numSubGroupSizes, ZE_SUBGROUPSIZE_COUNT));
+  for (uint32_t lanes : {16, 32})
+    if (std::ranges::count(sizes, lanes)) return static_cast<int>(lanes);
+  return 0;
+}
+
+std::vector<uint32_t> compute_groups_of(ze_device_handle_t device) {
+  auto groups =
+      enumerate(querying, ze_command_queue_group_properties_t{ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES},
+                [&](uint32_t* count, ze_command_queue_group_properties_t* items) {
+                  return api.queue_groups(device, count, items);
+                });
+  std::vector<uint32_t> ordinals;
+  for (uint32_t ordinal = 0; ordinal < groups.size(); ++ordinal) {
+    bool computes = groups[ordinal].flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+    if (computes && groups[ordinal].maxMemoryFillPatternSize >= sizeof(uint64_t)) ordinals.push_back(ordinal);
+  }
+  return ordinals;
+}
+
+int64_t memory_bytes_of(ze_device_handle_t device) {
+  auto memories = enumerate(querying, ze_device_memory_properties_t{ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES},
+                            [&](uint32_t* count, ze_device_memory_properties_t* items) {
+                              return api.memory_properties(device, count, items);
+                            });
+  int64_t bytes = 0;
+  for (const auto& memory : memories) bytes += static_cast<int64_t>(memory.totalSize);
+  return bytes;
+}
+
+bool has_extension(ze_driver_handle_t driver, std::string_view name) {
+  auto extensions = enumerate(querying, ze_driver_extension_properties_t{},
+                              [&](uint32_t* count, ze_driver_extension_properties_t* items) {
+                                return api.driver_extensions(driver, count, items);
+                              });
+  return std::ranges::any_of(extensions, [&](const auto& extension) { return extension.name == name; });
+}
+
+std::string identity_of(ze_driver_handle_t driver, const ze_device_properties_t& device,
+                        const ze_device_module_properties_t& module) {
+  ze_driver_properties_t properties{.stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES};
+  check(api.driver_properties(driver, &properties), querying);
+  std::string identity = std::string("level_zero ") + device.name;
+  for (uint32_t number : {device.vendorId, device.deviceId, properties.driverVersion})
+    identity += " " + std::to_string(number);
+  for (uint8_t byte : module.nativeKernelSupported.id) identity += "." + std::to_string(byte);
+  return identity;
+}
+
+}  // namespace
+
+std::vector<ze_device_handle_t> gpus_of(ze_driver_handle_t driver) {
+  auto devices = enumerate("list devices", ze_device_handle_t{}, [&](uint32_t* count, ze_device_handle_t* items) {
+    return api.devices(driver, count, items);
+  });
+  std::erase_if(devices, [](ze_device_handle_t device) { return properties_of(device).type != ZE_DEVICE_TYPE_GPU; });
+  return devices;
+}
+
+Hardware Hardware::query(ze_driver_handle_t driver, ze_device_handle_t device, ze_context_handle_t context) {
+  ze_device_properties_t properties = properties_of(device);
+  ze_device_compute_properties_t compute{.stype = ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES};
+  check(api.compute_properties(device, &compute), querying);
+  ze_device_module_properties_t module{.stype = ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES};
+  check(api.module_properties(device, &module), querying);
+
+  int lanes = choose_lanes(compute);
+  std::vector<uint32_t> compute_groups = compute_groups_of(device);
+  std::string model = properties.name;
+  if (lanes == 0) throw Error(model + " has no sub-groups of 16 or 32");
+  if (module.spirvVersionSupported < needed_spirv) throw Error(model + " does not take SPIR-V 1.2");
+  if (compute_groups.empty()) throw Error(model + " has no queue that runs kernels");
+
+  bool has_xmx = is_ponte_vecchio(properties) && lanes == 16;
+  Target target = Target::parse(has_xmx ? "pvc" : "spirv");
+  target.lanes = lanes;
+  target.shared_bytes = compute.maxSharedLocalMemory;
+  target.max_threads = static_cast<int>(
+      std::min({compute.maxTotalGroupSize, compute.maxGroupSizeX, static_cast<uint32_t>(target.max_threads)}));
+
+  if (!context) {
+    ze_context_desc_t description{.stype = ZE_STRUCTURE_TYPE_CONTEXT_DESC};
+    check(api.create_context(driver, &description, &context), "create a context");
+  }
+  return {
+      .driver = driver,
+      .device = device,
+      .context = context,
+      .facts = {.model = model,
+                .target = target,
+                .cores = std::max<int>(1, properties.numSlices * properties.numSubslicesPerSlice),
+                .memory_bytes = memory_bytes_of(device)},
+      .identity = identity_of(driver, properties, module),
+      .compute_groups = compute_groups,
+      .max_grid = {compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ},
+      .max_argument_bytes = module.maxArgumentsSize,
+      .max_allocation_bytes = properties.maxMemAllocSize,
+      .can_exceed_allocation_limit = has_extension(driver, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
+      .has_large_register_file = has_xmx,
+      .seconds_per_tick = static_cast<double>(properties.timerResolution) * 1e-9,
+      .timestamp_mask =
+          properties.timestampValidBits >= 64 ? UINT64_MAX : (uint64_t{1} << properties.timestampValidBits) - 1,
+  };
+}
+
+}  // namespace inlay::runtime::level_zero

@@ -1,0 +1,39 @@
+// A kernel that is loaded on a Level Zero device. Once it can be launched, the runtime never unloads it.
+#pragma once
+
+#include <mutex>
+
+#include "level_zero/hardware.h"
+
+namespace inlay::runtime::level_zero {
+
+class KernelModule final : public Module {
+ public:
+  /// Has the driver compile SPIR-V. A failure carries its log.
+  static std::unique_ptr<KernelModule> build(Driver& driver, const Hardware& hardware, const std::string& spirv,
+                                             const Plan& plan);
+
+  KernelModule(Driver& driver, const Hardware& hardware, ze_module_format_t format, const std::string& code,
+               const std::string& flags, const Plan& plan);
+
+  void launch(Queue& queue, const uint64_t* slots) override;
+  std::string native_binary() const;
+
+ private:
+  bool spills() const;
+
+  Driver& driver_;
+  const Hardware& hardware_;
+  Owned<ze_module_handle_t, &Api::destroy_module> module_;
+  Owned<ze_kernel_handle_t, &Api::destroy_kernel> kernel_;
+
+  std::mutex mutex_;  ///< Arguments are state of the kernel, from when they are set until the launch is appended.
+  std::vector<uint64_t> arguments_;  ///< What the kernel holds.
+  bool launched_ = false;
+};
+
+/// What SPIR-V is built with.
+inline constexpr const char* build_flags =
+    "-ze-opt-greater-than-4GB-buffer-required -ze-fp32-correctly-rounded-divide-sqrt";
+
+}  // namespace inlay::runtime::level_zero

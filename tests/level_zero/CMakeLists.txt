@@ -1,0 +1,37 @@
+# A Level Zero driver that runs SPIR-V through PoCL, and the tests that need it. None of this is installed.
+set(INLAY_POCL ${PROJECT_BINARY_DIR}/pocl CACHE PATH "A conda environment that has pocl-cpu")
+find_package(OpenCL REQUIRED)
+find_package(SPIRV-Tools REQUIRED)
+find_library(INLAY_LEVEL_ZERO_LOADER ze_loader REQUIRED)
+
+add_library(inlay_test_level_zero MODULE
+  driver/commands.cpp driver/device.cpp driver/empty_tables.cpp driver/events.cpp driver/memory.cpp driver/modules.cpp
+  driver/objects.cpp driver/opencl.cpp driver/timeline.cpp)
+target_link_libraries(inlay_test_level_zero PRIVATE OpenCL::OpenCL SPIRV-Tools-static)
+set_target_properties(inlay_test_level_zero PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+set(on_level_zero ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/on-level-zero)
+configure_file(on-level-zero.in on-level-zero.configured @ONLY)
+file(GENERATE OUTPUT ${on_level_zero} INPUT ${CMAKE_CURRENT_BINARY_DIR}/on-level-zero.configured USE_SOURCE_PERMISSIONS)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/preferred)
+file(CREATE_LINK ${INLAY_POCL}/lib/libstdc++.so.6 ${CMAKE_CURRENT_BINARY_DIR}/preferred/libstdc++.so.6 SYMBOLIC)
+
+# inlay_add_level_zero_run(NAME GPU PROGRAM [FILTER pattern] [SLOW]) runs a program on the test driver.
+function(inlay_add_level_zero_run name gpu program)
+  cmake_parse_arguments(PARSE_ARGV 3 ARG "SLOW" "FILTER" "")
+  add_test(NAME ${name} COMMAND ${on_level_zero} ${gpu} $<TARGET_FILE:${program}>)
+  set(environment ${INLAY_TEST_CACHE} GTEST_BRIEF=1)
+  if(ARG_FILTER)
+    list(APPEND environment GTEST_FILTER=${ARG_FILTER})
+  endif()
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
+  if(ARG_SLOW)
+    set_tests_properties(${name} PROPERTIES LABELS slow TIMEOUT 7200)
+  endif()
+endfunction()
+
+add_executable(level_zero_test device_test.cpp strictness_test.cpp)
+target_include_directories(level_zero_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
+target_link_libraries(level_zero_test PRIVATE inlay_test_support GTest::gtest_main ${INLAY_LEVEL_ZERO_LOADER})
+add_dependencies(level_zero_test inlay_test_level_zero)
+inlay_add_level_zero_run(level_zero_test 16 level_zero_test)

@@ -1,0 +1,189 @@
+// What is particular to Level Zero devices. All that they share with others is in the device suite.
+#include "support/device_test.h"
+
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <numeric>
+#include <thread>
+
+#include "driver.h"
+#include "own_context.h"
+#include "system.h"
+
+namespace inlay::test {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::ExitedWithCode;
+using ::testing::HasSubstr;
+
+Kernel add("add", [](View x, Tile amount) { x.store({0}, x.load({0}, {32}) + amount); });
+
+struct LevelZero : ::testing::Test {
+  LevelZero() { GTEST_FLAG_SET(death_test_style, "threadsafe"); }
+  static Device device() { return Device::parse("level_zero"); }
+};
+
+/// Runs `body` in a fresh process, whose stderr must match.
+#define EXPECT_PROCESS(body, pattern) EXPECT_EXIT(((body)(), std::exit(HasFailure())), ExitedWithCode(0), pattern)
+
+TEST_F(LevelZero, LimitsComeFromTheDevice) {
+  auto describe = [](const char* kind) {
+    return [=] {
+      setenv("INLAY_TEST_GPU", kind, 1);
+      const Target& target = device().target();
+      std::cerr << target.name << " " << target.lanes << " " << target.shared_bytes << " " << target.has_matrix(bf16)
+                << " " << device().cores();
+    };
+  };
+  EXPECT_PROCESS(describe("16"), "^spirv 16 65536 0 4$");
+  EXPECT_PROCESS(describe("32"), "^spirv 32 65536 0 4$");
+  EXPECT_PROCESS(describe("pvc"), "^pvc 16 131072 1 4$");
+}
+
+TEST_F(LevelZero, SaysWhatIsMissing) {
+  auto ask_with = [](const char* variable, const char* value) {
+    return [=] {
+      setenv(variable, value, 1);
+      std::cerr << error_of([] { device(); });
+    };
+  };
+  EXPECT_PROCESS(ask_with("INLAY_TEST_GPU", "none"), "no Level Zero device: .* have no GPU");
+  EXPECT_PROCESS(ask_with("ZE_ENABLE_ALT_DRIVERS", "/nonexistent.so"), "no Level Zero device: .* found no driver");
+}
+
+TEST_F(LevelZero, NativeBinariesAreKeptUnderTheDriversVersion) {
+  // The processes below start this test anew, and must find the same folder.
+  runtime::TemporaryDirectory folder;
+  setenv("INLAY_TEST_FOLDER", (folder / "cache").c_str(), 0);
+  auto launch_with = [](const char* version) {
+    return [=] {
+      setenv("INLAY_CACHE_DIR", std::getenv("INLAY_TEST_FOLDER"), 1);
+      setenv("INLAY_TEST_DRIVER_VERSION", version, 1);
+      setenv("INLAY_LOG", "1", 1);
+      Tensor x = Tensor::zeros({1}, i32, device());
+      add({.grid = {1}}, x, 3);
+      EXPECT_THAT(x.to_vector<int32_t>(), ElementsAre(3));
+    };
+  };
+  EXPECT_PROCESS(launch_with("1"), "inlay: compiled add");
+  EXPECT_PROCESS(launch_with("1"), "inlay: cached add");
+  EXPECT_PROCESS(launch_with("2"), "inlay: compiled add");
+}
+
+TEST_F(LevelZero, ABuildFailureCarriesTheDriversLog) {
+  std::string error = error_of([] { device().driver().build(std::string(40, 'x'), {.entry = "none"}); });
+  EXPECT_THAT(error, HasSubstr("ZE_RESULT_ERROR_MODULE_BUILD_FAILURE"));
+  EXPECT_THAT(error, HasSubstr("Invalid SPIR-V magic number"));
+}
+
+TEST_F(LevelZero, TooManyArgumentsAreRefused) {
+  Kernel first("first", [](View x, std::vector<Tile> numbers) { x.store({0}, numbers[0]); });
+  Tensor x = Tensor::zeros({1}, i64, device());
+  EXPECT_THAT(error_of([&] { first({.grid = {1}}, x, std::vector<int64_t>(300, 1)); }), HasSubstr("allows 2048"));
+}
+
+TEST_F(LevelZero, ABufferMayExceedFourGigabytes) {
+  int64_t count = (int64_t{5} << 30) / 4;
+  Tensor x = Tensor::empty({count}, i32, device());
+  Kernel mark("mark", [](View x) { x.store({x.extent(0) - 2}, arange(4) + 7); });
+  mark({.grid = {1}}, x);
+  EXPECT_THAT(x.slice(0, count - 2, count).to_vector<int32_t>(), ElementsAre(7, 8));
+  EXPECT_THAT(error_of([] { Tensor::empty({int64_t{17} << 30}, u8, device()); }), HasSubstr("out of memory"));
+}
+
+TEST_F(LevelZero, AGridMayExceedTheLimitOfAnAxis) {
+  Tensor x = Tensor::zeros({70000, 2}, i32, device());
+  Kernel number("number", [](View x) { x.store({program_id(1), program_id(0)}, program_id(1) * 2 + program_id(0)); });
+  number({.grid = {2, 70000}}, x);
+  std::vector<int32_t> expected(140000);
+  std::iota(expected.begin(), expected.end(), 0);
+  EXPECT_EQ(x.to_vector<int32_t>(), expected);
+}
+
+TEST_F(LevelZero, ThreadsShareAKernelAndAStream) {
+  std::vector<std::jthread> threads;
+  for (int amount = 1; amount <= 4; ++amount) {
+    threads.emplace_back([amount] {
+      Stream stream = amount % 2 ? Stream::create(device()) : Stream::default_of(device());
+      Tensor x = Tensor::zeros({32}, i32, device());
+      for (int launch = 0; launch < 200; ++launch) add({.grid = {1}, .stream = stream}, x, amount);
+      stream.synchronize();
+      EXPECT_THAT(x.to_vector<int32_t>(), Each(200 * amount));
+    });
+  }
+}
+
+TEST_F(LevelZero, DroppedEventsStillOrderStreams) {
+  Stream streams[] = {Stream::create(device()), Stream::create(device())};
+  Tensor x = Tensor::zeros({1}, u32, device());
+  Kernel shift_in("shift_in", [](View x, Tile digit) { x.store({0}, x.load({0}, {1}) * 3 + digit); });
+  uint32_t expected = 0;
+  for (int turn = 0; turn < 300; ++turn) {
+    streams[turn % 2].wait(streams[1 - turn % 2].record());
+    shift_in({.grid = {1}, .stream = streams[turn % 2]}, x, turn);
+    expected = expected * 3 + turn;
+    if (turn % 100 == 99) streams[1].synchronize();
+  }
+  EXPECT_THAT(x.to_vector<uint32_t>(), ElementsAre(expected));
+}
+
+struct Borrowing : ::testing::Test, OwnContext {
+  int32_t* integer = integers(1);
+  Tensor x = Tensor::borrow(integer, {1}, {1}, i32, borrowed());
+  int32_t value = 0;
+};
+
+TEST_F(Borrowing, WorkOnAnImmediateListKeepsItsPlace) {
+  ze_command_list_handle_t commands = immediate_list();
+  fill(commands, integer, 40);
+  add({.grid = {1}, .stream = Stream::borrow(commands, borrowed())}, x, 2);
+  read(commands, integer, value);
+  finish(commands);
+  EXPECT_EQ(value, 42);
+  ZE_OK(zeCommandListDestroy(commands));
+  borrowed().synchronize();
+}
+
+TEST_F(Borrowing, WorkOnACommandQueueKeepsItsPlace) {
+  ze_command_queue_handle_t commands = queue();
+  auto execute = [&](ze_command_list_handle_t batch) {
+    ZE_OK(zeCommandListClose(batch));
+    ZE_OK(zeCommandQueueExecuteCommandLists(commands, 1, &batch, nullptr));
+  };
+  ze_command_list_handle_t before = list();
+  ze_command_list_handle_t after = list();
+  fill(before, integer, 40);
+  read(after, integer, value);
+
+  execute(before);
+  for (int launch = 0; launch < 50; ++launch)
+    add({.grid = {1}, .stream = level_zero::borrow_queue(commands, compute_ordinal, borrowed())}, x, 2);
+  execute(after);
+  ZE_OK(zeCommandQueueSynchronize(commands, UINT64_MAX));
+  EXPECT_EQ(value, 140);
+  ZE_OK(zeCommandQueueDestroy(commands));
+  borrowed().synchronize();
+}
+
+TEST_F(Borrowing, TensorsAreAllocatedInTheContext) {
+  Tensor made = Tensor::full({1}, 5, i32, borrowed());
+  borrowed().synchronize();
+  ze_command_list_handle_t commands = immediate_list();
+  read(commands, static_cast<int32_t*>(made.data()), value);
+  finish(commands);
+  EXPECT_EQ(value, 5);
+  EXPECT_EQ(level_zero::handles_of(made.device()).context, context);
+}
+
+TEST_F(Borrowing, MistakesAreErrors) {
+  EXPECT_THAT(error_of([&] { level_zero::borrow_queue(queue(), 0, borrowed()); }), HasSubstr("does not run kernels"));
+  EXPECT_THAT(error_of([&] { Stream::borrow(nullptr, borrowed()); }), HasSubstr("null"));
+  EXPECT_THAT(error_of([&] { level_zero::borrow_device({driver, device, nullptr}); }), HasSubstr("null"));
+  EXPECT_THAT(error_of([] { level_zero::handles_of(Device::cpu()); }), HasSubstr("no Level Zero device"));
+}
+
+}  // namespace
+}  // namespace inlay::test
