@@ -3,8 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(cmake ninja-build g++ clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools libzstd-dev zlib1g-dev
-                libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev)
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 spirv-tools)
+                libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev spirv-tools)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 ocl-icd-opencl-dev intel-opencl-icd)
 
 # Installs those of the Debian packages that are missing.
 install_packages() {
@@ -22,6 +22,16 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" \
     > /dev/null
+}
+
+# Puts PoCL, which runs the tests' SPIR-V, in build/pocl. Without it those tests say so and are skipped.
+install_pocl() {
+  local installer
+  [[ ! -d build/pocl/etc/OpenCL/vendors ]] || return 0
+  installer=$(command -v micromamba || command -v conda) || return 0
+  echo "Installing PoCL"
+  "$installer" create --yes --quiet --prefix "$PWD/build/pocl" --override-channels -c conda-forge pocl-cpu=7.1 \
+    > /dev/null || echo "PoCL could not be installed." >&2
 }
 
 is_configured() { [[ -f build/build.ninja || -f build/Makefile ]]; }

@@ -13,6 +13,7 @@ for argument in "$@"; do
 done
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
+install_pocl
 configure -DINLAY_TESTS=ON ${INLAY_WERROR:+"-DINLAY_WERROR=$INLAY_WERROR"}
 build all
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "${selection[@]}" "${options[@]}"

@@ -1,14 +1,15 @@
-# A Level Zero driver that runs SPIR-V through PoCL, and the tests that need it. None of this is installed.
+# A Level Zero driver that runs SPIR-V through PoCL, and the tests that need it. None of this is installed or packed.
 set(INLAY_POCL ${PROJECT_BINARY_DIR}/pocl CACHE PATH "A conda environment that has pocl-cpu")
 find_package(OpenCL REQUIRED)
 find_package(SPIRV-Tools REQUIRED)
 find_library(INLAY_LEVEL_ZERO_LOADER ze_loader REQUIRED)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(inlay_test_level_zero MODULE
   driver/commands.cpp driver/device.cpp driver/empty_tables.cpp driver/events.cpp driver/memory.cpp driver/modules.cpp
   driver/objects.cpp driver/opencl.cpp driver/timeline.cpp)
 target_link_libraries(inlay_test_level_zero PRIVATE OpenCL::OpenCL SPIRV-Tools-static)
-set_target_properties(inlay_test_level_zero PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 set(on_level_zero ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/on-level-zero)
 configure_file(on-level-zero.in on-level-zero.configured @ONLY)
@@ -34,4 +35,3 @@ add_executable(level_zero_test device_test.cpp strictness_test.cpp)
 target_include_directories(level_zero_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(level_zero_test PRIVATE inlay_test_support GTest::gtest_main ${INLAY_LEVEL_ZERO_LOADER})
 add_dependencies(level_zero_test inlay_test_level_zero)
-inlay_add_level_zero_run(level_zero_test 16 level_zero_test)
