@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 
 struct CUctx_st;
 struct CUevent_st;
@@ -96,7 +97,7 @@ struct alignas(128) EncodedMap {
     const uint32_t*, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)
 
 struct Api {
-#define INLAY_DECLARE(name, symbol, ...) Result (*(name))(__VA_ARGS__);
+#define INLAY_DECLARE(name, symbol, ...) std::add_pointer_t<Result(__VA_ARGS__)> name;
   INLAY_CUDA_FUNCTIONS(INLAY_DECLARE)
 #undef INLAY_DECLARE
 };

@@ -183,7 +183,7 @@ class ListArgumentFor {
  public:
   template <class A>
     requires std::convertible_to<const A&, ArgumentFor<std::vector<Element>>>
-  ListArgumentFor(const A& argument) : whole_(argument) {}
+  ListArgumentFor(const A& argument) : whole_(std::in_place, argument) {}
   ListArgumentFor(const std::initializer_list<ArgumentFor<Element>>& list) : list_(&list) {}
 
   void pack(Call& call) const {
