@@ -1,1 +1,34 @@
-# The compiler library.
+# The compiler: libinlay_compiler.so, which holds its own hidden copy of LLVM and MLIR, and inlay-opt.
+include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
+
+inlay_dialect(dialect/tile)
+
+add_library(inlay_compiler_objects OBJECT
+  analysis/window.cpp
+  codegen/arithmetic.cpp codegen/atomics.cpp codegen/conversions.cpp codegen/machine.cpp
+  cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp cpu/object.cpp
+  cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
+  dialect/tile.cpp
+  driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
+  passes/resolve_views.cpp passes/simplify.cpp
+  ${INLAY_GENERATED})
+target_include_directories(inlay_compiler_objects PUBLIC . include)
+target_include_directories(inlay_compiler_objects SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(inlay_compiler_objects PUBLIC inlay_llvm)
+target_precompile_headers(inlay_compiler_objects PRIVATE prelude.h)
+# A compilation spends its time inside LLVM, so optimizing this code any harder only slows the build.
+target_compile_options(inlay_compiler_objects PUBLIC -Og -fno-exceptions -fvisibility=hidden)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  target_compile_options(inlay_compiler_objects PUBLIC "SHELL:-Xclang -fno-pch-timestamp")  # For ccache.
+endif()
+
+add_library(inlay_compiler SHARED)
+target_link_libraries(inlay_compiler PRIVATE inlay_compiler_objects)
+target_link_options(inlay_compiler PRIVATE
+  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+
+add_executable(inlay-opt opt/main.cpp)
+target_link_libraries(inlay-opt PRIVATE inlay_compiler_objects)
+target_precompile_headers(inlay-opt REUSE_FROM inlay_compiler_objects)
+set_target_properties(inlay-opt PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(inlay-opt PRIVATE -fPIC)  # As the precompiled header was.

@@ -1,0 +1,48 @@
+#include "analysis/window.h"
+
+#include "dialect/scalars.h"
+
+namespace inlay {
+
+Window::Axis& Window::kept(unsigned view_axis) {
+  return *llvm::find_if(axes, [&](const Axis& axis) { return axis.kept == view_axis; });
+}
+
+tile::ViewOp root_of(Value view) {
+  Operation* op = view.getDefiningOp();
+  while (isa_and_present<tile::SelectOp, tile::NarrowOp>(op)) op = op->getOperand(0).getDefiningOp();
+  return dyn_cast_or_null<tile::ViewOp>(op);
+}
+
+Window window_of(OpBuilder& builder, Location at, Value view) {
+  Scalars scalars{builder, at};
+  if (auto select = view.getDefiningOp<tile::SelectOp>()) {
+    Window window = window_of(builder, at, select.getView());
+    Window::Axis& dropped = window.kept(select.getAxis());
+    dropped.origin = scalars.add(dropped.origin, select.getIndex());
+    dropped.kept.reset();
+    for (Window::Axis& axis : window.axes) {
+      if (axis.kept > select.getAxis()) --*axis.kept;
+    }
+    return window;
+  }
+  if (auto narrow = view.getDefiningOp<tile::NarrowOp>()) {
+    Window window = window_of(builder, at, narrow.getView());
+    Window::Axis& axis = window.kept(narrow.getAxis());
+    // The end is clipped before it moves, so that "the rest" can be spelled with the largest integer.
+    Value end = scalars.min(narrow.getEnd(), scalars.subtract(axis.upper, axis.origin));
+    axis.upper = scalars.add(axis.origin, end);
+    axis.origin = scalars.add(axis.origin, narrow.getBegin());
+    axis.lower = scalars.max(axis.lower, axis.origin);
+    axis.narrowed = true;
+    return window;
+  }
+  Window window{.root = view.getDefiningOp<tile::ViewOp>()};
+  Value zero = scalars.constant(0);
+  for (auto [index, extent, stride] : llvm::enumerate(window.root.getExtents(), window.root.getStrides())) {
+    window.axes.push_back({.origin = zero, .lower = zero, .upper = extent, .stride = stride, .kept = index});
+  }
+  return window;
+}
+
+}  // namespace inlay

@@ -1,0 +1,14 @@
+// The passes over tile IR that know nothing of threads. Each is described at the head of its file.
+#pragma once
+
+#include "driver/compilation.h"
+
+namespace inlay {
+
+LogicalResult simplify(func::FuncOp kernel);
+LogicalResult resolve_views(func::FuncOp kernel);
+
+/// Erases what nothing uses, and merges equal operations.
+void clean_up(func::FuncOp kernel);
+
+}  // namespace inlay
