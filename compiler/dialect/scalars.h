@@ -16,7 +16,9 @@ struct Scalars {
   Value multiply(Value a, Value b) const { return builder.createOrFold<arith::MulIOp>(at, a, b); }
   Value min(Value a, Value b) const { return builder.createOrFold<arith::MinSIOp>(at, a, b); }
   Value max(Value a, Value b) const { return builder.createOrFold<arith::MaxSIOp>(at, a, b); }
-  Value less(Value a, Value b) const { return builder.createOrFold<arith::CmpIOp>(at, arith::CmpIPredicate::slt, a, b); }
+  Value less(Value a, Value b) const {
+    return builder.createOrFold<arith::CmpIOp>(at, arith::CmpIPredicate::slt, a, b);
+  }
   Value at_most(Value a, Value b) const {
     return builder.createOrFold<arith::CmpIOp>(at, arith::CmpIPredicate::sle, a, b);
   }

@@ -2,5 +2,6 @@
 // tensors, computes in `f32` and rounds once.
 #pragma once
 
+#include <inlay/ops/attention.h>
 #include <inlay/ops/layer_norm.h>
 #include <inlay/ops/optimizer.h>
