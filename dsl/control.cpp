@@ -70,7 +70,7 @@ class Carried {
     if (was_unset && (is_loop || !sets(uses[0]) || !sets(uses[1]))) return;
 
     Value ends[2];
-    for (int side = 0; side < 2; ++side) {
+    for (int side = 0; side < (second != nullptr ? 2 : 1); ++side) {
       const Capture* use = uses[side];
       inside[side].push_back(use != nullptr ? use->inside : is_loop ? recorder().define(any.before) : any.before);
       ends[side] = use != nullptr ? use->after : inside[side].back();

@@ -24,6 +24,7 @@ DType promote_pair(DType a, DType b) {
   return is_unsigned(a) ? a : b;
 }
 
+double largest_f8(DType dtype) { return dtype == f8e4m3 ? 448 : 57344; }
 uint64_t highest(DType dtype) { return UINT64_MAX >> (64 - bits_of(dtype) + (is_unsigned(dtype) ? 0 : 1)); }
 int64_t lowest(DType dtype) { return is_unsigned(dtype) ? 0 : -static_cast<int64_t>(highest(dtype)) - 1; }
 
@@ -56,10 +57,7 @@ std::string float_text(double real, DType dtype) {
                                    {"0x7FF8000000000000", "0x7FF0000000000000", "0xFFF0000000000000"}};
   const Specials& bits = specials[static_cast<int>(dtype) - static_cast<int>(f8e4m3)];
   if (std::isnan(real)) return bits.nan;
-  if (is_f8(dtype)) {
-    const double largest = dtype == f8e4m3 ? 448 : 57344;
-    real = std::clamp(real, -largest, largest);
-  }
+  if (is_f8(dtype)) real = std::clamp(real, -largest_f8(dtype), largest_f8(dtype));
   if (std::isinf(real)) return real > 0 ? bits.infinity : bits.negative_infinity;
   return text(real);
 }
@@ -102,10 +100,13 @@ Value odd_f32_of_integer(const Tile& x) {
 
 Value to_narrow_float(const Value& value, DType dtype) {
   // An integer that `f32` cannot hold is beyond the range of every narrow float but `bf16`.
-  if (value.dtype == f64) return cast("truncf", odd_f32_of_double(Tile(value)), dtype);
-  if (is_integer(value.dtype) && size_of(value.dtype) >= 4 && dtype == bf16)
-    return cast("truncf", odd_f32_of_integer(Tile(value)), dtype);
-  return cast("truncf", convert(value, f32), dtype);
+  const bool is_wide_integer = is_integer(value.dtype) && size_of(value.dtype) >= 4 && dtype == bf16;
+  Tile single(value.dtype == f64 ? odd_f32_of_double(Tile(value))
+              : is_wide_integer  ? odd_f32_of_integer(Tile(value))
+                                 : convert(value, f32));
+  // This f8 has infinities, which MLIR's folding would keep where a back end saturates.
+  if (dtype == f8e5m2) single = clamp(single, -largest_f8(dtype), largest_f8(dtype));
+  return cast("truncf", single.value(), dtype);
 }
 
 }  // namespace

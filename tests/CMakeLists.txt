@@ -2,7 +2,7 @@
 find_package(GTest REQUIRED)
 add_compile_options(-O0)
 
-add_library(inlay_test_support STATIC support/device_test.cpp support/guarded.cpp support/process.cpp)
+add_library(inlay_test_support STATIC support/array.cpp support/device_test.cpp support/guarded.cpp support/process.cpp)
 target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
 
@@ -33,6 +33,9 @@ function(inlay_add_test_run name)
 endfunction()
 
 add_subdirectory(simulator)
+add_subdirectory(dsl)
 add_subdirectory(runtime)
+add_subdirectory(language)
+add_subdirectory(kernels)
 add_subdirectory(tools)
 add_subdirectory(level_zero)

@@ -22,7 +22,8 @@ void expect_error(const Body& body, const std::string& message, Location at = Lo
 
 /// For operations that have no line of their own, and so give the nearest.
 void expect_near_error(const Body& body, const std::string& message) {
-  EXPECT_THAT(error_of([&] { traced(body); }), ::testing::AllOf(HasSubstr(__FILE__), EndsWith("in kernel 'k': " + message)));
+  EXPECT_THAT(error_of([&] { traced(body); }),
+              ::testing::AllOf(HasSubstr(__FILE__), EndsWith("in kernel 'k': " + message)));
 }
 
 TEST(Errors, Shapes) {
@@ -32,7 +33,8 @@ TEST(Errors, Shapes) {
   expect_error([](View, Tile) { arange(2048) + zeros({1024, 1}); },
                "operator+: a tile has at most 1048576 elements: [1024, 2048]");
   expect_error([](View, Tile) { full({2}, arange(2)); }, "full: the value must be a scalar, not i32[2]");
-  expect_error([](View, Tile) { zeros({2, 3}) * arange(2); }, "operator*: shapes do not broadcast: f32[2, 3] and i32[2]");
+  expect_error([](View, Tile) { zeros({2, 3}) * arange(2); },
+               "operator*: shapes do not broadcast: f32[2, 3] and i32[2]");
   expect_error([](View, Tile) { arange(2).broadcast({2, 3}); }, "broadcast: i32[2] does not broadcast to [2, 3]");
   expect_error([](View, Tile) { arange(7).reshape({2, -1}); },
                "reshape: the number of elements differs: i32[7] to [2, -1]");
@@ -64,7 +66,8 @@ TEST(Errors, Dtypes) {
   expect_error([](View, Tile n) { n.bitcast(f32); }, "bitcast: the widths differ: i64[] to f32");
   expect_error([](View, Tile) { uniform(0.5, arange(2)); }, "uniform: the seed must be an integer, not 0.5");
   expect_error([](View, Tile n) { assume_multiple(n, 0); }, "assume_multiple: the multiple must be positive, not 0");
-  expect_error([](View, Tile) { assume_multiple(zeros({}), 2); }, "assume_multiple: needs integers or pointers, not f32[]");
+  expect_error([](View, Tile) { assume_multiple(zeros({}), 2); },
+               "assume_multiple: needs integers or pointers, not f32[]");
 }
 
 TEST(Errors, Products) {
@@ -74,7 +77,8 @@ TEST(Errors, Products) {
                "dot: needs two tiles of rank 2 or two of rank 3: f32[2] and f32[2]");
   expect_error([](View, Tile) { dot(zeros({2, 2, 2}), zeros({3, 2, 2})); },
                "dot: batch extents differ: f32[2, 2, 2] and f32[3, 2, 2]");
-  expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}, f16)); }, "dot: dtypes differ: f32[2, 2] and f16[2, 2]");
+  expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}, f16)); },
+               "dot: dtypes differ: f32[2, 2] and f16[2, 2]");
   expect_error([](View, Tile) { dot(zeros({2, 2}, i32), zeros({2, 2}, i32)); },
                "dot: needs floats or 8-bit integers, not i32[2, 2]");
   expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}), zeros({2, 2}, f16)); },
@@ -103,7 +107,8 @@ TEST(Errors, Memory) {
   expect_error([](View x, Tile) { x.at({0, 0}, zeros({2})); }, "at: the fill value must be a scalar, not f32[2]");
   expect_error([](View x, Tile) { x.store({0, 0}, zeros({2, 2, 2})); },
                "store: the tile's rank is above the view's: f32[2, 2, 2] into a view of f32 with rank 2");
-  expect_error([](View x, Tile) { x.gather({arange(2), arange(3)}); }, "gather: shapes do not broadcast: i64[2] and i64[3]");
+  expect_error([](View x, Tile) { x.gather({arange(2), arange(3)}); },
+               "gather: shapes do not broadcast: i64[2] and i64[3]");
   expect_error([](View x, Tile) { x(0, all, 0); }, "subscript: 3 subscripts for a view of f32 with rank 2");
   expect_error([](View x, Tile) { x.extent(2); }, "extent: there is no axis 2 in a view of f32 with rank 2");
   expect_error([](View x, Tile) { x.atomic_or({0, 0}, 1); }, "atomic_or: not defined for a view of f32 with rank 2");
@@ -132,7 +137,8 @@ TEST(Errors, CarriedValues) {
         Tile total = 0;
         for (Tile j : range(n)) total = total + j;
       },
-      "assignment: a loop or branch cannot carry a tile that is still the number 0: give it a shape and a dtype with full()");
+      "assignment: a loop or branch cannot carry a tile that is still the number 0: give it a shape and a dtype with "
+      "full()");
   expect_near_error(
       [](View, Tile n) {
         Tile t;
@@ -142,7 +148,8 @@ TEST(Errors, CarriedValues) {
 }
 
 TEST(Errors, UnsetTiles) {
-  const std::string unset = "exp: a tile or view is unset; two branches together can set one, but a loop or one branch cannot";
+  const std::string unset =
+      "exp: a tile or view is unset; two branches together can set one, but a loop or one branch cannot";
   expect_error([](View, Tile) { exp(Tile()); }, unset);
   expect_near_error(
       [](View, Tile n) {
@@ -158,7 +165,12 @@ TEST(Errors, UnsetTiles) {
         exp(t);
       },
       unset);
-  expect_near_error([](View, Tile) { Tile().dtype(); }, "an unset tile or view has no dtype, shape or rank");
+  expect_near_error(
+      [](View, Tile n) {
+        exp(n);
+        Tile().dtype();
+      },
+      "an unset tile or view has no dtype, shape or rank");
 }
 
 TEST(Errors, Lifetimes) {
@@ -183,7 +195,7 @@ TEST(Errors, Lifetimes) {
   traced([&](View, Tile n) { foreign = n; });
   expect_error([&](View, Tile) { exp(foreign); }, "exp: a tile or view of another kernel is used: i64[]");
   EXPECT_THAT(error_of([&] { exp(foreign); }), EndsWith(": exp: tiles and views can be used only inside a kernel"));
-  expect_near_error([](View, Tile n) { traced([&](View, Tile other) { n = other; }); },
+  expect_near_error([](View, Tile n) { traced([&](View, Tile other) { n = other + 1; }); },
                     "assignment: this variable belongs to another kernel, which is still being traced");
 }
 
@@ -199,7 +211,8 @@ TEST(Errors, LeavingARegion) {
       },
       "range" + left);
   expect_error([](View, Tile n) { EXPECT_ANY_THROW(when(n, [] { throw std::logic_error(""); })); }, "when" + left);
-  expect_error([](View, Tile n) { when(n, [&] { exit_if(n); }); }, "exit_if: a program can exit only outside loops and branches");
+  expect_error([](View, Tile n) { when(n, [&] { exit_if(n); }); },
+               "exit_if: a program can exit only outside loops and branches");
 }
 
 TEST(Errors, Limits) {

@@ -27,9 +27,10 @@ class Types : public ::testing::Test {
 };
 
 TEST_F(Types, TheHigherKindWinsAndThenTheWider) {
-  const DType cases[][3] = {{boolean, i8, i8}, {i64, f16, f16}, {i8, i32, i32},  {u8, i16, i16},  {i32, u32, u32},
-                            {u32, i64, i64},   {i64, u64, u64}, {i8, u8, i16},   {f16, bf16, f32}, {bf16, f64, f64},
-                            {f16, f32, f32},   {bf16, bf16, bf16}, {boolean, boolean, i32}};
+  const DType cases[][3] = {{boolean, i8, i8},      {i64, f16, f16},  {i8, i32, i32},  {u8, i16, i16},
+                            {i32, u32, u32},        {u32, i64, i64},  {i64, u64, u64}, {i8, u8, i16},
+                            {f16, bf16, f32},       {bf16, f64, f64}, {f16, f32, f32}, {bf16, bf16, bf16},
+                            {boolean, boolean, i32}};
   for (const auto& [a, b, result] : cases) {
     EXPECT_EQ((of(a) + of(b)).dtype(), result) << to_string(a) << " + " << to_string(b);
     EXPECT_EQ((of(b) * of(a)).dtype(), result) << to_string(b) << " * " << to_string(a);
@@ -103,12 +104,14 @@ TEST_F(Types, CarriedTilesGiveNumbersTheirType) {
   EXPECT_EQ(type(both_numbers), "f32[]");
 }
 
-TEST_F(Types, TileFunctionsWinOverThoseOfStd) {
-  using namespace std;  // The subject of this test.
-  const Tile x = of(f16);
-  EXPECT_EQ(type(clamp(min(x, x), max(x, x), x) + clamp(x, 0, 1) + max(0, abs(x)) + pow(x, 2) + fma(x, x, 1)), "f16[4]");
-  EXPECT_EQ(max(1, 2) + exp(0.0), 3);
-}
-
 }  // namespace
 }  // namespace inlay::test
+
+TEST(Names, TileFunctionsWinOverThoseOfStdAndLeaveNumbersToThem) {
+  using namespace inlay;
+  using namespace std;
+  const Trace trace("k");
+  const Tile x = zeros({4}, f16);
+  EXPECT_EQ((clamp(min(x, x), max(x, x), x) + clamp(x, 0, 1) + max(0, abs(x)) + pow(x, 2) + fma(x, x, 1)).dtype(), f16);
+  EXPECT_EQ(max(1, 2) + exp(0.0), 3);
+}

@@ -108,13 +108,15 @@ double ulp(double value, DType dtype) {
 uint64_t encode(long double value, DType dtype) {
   if (!is_float(dtype)) return value < 0 ? static_cast<int64_t>(value) : static_cast<uint64_t>(value);
   const Format format = format_of(dtype);
-  const uint64_t sign = uint64_t{1} << (format.exponent_bits + format.fraction_bits), signed_zero = std::signbit(value) ? sign : 0;
+  const uint64_t sign = uint64_t{1} << (format.exponent_bits + format.fraction_bits),
+                 signed_zero = std::signbit(value) ? sign : 0;
   if (std::isnan(value)) return sign - 1;
   if (std::isinf(value)) return signed_zero | (sign - (uint64_t{1} << format.fraction_bits));
   // The significand's leading 1 carries into the exponent's field.
   const int place = format.last_place(value);
   const uint64_t exponent = place + format.fraction_bits + format.bias() - 1;
-  return signed_zero | ((exponent << format.fraction_bits) + static_cast<uint64_t>(std::ldexp(std::abs(value), -place)));
+  return signed_zero |
+         ((exponent << format.fraction_bits) + static_cast<uint64_t>(std::ldexp(std::abs(value), -place)));
 }
 
 Filled::Filled(const Array& array, DType dtype, Device device, const Placement& placement)
@@ -144,7 +146,8 @@ bool is_near(double got, double want, Tolerance tolerance) {
 
 ::testing::AssertionResult matches(const Array& got, const Array& want, Tolerance tolerance) {
   if (got.shape != want.shape)
-    return ::testing::AssertionFailure() << "the shape is " << to_string(got.shape) << ", not " << to_string(want.shape);
+    return ::testing::AssertionFailure() << "the shape is " << to_string(got.shape) << ", not "
+                                         << to_string(want.shape);
   std::vector<size_t> wrong;
   for (size_t i = 0; i < want.values.size(); ++i) {
     if (!is_near(got.values[i], want.values[i], tolerance)) wrong.push_back(i);
@@ -154,7 +157,8 @@ bool is_near(double got, double want, Tolerance tolerance) {
   failure << wrong.size() << " of " << want.values.size() << " elements are wrong:";
   const std::vector<Shape> indices = indices_of(want.shape);
   wrong.resize(std::min<size_t>(wrong.size(), 4));
-  for (size_t i : wrong) failure << "\n  " << to_string(indices[i]) << " is " << got.values[i] << ", not " << want.values[i];
+  for (size_t i : wrong)
+    failure << "\n  " << to_string(indices[i]) << " is " << got.values[i] << ", not " << want.values[i];
   return failure;
 }
 

@@ -1,0 +1,1 @@
+inlay_add_test(kernels_test SOURCES layer_norm_test.cpp optimizer_test.cpp references.cpp)
