@@ -3,3 +3,11 @@ set(example ${PROJECT_SOURCE_DIR}/examples/first_program.cpp)
 add_library(inlay_bench MODULE launch.cpp matmul.cpp shim.cpp ${example})
 set_source_files_properties(${example} PROPERTIES COMPILE_DEFINITIONS main=first_program_main)
 target_link_libraries(inlay_bench PRIVATE inlay::inlay ${CMAKE_DL_LIBS})
+
+find_program(INLAY_PYTHON python3)
+if(INLAY_TESTS AND INLAY_PYTHON)
+  # Fails on a wrong result, never on a time.
+  add_test(NAME bench COMMAND ${INLAY_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py --device cpu
+    --library $<TARGET_FILE:inlay_bench>)
+  set_tests_properties(bench PROPERTIES ENVIRONMENT INLAY_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+endif()
