@@ -9,5 +9,5 @@ if(INLAY_TESTS AND INLAY_PYTHON)
   # Fails on a wrong result, never on a time.
   add_test(NAME bench COMMAND ${INLAY_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py --device cpu
     --library $<TARGET_FILE:inlay_bench>)
-  set_tests_properties(bench PROPERTIES ENVIRONMENT INLAY_CACHE_DIR=${PROJECT_BINARY_DIR}/test-cache)
+  set_tests_properties(bench PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")
 endif()

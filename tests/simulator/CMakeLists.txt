@@ -11,5 +11,12 @@ target_compile_options(inlay_simulated_gpu PRIVATE -O2 -ffp-contract=off)
 
 inlay_add_test(simulator_test SOURCES simulator_test.cpp LIBRARIES inlay_simulated_gpu)
 
-# The environment of a test that runs on the simulator. With no ptxas, the runtime hands the driver PTX.
-set(INLAY_ON_SIMULATOR INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
+# The device suites once more, on the simulator. With no ptxas, the runtime hands the driver PTX.
+if(EXISTS ${PROJECT_SOURCE_DIR}/compiler/nvidia)
+  set(simulated INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
+  foreach(suite language_test kernels_test)
+    inlay_add_test_run(${suite}_simulated PROGRAM ${suite} FILTER "*/cuda" ENVIRONMENT ${simulated})
+  endforeach()
+  add_test(NAME first_program_simulated COMMAND first_program)
+  set_tests_properties(first_program_simulated PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE};${simulated}")
+endif()
