@@ -56,7 +56,8 @@ struct Indexed {
   }
 
   std::string operands() const {
-    return text(view, "[", indices, "], ", data, " if ", mask, " : ", TypeOf{view}, "[", TypesOf{indices}, "]");
+    const std::string index_types = indices.empty() ? "" : text("[", TypesOf{indices}, "]");
+    return text(view, "[", indices, "], ", data, " if ", mask, " : ", TypeOf{view}, index_types);
   }
 
   Value view, mask;

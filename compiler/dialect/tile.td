@@ -245,8 +245,8 @@ def Tile_GatherOp : Tile_Op<"gather", [MemoryEffects<[MemRead]>, AllTypesMatch<[
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Any>:$indices, Tile_Any:$fill, Tile_Any:$mask);
   let results = (outs Tile_Any:$result);
   let assemblyFormat = [{
-    $view `[` $indices `]` `,` $fill `if` $mask attr-dict `:` qualified(type($view)) `[` type($indices) `]`
-    `->` type($result)
+    $view `[` $indices `]` `,` $fill `if` $mask attr-dict `:` qualified(type($view))
+    (`[` type($indices)^ `]`)? `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -255,8 +255,8 @@ def Tile_ScatterOp : Tile_Op<"scatter", [MemoryEffects<[MemWrite]>, MaskOf<"valu
   let summary = "Writes indexed elements; of duplicates, one wins";
   let arguments = (ins Tile_ViewType:$view, Variadic<Tile_Any>:$indices, Tile_Any:$value, Tile_Any:$mask);
   let assemblyFormat = [{
-    $view `[` $indices `]` `,` $value `if` $mask attr-dict `:` qualified(type($view)) `[` type($indices) `]`
-    `,` type($value)
+    $view `[` $indices `]` `,` $value `if` $mask attr-dict `:` qualified(type($view))
+    (`[` type($indices)^ `]`)? `,` type($value)
   }];
   let hasVerifier = 1;
 }
@@ -287,7 +287,7 @@ def Tile_AtomicOp : Tile_Op<"atomic", [MemoryEffects<[MemRead, MemWrite]>, MaskO
   let results = (outs Tile_Any:$result);
   let assemblyFormat = [{
     $kind $order $view `[` $indices `]` `,` $value `,` $expected `if` $mask attr-dict `:` qualified(type($view))
-    `[` type($indices) `]` `->` type($result)
+    (`[` type($indices)^ `]`)? `->` type($result)
   }];
   let hasVerifier = 1;
 }
