@@ -1,1 +1,1 @@
-inlay_add_test(kernels_test SOURCES layer_norm_test.cpp optimizer_test.cpp references.cpp)
+inlay_add_test(kernels_test SOURCES attention_test.cpp layer_norm_test.cpp optimizer_test.cpp references.cpp)
