@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -79,9 +80,13 @@ class Worker:
         except WrongResult:
             raise
         except Exception:
-            self.pool.shutdown()
-            self.pool = None
+            self.close()
             raise
+
+    def close(self) -> None:
+        if self.pool:
+            self.pool.shutdown()
+        self.pool = None
 
 
 def run_section(name: str, cases: list[Case], setup: Setup, worker: Worker) -> list[dict[str, object]]:
@@ -126,9 +131,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def main() -> int:
-    arguments = parse_arguments()
-    worker = Worker(arguments.time_limit)
+def run(arguments: argparse.Namespace, worker: Worker) -> int:
     try:
         library = (arguments.library or find_library()).resolve()
         device, model = worker.call(identify, library, arguments.device)
@@ -149,6 +152,12 @@ def main() -> int:
     if not records:
         sys.exit(f"no case matches '{arguments.only}'")
     return int(any("error" in record for record in records))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    with closing(Worker(arguments.time_limit)) as worker:
+        return run(arguments, worker)
 
 
 if __name__ == "__main__":
