@@ -16,6 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// What the compiler's messages call the text that it was given.
+constexpr std::string_view unnamed_source = "<ir>";
+
 struct Dumped {
   std::string label;
   std::vector<Stage> stages;
@@ -114,6 +117,9 @@ int dump(const DumpRequest& request) {
   std::vector<Dumped> kernels;
   for (const TracedKernel& kernel : trace.kernels) {
     Stages compiled = compile_stages(kernel, target);
+    if (!request.file.empty() && compiled.error.starts_with(unnamed_source)) {
+      compiled.error.replace(0, unnamed_source.size(), request.file);
+    }
     if (!compiled.error.empty()) report(compiled.error);
     kernels.push_back({kernel.label(target), std::move(compiled.stages)});
   }

@@ -32,9 +32,7 @@ void call_attention(const LibraryOp& op, Device device) {
   };
   const int64_t heads = number(op, "heads"), key_heads = number(op, "key-heads");
   const Tensor keys = input(key_heads > 0 ? key_heads : heads);
-#if __has_include(<inlay/ops/attention.h>)
   ops::attention(input(heads), keys, keys, {.causal = option<bool>(op, "causal")});
-#endif
 }
 
 void call_layer_norm(const LibraryOp& op, Device device) {
