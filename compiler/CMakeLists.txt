@@ -1,5 +1,6 @@
 # The compiler: libinlay_compiler.so, which holds its own hidden copy of LLVM and MLIR, and inlay-opt.
 include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
+find_package(SPIRV-Tools REQUIRED)
 
 inlay_dialect(dialect/tile)
 
@@ -11,10 +12,11 @@ add_library(inlay_compiler_objects OBJECT
   dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
   passes/resolve_views.cpp passes/simplify.cpp
+  spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp
   ${INLAY_GENERATED})
 target_include_directories(inlay_compiler_objects PUBLIC . include)
 target_include_directories(inlay_compiler_objects SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(inlay_compiler_objects PUBLIC inlay_llvm)
+target_link_libraries(inlay_compiler_objects PUBLIC inlay_llvm SPIRV-Tools-static)
 target_precompile_headers(inlay_compiler_objects PRIVATE prelude.h)
 # A compilation spends its time inside LLVM, so optimizing this code any harder only slows the build.
 target_compile_options(inlay_compiler_objects PUBLIC -Og -fno-exceptions -fvisibility=hidden)

@@ -200,6 +200,19 @@ llvm::Value* Arithmetic::divide(Opcode::BinaryOps opcode, llvm::Value* dividend,
   return builder.CreateBinOp(opcode, dividend, builder.CreateSelect(traps, llvm::ConstantInt::get(type, 1), divisor));
 }
 
+llvm::Value* Arithmetic::on_elements(ArrayRef<llvm::Value*> operands,
+                                     function_ref<llvm::Value*(ArrayRef<llvm::Value*>)> function) {
+  auto* vector = dyn_cast<llvm::FixedVectorType>(operands[0]->getType());
+  if (!vector) return function(operands);
+  llvm::Value* result = llvm::PoisonValue::get(vector);
+  for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
+    auto scalars =
+        llvm::map_to_vector(operands, [&](llvm::Value* all) { return builder.CreateExtractElement(all, lane); });
+    result = builder.CreateInsertElement(result, function(scalars), lane);
+  }
+  return result;
+}
+
 llvm::Value* Arithmetic::divide_approximately(llvm::Value* dividend, llvm::Value* divisor) {
   return builder.CreateFDiv(dividend, divisor);
 }

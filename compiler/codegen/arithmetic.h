@@ -55,6 +55,10 @@ class Arithmetic {
   /// The upper half of a product.
   virtual llvm::Value* multiply_high(llvm::Value* a, llvm::Value* b, bool is_signed);
 
+  /// Applies a function of scalars, to each element in turn if the operands are vectors.
+  llvm::Value* on_elements(ArrayRef<llvm::Value*> operands,
+                           function_ref<llvm::Value*(ArrayRef<llvm::Value*>)> function);
+
  private:
   llvm::Value* emit_integer(Operation* op, ArrayRef<llvm::Value*> operands);
   llvm::Value* emit_float(Operation* op, ArrayRef<llvm::Value*> operands);

@@ -12,16 +12,7 @@ llvm::Value* HostArithmetic::call_math(StringRef name, bool /*approximate*/, Arr
   }
   if (x->getType()->getScalarType()->isFloatTy() && (name == "exp" || name == "exp2"))
     return exponential(x, name == "exp2");
-
-  auto* vector = dyn_cast<llvm::FixedVectorType>(x->getType());
-  if (!vector) return call_library(name, operands);
-  llvm::Value* result = llvm::PoisonValue::get(vector);
-  for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
-    auto scalars =
-        llvm::map_to_vector(operands, [&](llvm::Value* all) { return builder.CreateExtractElement(all, lane); });
-    result = builder.CreateInsertElement(result, call_library(name, scalars), lane);
-  }
-  return result;
+  return on_elements(operands, [&](ArrayRef<llvm::Value*> scalars) { return call_library(name, scalars); });
 }
 
 llvm::Value* HostArithmetic::call_library(StringRef name, ArrayRef<llvm::Value*> operands) {

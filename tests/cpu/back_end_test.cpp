@@ -1,0 +1,96 @@
+// What could go wrong in the CPU back end in particular: fusion, the reuse of scratch memory, and its own mathematics.
+#include <gmock/gmock.h>
+#include <inlay/inspect.h>
+
+#include <cmath>
+
+#include "compiler.h"
+#include "support/array.h"
+
+namespace inlay::test {
+namespace {
+
+const Device cpu = Device::cpu();
+
+/// Runs `function` on the whole of `input`, as one tile.
+Array run(const Array& input, DType dtype, const Shape& result, const std::function<Tile(const Tile&)>& function) {
+  Kernel kernel("tanhf", [&](View x, View y) { y.store({0, 0}, function(x.load({0, 0}, input.shape))); });
+  Tensor output = Tensor::empty(result, dtype, cpu);
+  kernel({.grid = {1}}, Filled(input, dtype, cpu).tensor(), output);
+  return Array(output);
+}
+
+TEST(CpuBackEnd, AKernelMayHaveTheNameOfAFunctionThatItCalls) {
+  Array x = Array::noise({1, 19}, f32, 1);
+  EXPECT_TRUE(matches(run(x, f32, x.shape, [](const Tile& t) { return tanh(t); }),
+                      x.map([](double v) { return std::tanh(v); }), {.relative = 4e-7}));
+}
+
+TEST(CpuBackEnd, ExponentialsAreWithinTwoUlpFromUnderflowToOverflow) {
+  Array x({128, 512}, [](const Shape& at) { return static_cast<float>((at[0] * 512 + at[1]) * 0.00457 - 160); });
+  for (bool base_two : {false, true}) {
+    Array got = run(x, f32, x.shape, [&](const Tile& t) { return base_two ? exp2(t) : exp(t); });
+    for (size_t i = 0; i < x.values.size(); ++i) {
+      double want = base_two ? std::exp2(x.values[i]) : std::exp(x.values[i]);
+      if (std::isinf(rounded(want, f32)))
+        ASSERT_EQ(got.values[i], inf) << x.values[i];
+      else
+        ASSERT_NEAR(got.values[i], want, 2 * ulp(want, f32)) << x.values[i];
+    }
+  }
+}
+
+TEST(CpuBackEnd, LongSumsStayAccurateAlongEitherAxis) {
+  // Added one by one, these come out wrong in the fourth digit.
+  constexpr int64_t length = 30001;
+  const double tenth = 0.1F;
+  EXPECT_TRUE(matches(run(Array::full({2, length}, tenth), f32, {2, 1}, [](const Tile& t) { return t.sum(1); }),
+                      Array::full({2, 1}, tenth * length), {.relative = 2e-6}));
+  EXPECT_TRUE(matches(run(Array::full({length, 2}, tenth), f32, {1, 2}, [](const Tile& t) { return t.sum(0); }),
+                      Array::full({1, 2}, tenth * length), {.relative = 2e-6}));
+}
+
+TEST(CpuBackEnd, ALongChainOfOperationsDoesNotExhaustTheStack) {
+  Array x = Array::counting({1, 4});
+  Array got = run(x, f64, x.shape, [](const Tile& t) {
+    Tile sum = t;
+    for (int step = 0; step < 5000; ++step) sum = sum + t;
+    return sum;
+  });
+  EXPECT_TRUE(matches(got, x.map([](double v) { return 5001 * v; })));
+}
+
+TEST(CpuBackEnd, FusionDoesNotMultiplyWork) {
+  // Fused blindly, each step would double the code.
+  Array got = run(Array::counting({2, 2}), f64, {2, 2}, [](Tile t) {
+    for (int step = 0; step < 60; ++step) t = (t + t.t()) * 0.5;
+    return t;
+  });
+  EXPECT_TRUE(matches(got, Array({2, 2}, {1, 2.5, 2.5, 4})));
+}
+
+TEST(CpuBackEnd, ATileOutlivesTheFusedOperationsThatReadIt) {
+  Kernel kernel("late", [](View x) {
+    Tile fused = x.load({0}, {20}).flip(0) + 1;
+    for (Tile turn : range(0, 3, 1)) {
+      Tile fresh = x.load({20}, {20});
+      x.store({20}, fresh + fused * turn);
+      x.store({0}, zeros({20}));
+    }
+  });
+  Filled x(Array::counting({40}), i64, cpu);
+  kernel({.grid = {1}}, x.tensor());
+  EXPECT_TRUE(matches(x, Array({40}, [](const Shape& at) { return at[0] < 20 ? 0 : at[0] + 1 + 3 * (41 - at[0]); })));
+}
+
+TEST(CpuBackEnd, ScratchMemoryIsReused) {
+  Kernel kernel("passes", [](View x) {
+    for (int pass = 0; pass < 50; ++pass) x.store({0}, x.load({1}, {1024}) + 1);
+  });
+  auto traced =
+      trace_kernels(cpu.target(), [&](Device device) { kernel({.grid = {1}}, Tensor::empty({1024}, f32, device)); });
+  EXPECT_THAT(runtime::compile(traced.at(0), cpu.target()).plan, ::testing::HasSubstr("\"scratch_bytes\":4096,"));
+}
+
+}  // namespace
+}  // namespace inlay::test
