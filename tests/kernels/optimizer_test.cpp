@@ -2,10 +2,12 @@
 #include <inlay/ops.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <deque>
 
 #include "kernels/references.h"
 #include "support/device_test.h"
+#include "support/graph.h"
 
 namespace inlay::test {
 namespace {
@@ -106,6 +108,40 @@ TEST_P(Optimizer, ARuleOfTheUsersIsTracedOnceWhateverItsNumbers) {
   optimizer.step(std::vector{Tensor::full({8}, 2, f32, device())}, {.stream = stream});
   EXPECT_TRUE(matches(Array(weights), Array::full({8}, -1)));
   EXPECT_LE(traces, 1);
+}
+
+TEST_P(Optimizer, ACapturedStepAdvancesWithEachReplay) {
+  if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
+  const ops::AdamW rule = {.lr = 0.1};
+  const Array gradients[] = {Array::noise({64}, f32, 1), Array::noise({64}, f32, 2)};
+  ReferenceAdamW reference(Array::noise({64}, f32, 3), f32);
+  const Filled weights(reference.parameter, f32, device());
+  const Filled captured(gradients[0], f32, device()), other(gradients[1], f32, device());
+  ops::Optimizer optimizer({weights.tensor()}, rule);
+  const Stream stream = Stream::create(device());
+  const Graph graph(stream.native(), [&] { optimizer.step({captured.tensor()}, {.stream = stream}); });
+
+  // Steps outside the graph, with its table and with another, neither rely on the graph nor disturb it.
+  for (const Filled* gradient : {&captured, &other}) {
+    optimizer.step({gradient->tensor()}, {.stream = stream});
+    graph.replay();
+    reference.step(*gradient, rule);
+    reference.step(captured, rule);
+  }
+  EXPECT_TRUE(matches(weights, reference.parameter, tolerance_of(f32)));
+  EXPECT_EQ(optimizer.steps(0), 4);
+}
+
+TEST_P(Optimizer, ATensorOfMoreThanTwoBillionElements) {
+  if (std::getenv("INLAY_TEST_LARGE") == nullptr) GTEST_SKIP() << "this needs 21 GB: set INLAY_TEST_LARGE";
+  const Kernel count_halves("count_halves", [](View x, View total) {
+    total.atomic_add({0}, (x.load({program_id(0) * 4096}, {4096}) == 0.5).sum());
+  });
+  const int64_t size = (int64_t{1} << 31) + 4099;
+  const Tensor weights = Tensor::full({size}, 1, bf16, device()), total = Tensor::zeros({1}, i64, device());
+  ops::Optimizer({weights}, ops::AdamW{.lr = 0.5, .weight_decay = 0}).step({weights});
+  count_halves({.grid = {cdiv(size, 4096)}}, weights, total);
+  EXPECT_EQ(total.to_vector<int64_t>()[0], size);
 }
 
 TEST_P(Optimizer, ErrorsNameTheTensorAndChangeNothing) {

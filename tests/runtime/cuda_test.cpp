@@ -4,43 +4,16 @@
 #include "cuda/api.h"
 #include "runtime/slow_producer.h"
 #include "support/device_test.h"
-#include "system.h"
+#include "support/graph.h"
 
 namespace inlay::test {
 namespace {
 
 using runtime::cuda::api;
 using runtime::cuda::check;
-using runtime::cuda::Result;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-
-/// Captures what `work` puts in a stream, in the strictest mode.
-class Graph {
- public:
-  Graph(void* stream, const std::function<void()>& work) : stream_(stream) {
-    void* graph = nullptr;
-    call("cuStreamBeginCapture_v2", stream, 0);
-    EXPECT_NO_THROW(work());
-    call("cuStreamEndCapture", stream, &graph);
-    call("cuGraphInstantiateWithFlags", &executable_, graph, 0ULL);
-    call("cuGraphDestroy", graph);
-  }
-  ~Graph() { EXPECT_NO_THROW(call("cuGraphExecDestroy", executable_)); }
-
-  void replay() const { call("cuGraphLaunch", executable_, stream_); }
-
- private:
-  template <class... Arguments>
-  static void call(const char* symbol, Arguments... arguments) {
-    Result (*function)(Arguments...) = nullptr;
-    runtime::Library("libcuda.so.1").find(symbol, function);
-    check(function(arguments...), symbol);
-  }
-
-  void *stream_, *executable_ = nullptr;
-};
 
 class Cuda : public DeviceTest {
  protected:
