@@ -122,21 +122,21 @@ Form choose_tiles(const Target& target, DType dtype, int64_t key_size, int64_t v
 void check_operands(Arguments& arguments, const Tensor& q, const Tensor& k, const Tensor& v) {
   for (const auto& [name, tensor] : {std::pair("q", &q), {"k", &k}, {"v", &v}}) {
     arguments.floats(name, *tensor);
-    const std::string subject = std::string(name) + ", " + to_string(*tensor);
-    if (tensor->rank() != 4) arguments.refuse(subject + ", is not [batch, length, head, size]");
-    if (tensor->dtype() != q.dtype()) arguments.refuse(subject + ", differs in dtype from q, " + to_string(q));
+    auto subject = [&] { return std::string(name) + ", " + to_string(*tensor); };
+    if (tensor->rank() != 4) arguments.refuse(subject() + ", is not [batch, length, head, size]");
+    if (tensor->dtype() != q.dtype()) arguments.refuse(subject() + ", differs in dtype from q, " + to_string(q));
     if (tensor->shape()[3] > max_head_size) {
-      arguments.refuse(subject + ", has a head size over " + std::to_string(max_head_size));
+      arguments.refuse(subject() + ", has a head size over " + std::to_string(max_head_size));
     }
   }
-  const std::string q_and_k = "q, " + to_string(q) + ", and k, " + to_string(k);
-  if (q.shape()[0] != k.shape()[0]) arguments.refuse(q_and_k + ", differ in batch size");
-  if (q.shape()[3] != k.shape()[3]) arguments.refuse(q_and_k + ", differ in head size");
+  auto q_and_k = [&] { return "q, " + to_string(q) + ", and k, " + to_string(k); };
+  if (q.shape()[0] != k.shape()[0]) arguments.refuse(q_and_k() + ", differ in batch size");
+  if (q.shape()[3] != k.shape()[3]) arguments.refuse(q_and_k() + ", differ in head size");
   if (k.shape().without(3) != v.shape().without(3)) {
     arguments.refuse("k, " + to_string(k) + ", and v, " + to_string(v) + ", may differ only in head size");
   }
   if (q.shape()[2] != 0 && (k.shape()[2] == 0 || q.shape()[2] % k.shape()[2] != 0)) {
-    arguments.refuse(q_and_k + ": the heads of k must divide those of q");
+    arguments.refuse(q_and_k() + ": the heads of k must divide those of q");
   }
 }
 

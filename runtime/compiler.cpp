@@ -94,7 +94,7 @@ Compiled compile(const TracedKernel& kernel, const Target& target, bool keep_sta
   options["libdevice"] = libdevice_for(target);
   options["keep_stages"] = keep_stages;
   const std::string text = options.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  const std::string& ir = kernel.located_ir.empty() ? kernel.ir : kernel.located_ir;
+  const std::string ir = kernel.located_ir ? kernel.located_ir() : kernel.ir;
 
   const Functions& library = functions();
   const std::unique_ptr<InlayOutputs, void (*)(InlayOutputs*)> outputs(

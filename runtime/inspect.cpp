@@ -55,7 +55,7 @@ class ReportingDriver final : public CpuDriver {
   // One write appends a whole record, so the program's threads and children may share the file.
   std::unique_ptr<Module> intercept(const TracedKernel& kernel) override {
     const std::string warps = std::to_string(kernel.warps), stages = std::to_string(kernel.stages);
-    File(path_, O_WRONLY | O_APPEND).write(join_fields({kernel.name, kernel.ir, kernel.located_ir, warps, stages}));
+    File(path_, O_WRONLY | O_APPEND).write(join_fields({kernel.name, kernel.ir, warps, stages, kernel.located_ir()}));
     return nullptr;
   }
 
@@ -66,7 +66,9 @@ class ReportingDriver final : public CpuDriver {
 std::vector<TracedKernel> read_reports(std::string_view bytes) {
   std::vector<TracedKernel> kernels;
   auto next = [&] { return std::string(take_field(bytes)); };
-  while (!bytes.empty()) kernels.push_back({next(), next(), next(), std::stoi(next()), std::stoi(next())});
+  while (!bytes.empty()) {
+    kernels.push_back({next(), next(), std::stoi(next()), std::stoi(next()), [located = next()] { return located; }});
+  }
   return kernels;
 }
 

@@ -105,10 +105,10 @@ class Specializations {
   }
 
   TracedKernel trace(Signature signature, const Launch& launch, const Invocation& invocation) const {
-    Trace trace(name_, at_);
-    Replay replay = {trace, signature};
+    const auto trace = std::make_shared<Trace>(name_, at_);
+    Replay replay = {*trace, signature};
     invocation.trace(replay);
-    return {name_, trace.finish(), trace.with_locations(), launch.warps, launch.stages};
+    return {name_, trace->finish(), launch.warps, launch.stages, [trace] { return trace->with_locations(); }};
   }
 
   const std::string name_;

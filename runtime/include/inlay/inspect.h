@@ -13,9 +13,12 @@ namespace inlay {
 /// One specialization of a kernel, as the compiler gets it.
 struct TracedKernel {
   std::string name;
-  std::string ir;          ///< Tile IR without locations, which identifies the code.
-  std::string located_ir;  ///< The same with the user's lines, for messages.
+  std::string ir;  ///< Tile IR without locations, which identifies the code.
   int warps = 0, stages = 0;
+
+  /// Gives the IR with the user's lines, for messages. Printing it is a third of a trace's time, which a kernel that
+  /// is cached can do without. Where this is unset, `ir` serves.
+  std::function<std::string()> located_ir = {};
 
   /// "NAME-KEY": a file name that is safe whatever the name, and differs wherever the compiled code does.
   std::string label(const Target& target) const;
