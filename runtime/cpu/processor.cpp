@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "system.h"
@@ -68,8 +68,15 @@ int usable_threads() {
     throw Error("INLAY_CPU_THREADS is '" + text + "', not a number from 1 to 4096");
   }
   cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+  int64_t threads =
+      ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : std::thread::hardware_concurrency();
+
+  // A container may see every processor of its host, and get the time of only a few.
+  int64_t quota = 0, period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    threads = std::min(threads, (quota + period - 1) / period);
+  }
+  return static_cast<int>(std::max<int64_t>(threads, 1));
 }
 
 }  // namespace inlay::runtime
