@@ -20,6 +20,11 @@ install_packages() {
   echo "Installing ${missing[*]}"
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
+  if ! apt-cache show clang-22 > /dev/null 2>&1; then
+    echo "apt does not know LLVM 22. On Debian 12 it comes with the security updates: add to /etc/apt/sources.list" >&2
+    echo "    deb http://deb.debian.org/debian-security bookworm-security main" >&2
+    exit 1
+  fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" \
     > /dev/null
 }
