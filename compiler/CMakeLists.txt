@@ -3,15 +3,23 @@ include(${PROJECT_SOURCE_DIR}/cmake/llvm.cmake)
 find_package(SPIRV-Tools REQUIRED)
 
 inlay_dialect(dialect/tile)
+inlay_dialect(dialect/simt)
 
 add_library(inlay_compiler_objects OBJECT
-  analysis/window.cpp
+  analysis/aliasing.cpp analysis/box.cpp analysis/indices.cpp analysis/window.cpp
   codegen/arithmetic.cpp codegen/atomics.cpp codegen/conversions.cpp codegen/machine.cpp
   cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp cpu/object.cpp
   cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
-  dialect/tile.cpp
+  dialect/simt.cpp dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
-  passes/resolve_views.cpp passes/simplify.cpp
+  nvidia/await_late.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/nvidia.cpp nvidia/rings.cpp
+  nvidia/split_producer.cpp nvidia/tma.cpp nvidia/use_bulk_stores.cpp nvidia/use_wgmma.cpp nvidia/wgmma.cpp
+  passes/guard_masks.cpp passes/resolve_views.cpp passes/simplify.cpp
+  simt/buffers.cpp simt/hazards.cpp simt/layout.cpp simt/scratch.cpp
+  simt/lowering/control.cpp simt/lowering/dot.cpp simt/lowering/memory.cpp simt/lowering/reduce.cpp
+  simt/lowering/shared.cpp simt/lowering/threads.cpp
+  simt/passes/allocate_shared.cpp simt/passes/assign_layouts.cpp simt/passes/choose_warps.cpp
+  simt/passes/defer_sums.cpp simt/passes/insert_barriers.cpp simt/passes/layout_choice.cpp
   spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp
   ${INLAY_GENERATED})
 target_include_directories(inlay_compiler_objects PUBLIC . include)

@@ -1,7 +1,8 @@
 #include "driver/pipeline.h"
 
 #include "cpu/cpu.h"
-#include "dialect/tile.h"
+#include "dialect/simt.h"
+#include "nvidia/nvidia.h"
 #include "passes/passes.h"
 
 namespace inlay {
@@ -13,17 +14,23 @@ constexpr KernelPass first_passes[] = {{"simplify", simplify}};
 
 DialectRegistry stage_dialects() {
   DialectRegistry registry;
-  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect, scf::SCFDialect, tile::TileDialect>();
+  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect, scf::SCFDialect, tile::TileDialect,
+                  simt::SimtDialect>();
   return registry;
 }
 
-SmallVector<KernelPass> all_passes() { return llvm::to_vector(first_passes); }
+SmallVector<KernelPass> all_passes() {
+  SmallVector<KernelPass> passes(hopper_passes());
+  llvm::append_range(passes, first_passes);
+  return passes;
+}
 
 LogicalResult compile(Compilation& compilation) {
   compilation.add_stage("traced.mlir", [&](llvm::raw_ostream& stream) { stream << compilation.kernel << "\n"; });
   if (failed(compilation.run(first_passes))) return failure();
   StringRef target = compilation.options.target;
   if (target == "cpu") return compile_for_cpu(compilation);
+  if (target.starts_with("sm_")) return compile_for_nvidia(compilation);
   return compilation.kernel.emitError("there is no target '") << target << "'";
 }
 

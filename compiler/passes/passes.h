@@ -7,8 +7,11 @@ namespace inlay {
 
 LogicalResult simplify(func::FuncOp kernel);
 LogicalResult resolve_views(func::FuncOp kernel);
+LogicalResult guard_masks(func::FuncOp kernel);
 
-/// Erases what nothing uses, and merges equal operations.
+void erase_unused(func::FuncOp kernel);
+
+/// Merges equal operations, and erases those that nothing uses.
 void clean_up(func::FuncOp kernel);
 
 }  // namespace inlay

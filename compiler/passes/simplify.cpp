@@ -66,13 +66,17 @@ void hoist_scalars(LoopLikeOpInterface loop) {
 
 }  // namespace
 
+void erase_unused(func::FuncOp kernel) {
+  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
+    if (isOpTriviallyDead(op)) op->erase();
+  });
+}
+
 void clean_up(func::FuncOp kernel) {
   IRRewriter rewriter(kernel.getContext());
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, kernel);
-  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
-    if (isOpTriviallyDead(op)) op->erase();
-  });
+  erase_unused(kernel);
 }
 
 LogicalResult simplify(func::FuncOp kernel) {

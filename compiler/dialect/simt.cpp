@@ -1,0 +1,100 @@
+#include "dialect/simt.h"
+
+#include "dialect/simt_dialect.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialect/simt_attributes.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/simt_types.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialect/simt_ops.cpp.inc"
+
+namespace inlay::simt {
+namespace {
+
+constexpr llvm::StringLiteral offset_attribute = "simt.offset", bytes_attribute = "simt.bytes";
+
+constexpr std::pair<llvm::StringLiteral, Digits Layout::*> levels[] = {
+    {"registers", &Layout::registers}, {"lanes", &Layout::lanes}, {"warps", &Layout::warps}};
+
+/// Layouts are long, so they are printed once, at the head of a stage.
+struct LayoutAliases : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attribute, llvm::raw_ostream& stream) const override {
+    if (!isa<LayoutAttr>(attribute)) return AliasResult::NoAlias;
+    stream << "layout";
+    return AliasResult::FinalAlias;
+  }
+};
+
+ParseResult parse_digit(AsmParser& parser, Digit& digit) {
+  if (parser.parseInteger(digit.size)) return failure();
+  if (parser.parseOptionalKeyword("on")) return success();
+  return failure(parser.parseInteger(digit.axis) || parser.parseKeyword("by") || parser.parseInteger(digit.step));
+}
+
+}  // namespace
+
+void SimtDialect::initialize() {
+  addAttributes<LayoutAttr>();
+  addTypes<BufferType, RingType>();
+  addInterfaces<LayoutAliases>();
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/simt_ops.cpp.inc"
+      >();
+}
+
+Attribute LayoutAttr::parse(AsmParser& parser, Type) {
+  Layout layout;
+  if (parser.parseLess()) return {};
+  for (auto [name, level] : levels) {
+    auto digit = [&] { return parse_digit(parser, (layout.*level).emplace_back()); };
+    if (parser.parseKeyword(name) || parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, digit)) return {};
+  }
+  return parser.parseGreater() ? Attribute() : get(parser.getContext(), layout);
+}
+
+void LayoutAttr::print(AsmPrinter& printer) const {
+  llvm::ListSeparator space(" ");
+  printer << '<';
+  for (auto [name, level] : levels) {
+    printer << StringRef(space) << name << " [";
+    llvm::interleaveComma(getValue().*level, printer, [&](const Digit& digit) {
+      printer << digit.size;
+      if (digit.axis != Digit::replica) printer << " on " << digit.axis << " by " << digit.step;
+    });
+    printer << ']';
+  }
+  printer << '>';
+}
+
+LogicalResult LayoutAttr::verifyEncoding(ArrayRef<int64_t> shape, Type,
+                                         function_ref<InFlightDiagnostic()> error) const {
+  return getValue().fits(shape) ? success() : error() << "the layout does not fit the tile's shape";
+}
+
+SharedRange SharedRange::of(Operation* op) {
+  auto offset = op->getAttrOfType<IntegerAttr>(offset_attribute),
+       bytes = op->getAttrOfType<IntegerAttr>(bytes_attribute);
+  return {offset ? offset.getInt() : 0, bytes ? bytes.getInt() : 0};
+}
+
+void SharedRange::give_to(Operation* op) const {
+  Builder builder(op);
+  op->setAttr(offset_attribute, builder.getI64IntegerAttr(offset));
+  op->setAttr(bytes_attribute, builder.getI64IntegerAttr(bytes));
+}
+
+Operation* last_use(Value buffer) {
+  Operation* last = buffer.getDefiningOp();
+  for (Operation* user : buffer.getUsers()) {
+    // A product reads its buffers until it is awaited.
+    if (isa<MmaOp>(user) && user->hasOneUse()) user = *user->user_begin();
+    user = last->getBlock()->findAncestorOpInBlock(*user);
+    if (last->isBeforeInBlock(user)) last = user;
+  }
+  return last;
+}
+
+}  // namespace inlay::simt

@@ -1,0 +1,42 @@
+// The simt dialect. Its specification is simt.td.
+#pragma once
+
+#include <mlir/IR/TensorEncoding.h>
+
+#include "dialect/tile.h"
+#include "simt/layout.h"
+
+#include "dialect/simt_dialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "dialect/simt_attributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/simt_types.h.inc"
+#define GET_OP_CLASSES
+#include "dialect/simt_ops.h.inc"
+
+namespace inlay::simt {
+
+/// The layout of a tile that has one.
+inline const Layout& layout_of(Value tile) {
+  return cast<LayoutAttr>(cast<RankedTensorType>(tile.getType()).getEncoding()).getValue();
+}
+
+inline RankedTensorType with_layout(Type tile, const Layout& layout) {
+  return cast<RankedTensorType>(tile).cloneWithEncoding(LayoutAttr::get(tile.getContext(), layout));
+}
+
+/// The shared memory that an operation was given; none if `bytes` is 0.
+struct SharedRange {
+  int64_t offset = 0, bytes = 0;
+
+  static SharedRange of(Operation* op);
+  void give_to(Operation* op) const;
+  int64_t end() const { return offset + bytes; }
+  bool overlaps(const SharedRange& other) const { return offset < other.end() && other.offset < end(); }
+};
+
+/// The operation in the buffer's own block after which nothing reads it.
+Operation* last_use(Value buffer);
+
+}  // namespace inlay::simt

@@ -1,0 +1,138 @@
+// The simt dialect: what a kernel gains once its tiles are spread over threads.
+
+include "dialect/tile.td"
+include "mlir/IR/TensorEncoding.td"
+
+def Simt_Dialect : Dialect {
+  let name = "simt";
+  let cppNamespace = "::inlay::simt";
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let dependentDialects = ["::inlay::tile::TileDialect"];
+  let description = [{
+    Scalars are the same in every thread, so control flow is uniform. An operation that needs shared memory is told
+    where by `simt.offset` and how much by `simt.bytes`; the kernel's `simt.bytes` is the total.
+  }];
+}
+
+def Simt_LayoutAttr : AttrDef<Simt_Dialect, "Layout", [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
+  let mnemonic = "layout";
+  let summary = "The encoding of a tile; see simt/layout.h";
+  let parameters = (ins AttrParameter<"::inlay::simt::Layout", "", "const ::inlay::simt::Layout&">:$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Simt_BufferType : TypeDef<Simt_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "a matrix in shared memory, arranged for the target's matrix instructions, with contiguous rows";
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` $rows `,` $columns `,` $elementType `>`";
+  let extraClassDeclaration = [{
+    int64_t bytes() const { return getRows() * getColumns() * ::inlay::tile::element_bytes(getElementType()); }
+  }];
+}
+
+def Simt_RingType : TypeDef<Simt_Dialect, "Ring"> {
+  let mnemonic = "ring";
+  let summary = "a queue of buffers from the producer to the consumers";
+}
+
+class Simt_Op<string mnemonic, list<Trait> traits = []> : Op<Simt_Dialect, mnemonic, traits>;
+
+//===--- Between threads ---===//
+
+def Simt_ConvertOp : Simt_Op<"convert", [Pure, AllShapesMatch<["source", "result"]>,
+                                         SameOperandsAndResultElementType]> {
+  let summary = "The same tile in another layout";
+  let arguments = (ins Tile_Tensor:$source);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
+def Simt_PartialSumOp : Simt_Op<"partial_sum", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Each thread's sum of its own floats along an axis, in the layout of `Layout::partials`";
+  let arguments = (ins Tile_Tensor:$source, I32Attr:$axis);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$source `axis` $axis attr-dict `:` type($source) `->` type($result)";
+}
+
+def Simt_BarrierOp : Simt_Op<"barrier"> {
+  let summary = "Waits for all threads that hold tiles, and orders their accesses to shared and global memory";
+  let assemblyFormat = "attr-dict";
+}
+
+//===--- Matrix instructions ---===//
+
+def Simt_StageOp : Simt_Op<"stage"> {
+  let summary = "Writes a tile to a buffer, which lasts until its last use";
+  let arguments = (ins Tile_Tensor:$source);
+  let results = (outs Simt_BufferType:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` qualified(type($result))";
+}
+
+def Simt_Operand : AnyTypeOf<[Tile_Tensor, Simt_BufferType]>;
+
+def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
+  let summary = "A `tile.dot` by the target's matrix instructions";
+  let description = [{
+    An operand is a tile, in the layout that the operation names, or a buffer, which may hold it transposed. With a
+    buffer the product is only started: until an `await`, its buffers are in use and its result is good for nothing
+    but the accumulator of the next one.
+  }];
+  let arguments = (ins Simt_Operand:$lhs, Simt_Operand:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
+                       OptionalAttr<Simt_LayoutAttr>:$lhs_layout, OptionalAttr<Simt_LayoutAttr>:$rhs_layout,
+                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+}
+
+def Simt_AwaitOp : Simt_Op<"await", [AllTypesMatch<["source", "result"]>]> {
+  let summary = "Waits until at most `pending` products are unfinished, and passes on the accumulator";
+  let arguments = (ins Tile_Tensor:$source, I32Attr:$pending);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
+}
+
+def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "A `tile.store` of a product, which each warp hands to the copy engine and does not wait for";
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Tile_Tensor:$value);
+  let assemblyFormat = "$view `[` $offsets `]` `,` $value attr-dict `:` qualified(type($view)) `,` type($value)";
+}
+
+//===--- The producer and its rings ---===//
+
+def Simt_SplitOp : Simt_Op<"split", [NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "Runs `producer` on a thread of its own, beside `consumers` on the threads that hold tiles";
+  let description = [{
+    It is the last thing that a kernel does. Each ring's fills, takes and releases come in the same order.
+  }];
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumers);
+  let assemblyFormat = "attr-dict-with-keyword `producer` $producer `consumers` $consumers";
+}
+
+def Simt_RingOp : Simt_Op<"ring"> {
+  let summary = "An empty ring of `slots` buffers";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots, I64Attr:$slot_bytes);
+  let results = (outs Simt_RingType:$result);
+  let assemblyFormat = "$slots `of` $slot_bytes attr-dict";
+}
+
+def Simt_FillOp : Simt_Op<"fill"> {
+  let summary = "Waits for a free slot, and starts to copy a box into it; the view's contiguous axis becomes the rows";
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_RingType:$ring,
+                       TypeAttrOf<Simt_BufferType>:$buffer);
+  let assemblyFormat = "$ring `,` $view `[` $offsets `]` `as` $buffer attr-dict `:` qualified(type($view))";
+}
+
+def Simt_TakeOp : Simt_Op<"take"> {
+  let summary = "Waits until the next slot is full";
+  let arguments = (ins Simt_RingType:$ring);
+  let results = (outs Simt_BufferType:$result);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($result))";
+}
+
+def Simt_ReleaseOp : Simt_Op<"release"> {
+  let summary = "Gives back the oldest slot that is held";
+  let arguments = (ins Simt_RingType:$ring);
+  let assemblyFormat = "$ring attr-dict";
+}

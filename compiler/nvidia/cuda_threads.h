@@ -1,0 +1,59 @@
+// What every NVIDIA GPU supplies to the thread-level lowering.
+#pragma once
+
+#include "simt/lowering/threads.h"
+
+namespace inlay::nvidia {
+
+inline constexpr unsigned shared_address_space = 3;
+
+/// Conversions and approximations by PTX's instructions, and other math by calls into libdevice.
+class CudaArithmetic : public Arithmetic {
+ public:
+  CudaArithmetic(llvm::IRBuilderBase& builder, int generation) : Arithmetic(builder), generation_(generation) {}
+
+  llvm::Value* narrow(llvm::Value* value, FloatType to) override;
+
+ private:
+  llvm::Value* call_math(StringRef name, bool approximate, ArrayRef<llvm::Value*> operands) override;
+  llvm::Value* divide_approximately(llvm::Value* dividend, llvm::Value* divisor) override;
+  llvm::Value* approximation(StringRef name, llvm::Value* x);
+  llvm::Value* instruction(StringRef opcode, llvm::Value* x);
+
+  int generation_;
+};
+
+class CudaThreads : public simt::Threads {
+ public:
+  using Threads::Threads;
+
+  llvm::Value* lane_index() override;
+  llvm::Value* warp_index() override;
+  llvm::Value* group_index(unsigned axis) override;
+  llvm::Value* group_count(unsigned axis) override;
+  llvm::Value* shuffle_xor(llvm::Value* word, int64_t mask) override;
+  void barrier() override;
+  llvm::Value* shared_memory() override;
+  AtomicSupport atomic_support() override;
+  llvm::Value* load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise) override;
+  void store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value) override;
+
+  /// How many threads a program is launched with.
+  virtual int64_t launched_threads() { return crew.threads(); }
+
+ protected:
+  llvm::Value* thread_index();
+
+  /// Inline PTX that stays where it is. Its results start as `updated`, whose values they replace, and then come its
+  /// `inputs`; `$0` is the first of all these. `fresh` results have no value before.
+  simt::Registers ptx(const Twine& text, ArrayRef<llvm::Value*> inputs = {}, ArrayRef<llvm::Value*> updated = {},
+                      bool fresh = false);
+
+  /// "{$first, ..., $last}".
+  static std::string operand_list(size_t first, size_t size);
+
+ private:
+  simt::Registers words_of(llvm::Value* packed);
+};
+
+}  // namespace inlay::nvidia

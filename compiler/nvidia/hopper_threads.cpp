@@ -1,0 +1,41 @@
+#include "nvidia/hopper_threads.h"
+
+#include <llvm/IR/IntrinsicsNVPTX.h>
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+HopperThreads::HopperThreads(func::FuncOp kernel, Arithmetic& arithmetic, ArrayRef<llvm::Value*> maps)
+    : CudaThreads(kernel, arithmetic), maps_(maps), warp_(CudaThreads::warp_index()) {
+  if (!kernel.walk([](MmaOp) { return WalkResult::interrupt(); }).wasInterrupted()) return;
+  // The shuffle shows ptxas that the index is the same in all lanes, so that descriptors stay in uniform registers.
+  warp_ =
+      builder.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
+                              {builder.getInt32(~0U), warp_, builder.getInt32(0), builder.getInt32(warp_lanes - 1)});
+}
+
+void HopperThreads::emit(Operation* op) {
+  TypeSwitch<Operation*>(op)
+      .Case([&](StageOp stage) { emit_stage(stage); })
+      .Case([&](MmaOp mma) { emit_mma(mma); })
+      .Case([&](AwaitOp await) { emit_await(await); })
+      .Case([&](RingOp ring) { emit_ring(ring); })
+      .Case([&](SplitOp split) { emit_split(split); })
+      .Case([&](FillOp fill) { emit_fill(fill); })
+      .Case([&](TakeOp take) { emit_take(take); })
+      .Case([&](ReleaseOp release) { emit_release(release); })
+      .Case([&](BulkStoreOp store) { emit_bulk_store(store); })
+      .Default([&](Operation*) { CudaThreads::emit(op); });
+  if (op->getNextNode() == kernel.front().getTerminator() && !isa<SplitOp>(op)) finish_bulk_stores();
+}
+
+llvm::Value* HopperThreads::shared_address(int64_t offset) {
+  return builder.CreateAdd(builder.CreatePtrToInt(shared_memory(), builder.getInt32Ty()), builder.getInt32(offset));
+}
+
+llvm::Value* HopperThreads::swizzled(llvm::Value* offset, const Panels& panels) {
+  return builder.CreateXor(offset, builder.CreateAnd(builder.CreateLShr(offset, 3), panels.swizzle - vector_bytes));
+}
+
+}  // namespace inlay::nvidia

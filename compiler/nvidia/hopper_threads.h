@@ -1,0 +1,68 @@
+// What `sm_90a` adds to the thread-level lowering: products (wgmma.cpp), the copy engine (tma.cpp), and the
+// producer with its rings (rings.cpp).
+//
+// A buffer is held as its 32-bit address in shared memory.
+#pragma once
+
+#include "driver/compilation.h"
+#include "nvidia/cuda_threads.h"
+#include "nvidia/hopper.h"
+
+namespace inlay::nvidia {
+
+class HopperThreads : public CudaThreads {
+ public:
+  /// `maps` are the kernel's parameters for the tensor maps that `plan_tensor_maps` gave.
+  HopperThreads(func::FuncOp kernel, Arithmetic& arithmetic, ArrayRef<llvm::Value*> maps);
+
+  using CudaThreads::emit;
+  void emit(Operation* op) override;
+  llvm::Value* warp_index() override { return warp_; }
+  int64_t launched_threads() override;
+
+ private:
+  /// The next slot of a ring, and the parity of the lap. It lives in memory until LLVM promotes it.
+  struct Cursor {
+    llvm::Value* slot;
+    llvm::Value* lap;
+  };
+
+  struct Ring {
+    int64_t slots, slot_bytes, buffers, barriers;
+    Cursor next;  ///< To fill or to take; a thread does only one of these.
+    Cursor held;  ///< To release.
+  };
+
+  void emit_stage(simt::StageOp stage);
+  void emit_mma(simt::MmaOp mma);
+  void emit_await(simt::AwaitOp await);
+  llvm::Value* descriptor(Value buffer, bool depth_is_contiguous, llvm::Value* first);
+
+  void emit_ring(simt::RingOp ring);
+  void emit_split(simt::SplitOp split);
+  void emit_fill(simt::FillOp fill);
+  void emit_take(simt::TakeOp take);
+  void emit_release(simt::ReleaseOp release);
+  Cursor new_cursor();
+  std::pair<llvm::Value*, llvm::Value*> advance(const Ring& ring, const Cursor& cursor);
+  llvm::Value* barrier_of(const Ring& ring, llvm::Value* slot, bool full);
+  void wait(llvm::Value* barrier, llvm::Value* parity);
+
+  void copy_in(simt::FillOp fill, llvm::Value* buffer, llvm::Value* barrier);
+  void emit_bulk_store(simt::BulkStoreOp store);
+  void finish_bulk_stores();
+  simt::Registers map_operands(Operation* access, const Box& box, int64_t column, llvm::Value* row);
+
+  llvm::Value* shared_address(int64_t offset);
+  llvm::Value* swizzled(llvm::Value* offset, const Panels& panels);
+  llvm::Value* is_first_lane() { return builder.CreateIsNull(lane_index()); }
+
+  SmallVector<llvm::Value*> maps_;
+  DenseMap<Value, Ring> rings_;
+  llvm::Value* warp_;
+};
+
+/// The tensor maps that the kernel's copies need. Each copy is told the number of its own.
+std::vector<TensorMap> plan_tensor_maps(func::FuncOp kernel);
+
+}  // namespace inlay::nvidia

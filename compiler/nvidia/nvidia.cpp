@@ -1,0 +1,139 @@
+#include "nvidia/nvidia.h"
+
+#include <llvm/IRReader/IRReader.h>
+#include <llvm/Linker/Linker.h>
+#include <llvm/Support/SourceMgr.h>
+
+#include "codegen/machine.h"
+#include "nvidia/hopper_threads.h"
+#include "nvidia/passes.h"
+#include "passes/passes.h"
+
+namespace inlay {
+namespace {
+
+using namespace nvidia;
+
+constexpr int oldest_generation = 70, hopper_generation = 90;
+constexpr int64_t tensor_map_bytes = 128, tensor_map_alignment = 64;
+
+// The code is unrolled and vectorized already, and ptxas schedules it, which leaves LLVM only the cleaning up.
+constexpr llvm::StringLiteral pipeline =
+    "nvvm-reflect,always-inline,globaldce,"
+    "function(nvvm-intr-range,sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,"
+    "simplifycfg,adce)";
+
+/// Its parameters are the slots, the grid and the tensor maps.
+llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan) {
+  llvm::LLVMContext& context = module.getContext();
+  SmallVector<llvm::Type*> parameters(plan.slots + 3, llvm::Type::getInt64Ty(context));
+  parameters.append(plan.tensor_maps.size(), llvm::PointerType::get(context, 0));
+  auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), parameters, false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, plan.entry, module);
+  function->setCallingConv(llvm::CallingConv::PTX_Kernel);
+  function->setConvergent();
+  function->setDoesNotThrow();
+  for (llvm::Argument& map : llvm::drop_begin(function->args(), plan.slots + 3)) {
+    llvm::AttrBuilder attributes(context);
+    attributes.addByValAttr(llvm::ArrayType::get(llvm::Type::getInt8Ty(context), tensor_map_bytes));
+    map.addAttrs(attributes.addAlignmentAttr(tensor_map_alignment).addAttribute("nvvm.grid_constant"));
+  }
+  return function;
+}
+
+LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int generation, bool is_hopper) {
+  Plan& plan = compilation.plan;
+  plan.tensor_maps = plan_tensor_maps(compilation.kernel);
+  llvm::Function* function = declare_kernel(module, plan);
+  const auto parameters = llvm::map_to_vector(function->args(), [](llvm::Value& parameter) { return &parameter; });
+
+  llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
+  CudaArithmetic arithmetic(builder, generation);
+  const std::unique_ptr<CudaThreads> threads =
+      is_hopper ? std::make_unique<HopperThreads>(compilation.kernel, arithmetic,
+                                                  ArrayRef(parameters).drop_front(plan.slots + 3))
+                : std::make_unique<CudaThreads>(compilation.kernel, arithmetic);
+  if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
+  builder.CreateRetVoid();
+
+  plan.threads = threads->launched_threads();
+  plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
+  function->addFnAttr("nvvm.reqntid", std::to_string(plan.threads));
+  // Only with this does a kernel start with all the core's registers, which the producer then hands on.
+  if (plan.threads > threads->crew.threads()) function->addFnAttr("nvvm.minctasm", "1");
+  return success();
+}
+
+/// Brings in what the kernel calls, to be inlined: a call that is left would make ptxas serialize every wgmma.
+LogicalResult link_libdevice(Compilation& compilation, llvm::Module& module) {
+  auto is_missing = [](const llvm::Function& function) {
+    return function.isDeclaration() && function.getName().starts_with("__nv_");
+  };
+  auto missing = llvm::find_if(module, is_missing);
+  if (missing == module.end()) return success();
+  llvm::SMDiagnostic problem;
+  std::unique_ptr<llvm::Module> library =
+      llvm::getLazyIRFileModule(compilation.options.libdevice, problem, module.getContext());
+  if (!library) {
+    return compilation.kernel.emitError()
+           << missing->getName().drop_front(5) << " needs libdevice, from the CUDA toolkit; "
+           << (compilation.options.libdevice.empty() ? "none was found" : problem.getMessage());
+  }
+  library->setTargetTriple(module.getTargetTriple());
+  library->setDataLayout(module.getDataLayout());
+  if (llvm::Linker::linkModules(module, std::move(library), llvm::Linker::LinkOnlyNeeded)) {
+    return compilation.kernel.emitError("libdevice cannot be linked");
+  }
+  for (llvm::Function& function : module) {
+    if (function.isDeclaration() || function.getCallingConv() == llvm::CallingConv::PTX_Kernel) continue;
+    function.setLinkage(llvm::GlobalValue::InternalLinkage);
+    if (!function.hasFnAttribute(llvm::Attribute::NoInline)) function.addFnAttr(llvm::Attribute::AlwaysInline);
+  }
+  return success();
+}
+
+}  // namespace
+
+ArrayRef<KernelPass> hopper_passes() {
+  static constexpr KernelPass passes[] = {
+      {"guard-masks", guard_masks},
+      {"use-wgmma", use_wgmma},
+      {"choose-warps", simt::choose_warps},
+      {"split-producer", split_producer},
+      {"assign-layouts", simt::assign_layouts},
+      {"defer-sums", simt::defer_sums},
+      {"use-bulk-stores", use_bulk_stores},
+      {"allocate-shared", simt::allocate_shared},
+      {"insert-barriers", simt::insert_barriers},
+      {"await-late", await_late},
+  };
+  return passes;
+}
+
+LogicalResult compile_for_nvidia(Compilation& compilation) {
+  const StringRef target = compilation.options.target;
+  const bool is_hopper = target == "sm_90a";
+  int generation = 0;
+  if (target.drop_front(3).take_while(llvm::isDigit).getAsInteger(10, generation) || generation < oldest_generation) {
+    return compilation.kernel.emitError("there is no target '") << target << "'";
+  }
+  if (failed(compilation.run(is_hopper ? hopper_passes() : simt::plain_passes()))) return failure();
+
+  // PTX for an older generation runs on every later one.
+  const std::string processor = generation > hopper_generation ? "sm_90" : target.str();
+  std::unique_ptr<MachineModule> unit =
+      MachineModule::create(compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", processor, "+ptx83"});
+  if (!unit || failed(emit_threads(compilation, unit->module(), generation, is_hopper))) return failure();
+  auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
+  compilation.add_stage("threads.ll", print);
+  if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();
+  compilation.add_stage("optimized.ll", print);
+
+  FailureOr<std::string> ptx = unit->assembly();
+  if (failed(ptx)) return failure();
+  compilation.add_final_stage("kernel.ptx", *ptx);
+  compilation.image = std::move(*ptx);
+  return success();
+}
+
+}  // namespace inlay

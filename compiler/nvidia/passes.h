@@ -1,0 +1,17 @@
+// The passes that put a kernel on Hopper's tensor cores and copy engine. Each is described at the head of its file.
+#pragma once
+
+#include "nvidia/hopper.h"
+#include "simt/passes/passes.h"
+
+namespace inlay::nvidia {
+
+LogicalResult use_wgmma(func::FuncOp kernel);
+LogicalResult split_producer(func::FuncOp kernel);
+LogicalResult use_bulk_stores(func::FuncOp kernel);
+LogicalResult await_late(func::FuncOp kernel);
+
+/// Whether TMA gives just what a load of a matrix promises.
+bool is_copyable(tile::LoadOp load, IndexAnalysis& indices);
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,123 @@
+// The producer, and the rings between it and the consumers.
+//
+// Each slot has two barriers. The producer arrives at "full", which also counts the bytes that land; every consumer
+// warp arrives at "empty". Each side waits for the parity of its own lap round the ring.
+#include "nvidia/hopper_threads.h"
+#include "simt/buffers.h"
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+namespace {
+
+/// All warps start with equal shares of the registers, which the producer's warpgroup then gives up. With one group
+/// of consumers there are enough for all, and the producer is a single warp.
+bool moves_registers(Crew crew) { return crew.warps > group_warps; }
+
+}  // namespace
+
+int64_t HopperThreads::launched_threads() {
+  if (kernel.getOps<SplitOp>().empty()) return crew.threads();
+  return crew.threads() + (moves_registers(crew) ? group_threads : warp_lanes);
+}
+
+HopperThreads::Cursor HopperThreads::new_cursor() {
+  const Cursor cursor{builder.CreateAlloca(builder.getInt32Ty()), builder.CreateAlloca(builder.getInt32Ty())};
+  for (llvm::Value* field : {cursor.slot, cursor.lap}) builder.CreateStore(builder.getInt32(0), field);
+  return cursor;
+}
+
+/// Gives the slot and the lap that the cursor leaves.
+std::pair<llvm::Value*, llvm::Value*> HopperThreads::advance(const Ring& ring, const Cursor& cursor) {
+  llvm::Value* slot = ring.slots == 1
+                          ? builder.getInt32(0)
+                          : static_cast<llvm::Value*>(builder.CreateLoad(builder.getInt32Ty(), cursor.slot));
+  llvm::Value* lap = builder.CreateLoad(builder.getInt32Ty(), cursor.lap);
+  llvm::Value* wraps = builder.CreateICmpEQ(slot, builder.getInt32(ring.slots - 1));
+  builder.CreateStore(builder.CreateSelect(wraps, builder.getInt32(0), builder.CreateAdd(slot, builder.getInt32(1))),
+                      cursor.slot);
+  builder.CreateStore(builder.CreateXor(lap, builder.CreateZExt(wraps, builder.getInt32Ty())), cursor.lap);
+  return {slot, lap};
+}
+
+llvm::Value* HopperThreads::barrier_of(const Ring& ring, llvm::Value* slot, bool full) {
+  return builder.CreateAdd(shared_address(ring.barriers + (full ? 0 : slot_barrier_bytes / 2)),
+                           builder.CreateMul(slot, builder.getInt32(slot_barrier_bytes)));
+}
+
+void HopperThreads::wait(llvm::Value* barrier, llvm::Value* parity) {
+  ptx("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done bra again; }",
+      {barrier, parity});
+}
+
+void HopperThreads::emit_ring(RingOp ring) {
+  rings_[ring] = {.slots = static_cast<int64_t>(ring.getSlots()),
+                  .slot_bytes = static_cast<int64_t>(ring.getSlotBytes()),
+                  .buffers = SharedRange::of(ring).offset,
+                  .barriers = ring->getAttrOfType<IntegerAttr>(barriers_attribute).getInt(),
+                  .next = new_cursor(),
+                  .held = new_cursor()};
+}
+
+void HopperThreads::emit_split(SplitOp split) {
+  llvm::Value* is_producer = builder.CreateICmpEQ(thread_index(), builder.getInt32(crew.threads()));
+  when(is_producer, [&] {
+    for (llvm::Value* map : maps_) ptx("prefetch.tensormap [$0];", map);
+    for (RingOp op : kernel.getOps<RingOp>()) {
+      for (int64_t slot = 0; slot < rings_[op].slots; ++slot) {
+        for (bool full : {true, false}) {
+          ptx("mbarrier.init.shared::cta.b64 [$0], " + Twine(full ? 1 : crew.warps) + ";",
+              barrier_of(rings_[op], builder.getInt32(slot), full));
+        }
+      }
+    }
+    ptx("fence.proxy.async.shared::cta;");
+  });
+  ptx("bar.sync 0;");
+
+  const int64_t groups = crew.warps / group_warps;
+  const int64_t at_start = llvm::alignDown(core_registers / launched_threads(), 8),
+                for_producer = groups == 2 ? 40 : 32;
+  const int64_t for_consumers = llvm::alignDown((at_start * (groups + 1) - for_producer) / groups, 8);
+  auto produce = [&] {
+    if (moves_registers(crew)) ptx("setmaxnreg.dec.sync.aligned.u32 " + Twine(for_producer) + ";");
+    when(is_producer, [&] { emit(split.getProducer().front()); });
+    return Registers();
+  };
+  auto consume = [&] {
+    if (moves_registers(crew)) ptx("setmaxnreg.inc.sync.aligned.u32 " + Twine(for_consumers) + ";");
+    emit(split.getConsumers().front());
+    finish_bulk_stores();
+    return Registers();
+  };
+  branch(builder.CreateICmpUGE(warp_index(), builder.getInt32(crew.warps)), produce, consume);
+}
+
+void HopperThreads::emit_fill(FillOp fill) {
+  const Ring& ring = rings_[fill.getRing()];
+  const auto [slot, lap] = advance(ring, ring.next);
+  // In the first lap, the one before counts as over.
+  wait(barrier_of(ring, slot, false), builder.CreateXor(lap, 1));
+  llvm::Value* full = barrier_of(ring, slot, true);
+  ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(fill.getBuffer().bytes()) + ";", full);
+  copy_in(fill,
+          builder.CreateAdd(shared_address(ring.buffers), builder.CreateMul(slot, builder.getInt32(ring.slot_bytes))),
+          full);
+}
+
+void HopperThreads::emit_take(TakeOp take) {
+  const Ring& ring = rings_[take.getRing()];
+  const auto [slot, lap] = advance(ring, ring.next);
+  wait(barrier_of(ring, slot, true), lap);
+  set(take,
+      {builder.CreateAdd(shared_address(ring.buffers), builder.CreateMul(slot, builder.getInt32(ring.slot_bytes)))});
+}
+
+void HopperThreads::emit_release(ReleaseOp release) {
+  const Ring& ring = rings_[release.getRing()];
+  ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
+      {is_first_lane(), barrier_of(ring, advance(ring, ring.held).first, false)});
+}
+
+}  // namespace inlay::nvidia

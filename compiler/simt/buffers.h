@@ -1,0 +1,23 @@
+// The lifetimes of staged buffers, and room for them in shared memory.
+#pragma once
+
+#include "dialect/simt.h"
+
+namespace inlay::simt {
+
+/// Swizzled buffers start at a multiple of this.
+inline constexpr int64_t buffer_alignment = 1024;
+
+/// What the choice of buffers and rings must leave for scratch memory, barriers and bulk stores.
+inline constexpr int64_t reserved_bytes = 34 * 1024;
+
+/// Places every `simt.stage` at the lowest offset that is free for as long as it lives. `visit` sees each operation
+/// in order, with its range if it is such a one, and the end of the buffers that are live there. Gives the peak.
+int64_t place_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedRange, int64_t top)> visit = nullptr);
+
+/// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. Those of all
+/// slots follow the ring's buffers in no fixed place: `simt.barriers` on the ring is their offset.
+inline constexpr int64_t slot_barrier_bytes = 16;
+inline constexpr llvm::StringLiteral barriers_attribute = "simt.barriers";
+
+}  // namespace inlay::simt

@@ -1,0 +1,30 @@
+// A box in global memory, reduced to what its elements need: one address, and for each axis a stride and the part
+// that is inside the bounds. The 64-bit work is done once, so that each element costs a 32-bit comparison at most.
+#pragma once
+
+#include "analysis/box.h"
+#include "simt/lowering/threads.h"
+
+namespace inlay::simt {
+
+inline constexpr unsigned global_address_space = 1;
+
+struct Frame {
+  Frame(Threads& threads, const Box& box, Extents shape);
+
+  struct Axis {
+    llvm::Value* stride;
+    llvm::Value* begin;  ///< `i32`, like `end`, in [0, the box's extent].
+    llvm::Value* end;
+  };
+
+  /// The element at these `i32` coordinates, and whether it is inside the bounds.
+  llvm::Value* pointer_to(Threads& threads, ArrayRef<llvm::Value*> coordinates) const;
+  llvm::Value* contains(Threads& threads, ArrayRef<llvm::Value*> coordinates) const;
+
+  llvm::Type* element;
+  llvm::Value* corner;
+  SmallVector<Axis> axes;
+};
+
+}  // namespace inlay::simt

@@ -1,0 +1,207 @@
+// Loads and stores of boxes, in vectors as wide as the layout and the alignment allow, and indexed accesses.
+#include "simt/lowering/frame.h"
+#include "simt/lowering/shared.h"
+
+namespace inlay::simt {
+namespace {
+
+llvm::Value* address_of(Threads& threads, tile::ViewOp root) {
+  return threads.builder.CreateIntToPtr(threads.scalar(root.getAddress()),
+                                        threads.builder.getPtrTy(global_address_space));
+}
+
+llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {
+  return threads.both(threads.builder.CreateICmpSGE(index, threads.scalar(axis.lower)),
+                      threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
+}
+
+/// One thread's part of a box.
+class Share {
+ public:
+  Share(Threads& threads, Operation* access, Value tile)
+      : threads_(threads),
+        builder_(threads.builder),
+        layout_(layout_of(tile)),
+        box_(access, threads.indices),
+        frame_(threads, box_, tile::shape_of(tile)) {
+    SmallVector<llvm::Value*> start;
+    for (auto [index, axis] : llvm::enumerate(frame_.axes)) {
+      start.push_back(threads.coordinate(layout_, index));
+      if (axis.begin != builder_.getInt32(0)) begins_[index] = builder_.CreateSub(axis.begin, start.back());
+      ends_.push_back(builder_.CreateSub(axis.end, start.back()));
+    }
+    first_ = frame_.pointer_to(threads, start);
+    if (!box_.contiguous) return;
+    vector = std::gcd(layout_.vector(*box_.contiguous), box_.aligned);
+    safe_vector_ = std::gcd(std::gcd(vector, box_.unbroken), tile::shape_of(tile)[*box_.contiguous]);
+  }
+
+  /// Calls `access` with the width to use. Where an edge may cut a vector, only the programs at that edge pay for it.
+  Registers by_width(function_ref<Registers(int64_t)> access) {
+    if (safe_vector_ == vector) return access(vector);
+    const Frame::Axis& axis = frame_.axes[*box_.contiguous];
+    llvm::Value* whole = builder_.CreateIsNull(builder_.CreateAnd(builder_.CreateOr(axis.begin, axis.end), vector - 1));
+    return threads_.branch(whole, [&] { return access(vector); }, [&] { return access(safe_vector_); });
+  }
+
+  llvm::Value* pointer(int64_t r) {
+    llvm::Value* pointer = first_;
+    for (auto [position, axis] : llvm::zip(position_of(r), frame_.axes)) {
+      if (position == 0) continue;
+      pointer =
+          builder_.CreateGEP(frame_.element, pointer, builder_.CreateMul(axis.stride, builder_.getInt64(position)));
+    }
+    return pointer;
+  }
+
+  llvm::Value* is_inside(int64_t r) {
+    llvm::Value* inside = builder_.getTrue();
+    for (auto [axis, position] : llvm::enumerate(position_of(r))) {
+      llvm::Value* at = builder_.getInt32(position);
+      inside = threads_.both(inside, builder_.CreateICmpSLT(at, ends_[axis]));
+      if (begins_.contains(axis)) inside = threads_.both(inside, builder_.CreateICmpSGE(at, begins_[axis]));
+    }
+    return inside;
+  }
+
+  int64_t vector = 1;
+
+ private:
+  Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, frame_.axes.size()); }
+
+  Threads& threads_;
+  llvm::IRBuilderBase& builder_;
+  const Layout& layout_;
+  const Box box_;
+  const Frame frame_;
+  llvm::Value* first_;
+  std::map<size_t, llvm::Value*> begins_;  ///< The bounds, as seen from this thread's first element.
+  SmallVector<llvm::Value*> ends_;
+  int64_t safe_vector_ = 1;
+};
+
+}  // namespace
+
+Frame::Frame(Threads& threads, const Box& box, Extents shape) : axes(shape.size()) {
+  llvm::IRBuilderBase& builder = threads.builder;
+  tile::ViewOp root = box.window.root;
+  element = threads.arithmetic.memory_type_of(root.getType().getElementType());
+  corner = address_of(threads, root);
+  llvm::Value* reachable = builder.getTrue();
+  for (const Window::Axis& axis : box.window.axes) {
+    llvm::Value *origin = threads.scalar(axis.origin), *stride = threads.scalar(axis.stride);
+    corner = builder.CreateGEP(element, corner, builder.CreateMul(origin, stride));
+    if (!axis.kept) {
+      reachable = threads.both(reachable, is_between(threads, origin, axis));
+      continue;
+    }
+    auto clamped = [&](Value bound) {
+      llvm::Value* distance = builder.CreateSub(threads.scalar(bound), origin);
+      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, distance, builder.getInt64(shape[*axis.kept]));
+      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, distance, builder.getInt64(0));
+      return builder.CreateTrunc(distance, builder.getInt32Ty());
+    };
+    const bool starts_inside = threads.indices.facts(axis.origin).min >= threads.indices.facts(axis.lower).max;
+    llvm::Value* begin = starts_inside ? builder.getInt32(0) : clamped(axis.lower);
+    llvm::Value* end = clamped(axis.upper);
+    axes[*axis.kept] = {stride, begin, end};
+  }
+  axes[0].end = builder.CreateSelect(reachable, axes[0].end, builder.getInt32(0));
+}
+
+llvm::Value* Frame::pointer_to(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
+  llvm::IRBuilderBase& builder = threads.builder;
+  llvm::Value* pointer = corner;
+  for (auto [index, axis] : llvm::zip(coordinates, axes)) {
+    pointer = builder.CreateGEP(element, pointer,
+                                builder.CreateMul(builder.CreateZExt(index, builder.getInt64Ty()), axis.stride));
+  }
+  return pointer;
+}
+
+llvm::Value* Frame::contains(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
+  llvm::Value* inside = threads.builder.getTrue();
+  for (auto [index, axis] : llvm::zip(coordinates, axes)) {
+    inside = threads.both(inside, threads.builder.CreateICmpSGE(index, axis.begin));
+    inside = threads.both(inside, threads.builder.CreateICmpSLT(index, axis.end));
+  }
+  return inside;
+}
+
+void emit_load(Threads& threads, tile::LoadOp load) {
+  Share share(threads, load, load);
+  llvm::Value* fill = threads.scalar(load.getFill());
+  // Vectors stay packed across the branch, so that nothing has to wait for them there.
+  const Registers vectors = share.by_width([&](int64_t width) {
+    Registers whole, parts;
+    for (int64_t r = 0; r < count(layout_of(load).registers); r += width) {
+      llvm::Value* part = threads.load_if(share.is_inside(r), share.pointer(r), threads.pack(Registers(width, fill)));
+      if (width < share.vector) parts.append(threads.unpack(part, load.getType()));
+      if ((r + width) % share.vector == 0)
+        whole.push_back(parts.empty() ? part : threads.pack(std::exchange(parts, {})));
+    }
+    return whole;
+  });
+  Registers elements;
+  for (llvm::Value* vector : vectors) elements.append(threads.unpack(vector, load.getType()));
+  threads.set(load, elements);
+}
+
+void emit_store(Threads& threads, tile::StoreOp store) {
+  Share share(threads, store, store.getValue());
+  const Registers elements = threads.get(store.getValue());
+  llvm::Value* owner = threads.is_owner(layout_of(store.getValue()));
+  share.by_width([&](int64_t width) {
+    for (size_t r = 0; r < elements.size(); r += width) {
+      threads.store_if(threads.both(owner, share.is_inside(r)), share.pointer(r),
+                       threads.pack(ArrayRef(elements).slice(r, width)));
+    }
+    return Registers();
+  });
+}
+
+void emit_indexed(Threads& threads, Operation* access) {
+  llvm::IRBuilderBase& builder = threads.builder;
+  OpBuilder before(access);
+  const Window window = window_of(before, access->getLoc(), access->getOperand(0));
+  const auto operands =
+      llvm::map_to_vector(access->getOperands().drop_front(), [&](Value each) { return threads.get(each); });
+  const size_t rank = cast<tile::ViewType>(access->getOperand(0).getType()).getRank();
+  Value value = access->getOperand(1 + rank);
+  const Layout layout = threads.layout(value);
+  llvm::Type* element = threads.arithmetic.memory_type_of(value.getType());
+
+  llvm::Value* acts = isa<tile::GatherOp>(access) ? builder.getTrue() : threads.is_owner(layout);
+  Registers results;
+  for (auto [r, given] : llvm::enumerate(operands[rank])) {
+    ArrayRef<int64_t> shape = tile::shape_of(value);
+    llvm::Value* takes_part = threads.holds_element(layout, shape, coordinates(layout.registers, r, shape.size()));
+    takes_part = threads.both(threads.both(acts, takes_part), operands.back()[r]);
+    llvm::Value* pointer = address_of(threads, window.root);
+    for (const Window::Axis& axis : window.axes) {
+      llvm::Value* index = threads.scalar(axis.origin);
+      if (axis.kept) index = builder.CreateAdd(index, operands[*axis.kept][r]);
+      takes_part = threads.both(takes_part, is_between(threads, index, axis));
+      pointer = builder.CreateGEP(element, pointer, builder.CreateMul(index, threads.scalar(axis.stride)));
+    }
+
+    if (auto atomic = dyn_cast<tile::AtomicOp>(access)) {
+      const AtomicUpdate update{atomic.getKind(),     atomic.getOrder(), getElementTypeOrSelf(value), pointer, given,
+                                operands[rank + 1][r]};
+      results.append(threads.branch(
+          takes_part,
+          [&]() -> Registers { return {emit_atomic(threads.arithmetic, threads.atomic_support(), update)}; },
+          [&]() -> Registers { return {llvm::Constant::getNullValue(update.value->getType())}; }));
+    } else if (isa<tile::GatherOp>(access)) {
+      results.append(threads.unpack(threads.load_if(takes_part, pointer, threads.pack(given)), value.getType()));
+    } else {
+      threads.store_if(takes_part, pointer, threads.pack(given));
+    }
+  }
+  if (const std::optional<Exchange> exchange = exchange_of(access, threads.crew)) {
+    results = pass_through(threads, access, *exchange, {{getElementTypeOrSelf(value), {results}}})[0];
+  }
+  if (access->getNumResults() > 0) threads.set(access->getResult(0), results);
+}
+
+}  // namespace inlay::simt

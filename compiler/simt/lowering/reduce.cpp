@@ -1,0 +1,120 @@
+// Reductions: among a thread's registers, then across lanes by shuffles, then across warps through shared memory.
+//
+// Every thread ends up with the result, and all with the same bits. A combiner has no known identity, so where slots
+// are surplus each partial result carries a flag that says whether it holds anything.
+#include "simt/lowering/shared.h"
+
+namespace inlay::simt {
+namespace {
+
+/// An element of each source, and then the flag if there is one.
+using Partial = SmallVector<llvm::Value*, 2>;
+using Combine = function_ref<Partial(const Partial&, const Partial&)>;
+
+/// As a balanced tree, which is more accurate than a chain and leaves the hardware more to overlap.
+Partial combine_all(ArrayRef<Partial> partials, Combine combine) {
+  if (partials.size() == 1) return partials[0];
+  const Partial left = combine_all(partials.take_front(partials.size() / 2), combine);
+  return combine(left, combine_all(partials.drop_front(partials.size() / 2), combine));
+}
+
+/// Combines the registers that differ only along `axis`. The others keep their order.
+SmallVector<Partial> within_thread(ArrayRef<Registers> tiles, const Layout& layout, size_t rank, int axis,
+                                   Combine combine) {
+  std::map<Coordinates, size_t> group_at;
+  SmallVector<SmallVector<Partial, 0>> groups;
+  for (int64_t r = 0; r < count(layout.registers); ++r) {
+    Coordinates position = coordinates(layout.registers, r, rank);
+    position[axis] = 0;
+    const auto [group, is_new] = group_at.try_emplace(position, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[group->second].push_back(llvm::map_to_vector<2>(tiles, [&](const Registers& tile) { return tile[r]; }));
+  }
+  return llvm::map_to_vector(groups, [&](ArrayRef<Partial> group) { return combine_all(group, combine); });
+}
+
+Registers column(ArrayRef<Partial> partials, size_t index) {
+  return llvm::map_to_vector<1>(partials, [&](const Partial& partial) { return partial[index]; });
+}
+
+Registers flags_of(Threads& threads, Value tile, int axis) {
+  const Layout& layout = layout_of(tile);
+  ArrayRef<int64_t> shape = tile::shape_of(tile);
+  Registers flags;
+  for (int64_t r = 0; r < count(layout.registers); ++r) {
+    flags.push_back(threads.holds_element(layout, shape, coordinates(layout.registers, r, shape.size()), axis));
+  }
+  return flags;
+}
+
+class Combiner {
+ public:
+  Combiner(Threads& threads, tile::ReduceOp reduce) : threads_(threads), reduce_(reduce) {}
+
+  Partial operator()(const Partial& a, const Partial& b) {
+    llvm::IRBuilderBase& builder = threads_.builder;
+    const size_t sources = reduce_.getNumResults();
+    Partial operands(ArrayRef(a).take_front(sources));
+    operands.append(b.begin(), b.begin() + sources);
+    Partial result = threads_.arithmetic.emit(reduce_.getCombiner().front(), operands);
+    if (a.size() == sources) return result;
+    for (auto [both, left, right] : llvm::zip(result, a, b)) {
+      both = builder.CreateSelect(a.back(), builder.CreateSelect(b.back(), both, left), right);
+    }
+    result.push_back(builder.CreateOr(a.back(), b.back()));
+    return result;
+  }
+
+ private:
+  Threads& threads_;
+  tile::ReduceOp reduce_;
+};
+
+}  // namespace
+
+void emit_reduce(Threads& threads, tile::ReduceOp reduce) {
+  const int axis = reduce.getAxis();
+  Value source = reduce.getOperand(0);
+  const size_t rank = tile::shape_of(source).size();
+  auto tiles = llvm::map_to_vector(reduce.getSources(), [&](Value each) { return threads.get(each); });
+  auto elements = llvm::map_to_vector(reduce.getSources(), [](Value each) { return getElementTypeOrSelf(each); });
+  if (needs_flags(reduce)) {
+    tiles.push_back(flags_of(threads, source, axis));
+    elements.push_back(IntegerType::get(reduce.getContext(), 1));
+  }
+  Combiner combine(threads, reduce);
+  SmallVector<Partial> partials = within_thread(tiles, layout_of(source), rank, axis, combine);
+
+  int64_t below = 1;
+  for (const Digit& digit : layout_of(source).lanes) {
+    for (int64_t bit = 1; digit.axis == axis && bit < digit.size; bit *= 2) {
+      for (Partial& own : partials) {
+        own = combine(
+            own, llvm::map_to_vector<2>(own, [&](llvm::Value* part) { return threads.shuffle(part, below * bit); }));
+      }
+    }
+    below *= digit.size;
+  }
+
+  if (const std::optional<Exchange> exchange = exchange_of(reduce, threads.crew)) {
+    SmallVector<Cargo> cargo;
+    for (auto [index, element] : llvm::enumerate(elements)) cargo.push_back({element, {column(partials, index)}});
+    partials =
+        within_thread(pass_through(threads, reduce, *exchange, cargo), exchange->reader.layout, rank, axis, combine);
+  }
+  for (auto [index, result] : llvm::enumerate(reduce.getResults())) threads.set(result, column(partials, index));
+}
+
+void emit_partial_sum(Threads& threads, PartialSumOp sum) {
+  llvm::IRBuilderBase& builder = threads.builder;
+  Value source = sum.getSource();
+  Registers terms = threads.get(source);
+  for (auto [term, flag] : llvm::zip(terms, flags_of(threads, source, sum.getAxis()))) {
+    term = builder.CreateSelect(flag, term, llvm::ConstantFP::getNegativeZero(term->getType()));
+  }
+  auto add = [&](const Partial& a, const Partial& b) { return Partial{builder.CreateFAdd(a[0], b[0])}; };
+  threads.set(sum,
+              column(within_thread(terms, layout_of(source), tile::shape_of(source).size(), sum.getAxis(), add), 0));
+}
+
+}  // namespace inlay::simt

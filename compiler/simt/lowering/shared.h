@@ -1,0 +1,27 @@
+// Moves tiles through shared memory, a piece at a time if they do not fit.
+#pragma once
+
+#include "simt/lowering/threads.h"
+#include "simt/scratch.h"
+
+namespace inlay::simt {
+
+/// The cells [begin, end) of a line, which lie in shared memory from `offset` on.
+struct Piece {
+  int64_t offset, begin, end;
+};
+
+/// The owners write those of their elements that fall in the piece.
+void write_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element,
+                 const Registers& values);
+
+/// One tile of an exchange: the registers of each of its writers.
+struct Cargo {
+  Type element;
+  SmallVector<Registers, 1> parts;
+};
+
+/// Does the exchange in the scratch memory of `op`, and gives the reader's registers for each cargo.
+SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo);
+
+}  // namespace inlay::simt

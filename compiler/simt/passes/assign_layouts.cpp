@@ -1,0 +1,147 @@
+// Gives every tile the layout that `LayoutChoice` picked, and converts wherever an operation needs another.
+//
+// Afterwards, the tiles of an elementwise or indexed operation have one layout, and a broadcast or a permutation
+// moves nothing between threads.
+#include "passes/passes.h"
+#include "simt/passes/layout_choice.h"
+#include "simt/passes/passes.h"
+
+namespace inlay::simt {
+namespace {
+
+class Assigner {
+ public:
+  explicit Assigner(func::FuncOp kernel) : choice_(kernel, crew_of(kernel)) {}
+
+  /// Decides everything before it changes anything, since the choice is made for the kernel as it stands.
+  void run(func::FuncOp kernel) {
+    SmallVector<Operation*> ops;
+    kernel.walk<WalkOrder::PreOrder>([&](Operation* op) { ops.push_back(op); });
+    for (Operation* op : ops) {
+      if (op->getNumResults() != 1 || !choice_.is_cheap(op->getResult(0))) decide(op);
+    }
+    for (const auto& [tile, layout] : made_) Value(tile).setType(with_layout(tile.getType(), layout));
+    for (const auto& [operand, layout] : needed_) operand->set(supply(operand->get(), layout, operand->getOwner()));
+  }
+
+ private:
+  void decide(Operation* op) {
+    for (Region& region : op->getRegions()) {
+      for (Value argument : region.getArguments()) make(argument);
+    }
+    if (auto load = dyn_cast<tile::LoadOp>(op)) return make(load, choice_.for_access(load, load));
+    if (auto store = dyn_cast<tile::StoreOp>(op)) {
+      return need(store.getValueMutable(), choice_.for_access(store, store.getValue()));
+    }
+    if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
+      const Layout layout = common_layout(op->getOperands());
+      for (Value result : op->getResults()) make(result, layout.collapsed(reduce.getAxis()));
+      return need_all(op, layout);
+    }
+    if (auto mma = dyn_cast<MmaOp>(op)) {
+      if (mma.getLhsLayout()) need(mma.getLhsMutable(), mma.getLhsLayout()->getValue());
+      if (mma.getRhsLayout()) need(mma.getRhsMutable(), mma.getRhsLayout()->getValue());
+      need(mma.getAccMutable(), mma.getAccLayout().getValue());
+      return make(mma, mma.getAccLayout().getValue());
+    }
+    if (auto await = dyn_cast<AwaitOp>(op)) {
+      // Nothing may stand between a product and its wait.
+      return make(await, await.getSource().getDefiningOp<MmaOp>().getAccLayout().getValue());
+    }
+    for (Value result : op->getResults()) make(result);
+    if (op->hasTrait<OpTrait::Elementwise>() || isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp>(op)) {
+      if (llvm::none_of(op->getOperands(), tile::is_tile)) return;
+      return need_all(op, common_layout(llvm::to_vector(llvm::concat<Value>(op->getResults(), op->getOperands()))));
+    }
+    for (OpOperand& operand : op->getOpOperands()) {
+      if (tile::is_tile(operand.get())) need(operand, wanted_by(operand));
+    }
+  }
+
+  /// What an operand of a shape operation, a product or control flow should be in.
+  Layout wanted_by(OpOperand& operand) {
+    Operation* op = operand.getOwner();
+    if (op->getNumResults() == 1 && tile::is_tile(op->getResult(0))) {
+      if (std::optional<Layout> still = source_layout(op, choice_.of(op->getResult(0)))) return *still;
+    }
+    Value successor = successor_of(operand);
+    return choice_.of(successor ? successor : operand.get());
+  }
+
+  /// The value that an operand lives on as.
+  static Value successor_of(OpOperand& operand) {
+    Operation *op = operand.getOwner(), *parent = op->getParentOp();
+    const unsigned index = operand.getOperandNumber();
+    if (isa<tile::DotOp>(op) && index == 2) return op->getResult(0);
+    if (auto loop = dyn_cast<LoopLikeOpInterface>(op)) return loop.getTiedLoopRegionIterArg(&operand);
+    if (isa<scf::ConditionOp>(op)) return parent->getResult(index - 1);
+    if (!isa<scf::YieldOp>(op)) return nullptr;
+    if (auto loop = dyn_cast<scf::WhileOp>(parent)) return loop.getBeforeArguments()[index];
+    return parent->getResult(index);
+  }
+
+  Layout common_layout(ValueRange values) {
+    auto tiles = llvm::make_filter_range(values, tile::is_tile);
+    auto kept = llvm::find_if(tiles, [&](Value tile) { return !choice_.is_cheap(tile); });
+    return choice_.of(kept == tiles.end() ? *tiles.begin() : *kept);
+  }
+
+  void make(Value tile, const Layout& layout) { made_.emplace_back(tile, layout); }
+  void make(Value value) {
+    if (tile::is_tile(value)) make(value, choice_.of(value));
+  }
+  void need(OpOperand& operand, const Layout& layout) { needed_.emplace_back(&operand, layout); }
+  void need_all(Operation* op, const Layout& layout) {
+    for (OpOperand& operand : op->getOpOperands()) {
+      if (tile::is_tile(operand.get())) need(operand, layout);
+    }
+  }
+
+  /// `tile` in a layout. A conversion follows the definition, so that it stays out of loops; a recomputation
+  /// precedes the user, so that it holds no registers before.
+  Value supply(Value tile, const Layout& layout, Operation* user) {
+    const RankedTensorType type = with_layout(tile.getType(), layout);
+    if (tile.getType() == type) return tile;
+    const bool cheap = choice_.is_cheap(tile);
+    const std::tuple<Value, Type, Block*> key(tile, type, cheap ? user->getBlock() : nullptr);
+    if (Value known = supplied_.lookup(key); known && (!cheap || known.getDefiningOp()->isBeforeInBlock(user))) {
+      return known;
+    }
+    OpBuilder builder(user);
+    if (!cheap) builder.setInsertionPointAfterValue(tile);
+    Value result =
+        cheap ? recompute(builder, tile.getDefiningOp(), type) : ConvertOp::create(builder, tile.getLoc(), type, tile);
+    return supplied_[key] = result;
+  }
+
+  Value recompute(OpBuilder& builder, Operation* op, RankedTensorType type) {
+    if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+      return arith::ConstantOp::create(builder, op->getLoc(),
+                                       cast<DenseElementsAttr>(constant.getValue()).reshape(type));
+    }
+    const Layout& layout = cast<LayoutAttr>(type.getEncoding()).getValue();
+    const Layout operands = source_layout(op, layout).value_or(layout);
+    IRMapping mapping;
+    for (Value operand : llvm::make_filter_range(op->getOperands(), tile::is_tile)) {
+      mapping.map(operand, supply(operand, operands, &*builder.getInsertionPoint()));
+    }
+    Value copy = builder.clone(*op, mapping)->getResult(0);
+    copy.setType(type);
+    return copy;
+  }
+
+  LayoutChoice choice_;
+  std::vector<std::pair<Value, Layout>> made_;
+  std::vector<std::pair<OpOperand*, Layout>> needed_;
+  DenseMap<std::tuple<Value, Type, Block*>, Value> supplied_;
+};
+
+}  // namespace
+
+LogicalResult assign_layouts(func::FuncOp kernel) {
+  Assigner(kernel).run(kernel);
+  clean_up(kernel);
+  return success();
+}
+
+}  // namespace inlay::simt

@@ -1,0 +1,161 @@
+#include "simt/passes/layout_choice.h"
+
+#include <deque>
+
+#include <mlir/Dialect/Utils/IndexingUtils.h>
+
+namespace inlay::simt {
+namespace {
+
+/// A tile that takes a longer chain of operations is kept instead of recomputed.
+constexpr int max_cheap_depth = 24;
+
+/// What memory moves at the least. A load may use half of it, since the cache keeps the rest for the next.
+constexpr int64_t sector_bytes = 32;
+
+bool is_recomputable(Operation* op) {
+  if (auto reshape = dyn_cast<tile::ReshapeOp>(op)) {
+    return same_but_for_units(tile::shape_of(reshape.getSource()), tile::shape_of(reshape));
+  }
+  return isa<arith::ConstantOp, tile::SplatOp, tile::RampOp, tile::BroadcastOp, tile::PermuteOp>(op) ||
+         (op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1);
+}
+
+std::optional<Layout> result_layout(Operation* op, const Layout& source) {
+  if (auto reduce = dyn_cast<tile::ReduceOp>(op)) return source.collapsed(reduce.getAxis());
+  if (auto permute = dyn_cast<tile::PermuteOp>(op)) return source.permuted(permute.getOrder());
+  if (!isa<tile::ReshapeOp>(op)) return std::nullopt;
+  return source.reshaped(tile::shape_of(op->getOperand(0)), tile::shape_of(op->getResult(0)));
+}
+
+int64_t elements(Value tile) { return llvm::product_of(tile::shape_of(tile)); }
+
+}  // namespace
+
+std::optional<Layout> source_layout(Operation* op, const Layout& result) {
+  if (isa<tile::BroadcastOp>(op)) return result.collapsed_to(tile::shape_of(op->getOperand(0)));
+  if (auto permute = dyn_cast<tile::PermuteOp>(op)) return result.permuted(invertPermutationVector(permute.getOrder()));
+  if (!isa<tile::ReshapeOp>(op)) return std::nullopt;
+  return result.reshaped(tile::shape_of(op->getResult(0)), tile::shape_of(op->getOperand(0)));
+}
+
+LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
+  SmallVector<Operation*> ops;
+  kernel.walk([&](Operation* op) { ops.push_back(op); });
+  for (Operation* op : ops) classify(op);
+
+  for (auto mma : llvm::map_range(ops, llvm::DynCastTo<MmaOp>)) {
+    if (mma) choose(mma, mma.getAccLayout().getValue());
+  }
+  for (Operation* op : ops) {
+    if (isa<tile::DotOp>(op)) choose(op->getResult(0), Layout::blocked(tile::shape_of(op->getResult(0)), crew_));
+    if (auto mma = dyn_cast<MmaOp>(op)) {
+      if (mma.getLhsLayout()) choose(mma.getLhs(), mma.getLhsLayout()->getValue());
+      if (mma.getRhsLayout()) choose(mma.getRhs(), mma.getRhsLayout()->getValue());
+    }
+  }
+
+  struct Wish {
+    Value tile;
+    Layout layout;
+    int64_t vector;  ///< Of an access; 0 for a tile that only needs some layout.
+  };
+  SmallVector<Wish, 0> wishes;
+  for (Operation* op : ops) {
+    if (isa<tile::LoadOp, tile::StoreOp>(op)) {
+      Value tile = isa<tile::LoadOp>(op) ? op->getResult(0) : op->getOperands().back();
+      const Box box(op, indices_);
+      wishes.push_back({tile, coalesced(box, tile), box.aligned});
+    }
+    for (Value result : llvm::make_filter_range(op->getResults(), tile::is_tile))
+      wishes.push_back({result, of(result), 0});
+  }
+  std::multimap<std::pair<int64_t, int64_t>, const Wish*, std::greater<>> ranked;
+  for (const Wish& wish : wishes) ranked.emplace(std::pair(elements(wish.tile), wish.vector), &wish);
+  for (const Wish* wish : llvm::make_second_range(ranked)) choose(wish->tile, wish->layout);
+}
+
+void LayoutChoice::classify(Operation* op) {
+  if (is_recomputable(op) && tile::is_tile(op->getResult(0))) {
+    int depth = 0;
+    for (Value operand : llvm::make_filter_range(op->getOperands(), tile::is_tile)) {
+      depth = std::max(depth, cheap_depth_.lookup_or(operand, max_cheap_depth) + 1);
+    }
+    if (depth < max_cheap_depth) {
+      cheap_depth_[op->getResult(0)] = depth;
+      return;
+    }
+  }
+  auto columns = [&](std::initializer_list<ValueRange> rows) {
+    for (size_t i = 0; i < rows.begin()->size(); ++i) {
+      unite(llvm::map_to_vector(rows, [&](ValueRange row) { return row[i]; }));
+    }
+  };
+  for (Value result : op->getResults()) unite(result);
+  if (op->hasTrait<OpTrait::Elementwise>() || isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, AwaitOp>(op)) {
+    unite(llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults())));
+  } else if (isa<tile::DotOp, MmaOp>(op)) {
+    unite({op->getOperand(2), op->getResult(0)});
+  } else if (isa<tile::ReduceOp>(op)) {
+    unite(op->getOperands());
+    unite(op->getResults());
+  } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    columns({loop.getResults(), loop.getInits(), loop.getRegionIterArgs(), loop.getYieldedValues()});
+  } else if (auto loop = dyn_cast<scf::WhileOp>(op)) {
+    columns({loop.getInits(), loop.getBeforeArguments(), loop.getYieldOp().getOperands()});
+    columns({loop.getResults(), loop.getAfterArguments(), loop.getConditionOp().getArgs()});
+  } else if (auto branch = dyn_cast<scf::IfOp>(op); branch && op->getNumResults() > 0) {
+    columns({branch.getResults(), branch.thenYield().getOperands(), branch.elseYield().getOperands()});
+  }
+}
+
+void LayoutChoice::unite(ValueRange values) {
+  Value first;
+  for (Value value : values) {
+    if (!tile::is_tile(value) || is_cheap(value)) continue;
+    if (!first) first = value;
+    classes_.unionSets(first, value);
+  }
+}
+
+void LayoutChoice::choose(Value tile, const Layout& layout) {
+  std::deque<std::pair<Value, std::optional<Layout>>> offers{{tile, layout}};
+  for (; !offers.empty(); offers.pop_front()) {
+    const auto& [offered_to, offer] = offers.front();
+    if (!offer || is_cheap(offered_to)) continue;
+    if (!chosen_.try_emplace(classes_.getOrInsertLeaderValue(offered_to), *offer).second) continue;
+    for (Value member : classes_.members(offered_to)) {
+      Operation* source = member.getDefiningOp();
+      if (source && source->getNumOperands() == 1)
+        offers.emplace_back(source->getOperand(0), source_layout(source, *offer));
+      for (Operation* user : member.getUsers()) {
+        if (user->getNumResults() > 0) offers.emplace_back(user->getResult(0), result_layout(user, *offer));
+      }
+    }
+  }
+}
+
+Layout LayoutChoice::of(Value tile) const {
+  if (classes_.contains(tile)) {
+    if (auto chosen = chosen_.find(classes_.getLeaderValue(tile)); chosen != chosen_.end()) return chosen->second;
+  }
+  ArrayRef<int64_t> shape = tile::shape_of(tile);
+  return Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
+}
+
+Layout LayoutChoice::coalesced(const Box& box, Value tile) const {
+  ArrayRef<int64_t> shape = tile::shape_of(tile);
+  return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, crew_);
+}
+
+Layout LayoutChoice::for_access(Operation* access, Value tile) {
+  const Box box(access, indices_);
+  Layout best = coalesced(box, tile);
+  if (is_cheap(tile)) return best;
+  Layout own = of(tile);
+  if (!box.contiguous || elements(tile) <= 2 * crew_.threads()) return own;
+  const int64_t enough = sector_bytes / (isa<tile::LoadOp>(access) ? 2 : 1) / tile::element_bytes(tile.getType());
+  return own.run(*box.contiguous) >= std::min(enough, best.run(*box.contiguous)) ? own : best;
+}
+
+}  // namespace inlay::simt

@@ -1,0 +1,45 @@
+// Chooses a layout for every tile of a kernel.
+//
+// Tiles that meet in an elementwise operation, or that control flow passes on, form a class with one layout.
+// Products choose first, then loads and stores, the largest first. Each choice spreads through reductions,
+// broadcasts, transpositions and reshapes to the classes that have none yet.
+//
+// *Cheap* tiles, those computed from scalars and coordinates alone, belong to no class: each user recomputes them.
+#pragma once
+
+#include <llvm/ADT/EquivalenceClasses.h>
+
+#include "analysis/box.h"
+#include "dialect/simt.h"
+
+namespace inlay::simt {
+
+class LayoutChoice {
+ public:
+  LayoutChoice(func::FuncOp kernel, Crew crew);
+
+  bool is_cheap(Value tile) const { return cheap_depth_.contains(tile); }
+
+  /// The layout of a tile's class; for a cheap tile, one that suits its shape.
+  Layout of(Value tile) const;
+
+  /// The layout in which a load or store should move `tile`: that of its class, unless that wastes the memory's lines.
+  Layout for_access(Operation* access, Value tile);
+
+ private:
+  void classify(Operation* op);
+  void unite(ValueRange values);
+  void choose(Value tile, const Layout& layout);
+  Layout coalesced(const Box& box, Value tile) const;
+
+  Crew crew_;
+  IndexAnalysis indices_;
+  DenseMap<Value, int> cheap_depth_;
+  llvm::EquivalenceClasses<Value> classes_;
+  DenseMap<Value, Layout> chosen_;  ///< By the class's leader.
+};
+
+/// The layout of a shape operation's source from which no element moves to give `result`, if there is one.
+std::optional<Layout> source_layout(Operation* op, const Layout& result);
+
+}  // namespace inlay::simt

@@ -1,0 +1,30 @@
+// The passes that spread a kernel over threads, in their order. Each is described at the head of its file.
+#pragma once
+
+#include "dialect/simt.h"
+#include "passes/passes.h"
+
+namespace inlay::simt {
+
+LogicalResult choose_warps(func::FuncOp kernel);
+LogicalResult assign_layouts(func::FuncOp kernel);
+LogicalResult defer_sums(func::FuncOp kernel);
+LogicalResult allocate_shared(func::FuncOp kernel);
+LogicalResult insert_barriers(func::FuncOp kernel);
+
+/// All that a GPU without matrix instructions needs.
+inline ArrayRef<KernelPass> plain_passes() {
+  static constexpr KernelPass passes[] = {
+      {"guard-masks", guard_masks}, {"choose-warps", choose_warps},       {"assign-layouts", assign_layouts},
+      {"defer-sums", defer_sums},   {"allocate-shared", allocate_shared}, {"insert-barriers", insert_barriers},
+  };
+  return passes;
+}
+
+/// The threads that hold tiles, once the warps are chosen.
+inline Crew crew_of(func::FuncOp kernel) {
+  const Options options = Options::of(kernel);
+  return {options.lanes, std::max<int64_t>(options.warps, 1)};
+}
+
+}  // namespace inlay::simt
