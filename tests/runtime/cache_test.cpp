@@ -1,6 +1,7 @@
 // The disk cache, as separate processes see it.
 #include <gmock/gmock.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <sstream>
 #include <thread>
@@ -72,6 +73,38 @@ TEST_P(DeviceCache, ChangedCaptureRunsNewCode) {
 
 TEST_P(DeviceCache, ForkedChildMayBeTheFirstToUseTheDevice) {
   EXPECT_THAT(outcomes({"--fork", "3"}, {"INLAY_CPU_THREADS=4"}), SizeIs(3));
+}
+
+TEST_P(DeviceCache, AssemblerIsPartOfTheKeyAndTheDriverStandsInForIt) {
+  if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
+  const std::string ptxas = folder / "broken ptxas";
+  const Words broken = {"INLAY_PTXAS=" + ptxas};
+  write_file(ptxas, "#!/bin/sh\necho \"$@\" > \"$0.arguments\"; exit 1\n");
+  ASSERT_EQ(::chmod(ptxas.c_str(), 0700), 0);
+  EXPECT_EQ(outcomes({"3"}, broken), Words({"compiled"}));
+  EXPECT_THAT(read_file(ptxas + ".arguments"), HasSubstr("--gpu-name sm_"));
+  EXPECT_EQ(outcomes({"3"}, broken), Words({"cached"}));
+  write_file(ptxas, "#!/bin/sh\n");
+  EXPECT_EQ(outcomes({"3"}, broken), Words({"compiled"}));
+  EXPECT_EQ(outcomes({"3"}, {"INLAY_PTXAS="}), Words({"compiled"}));
+}
+
+TEST_P(DeviceCache, OlderCudaTargetCanBeForced) {
+  if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
+  EXPECT_THAT(sample({"3"}, {"INLAY_CUDA_TARGET=sm_70"}).out, HasSubstr(" as sm_70"));
+  EXPECT_THAT(sample({"3"}, {"INLAY_CUDA_TARGET=pvc"}).err, HasSubstr("whose code does not run on sm_"));
+}
+
+TEST_F(Cache, NewCompilerCompilesAgainAndAMissingOneIsAClearError) {
+  const std::string libraries = sibling("../lib/"), compiler = folder / "libinlay_compiler.so";
+  const Words preload = {"LD_PRELOAD=" + folder / "libinlay.so"};
+  write_file(folder / "libinlay.so", read_file(libraries + "libinlay.so"));
+  outcomes({"3"});
+  const Finished without = sample({"3"}, preload);
+  EXPECT_EQ(without.status, 3);
+  EXPECT_THAT(without.err, HasSubstr("in kernel 'scale': the compiler library cannot be opened: " + compiler));
+  ASSERT_EQ(::symlink((libraries + "libinlay_compiler.so").c_str(), compiler.c_str()), 0);
+  EXPECT_EQ(outcomes({"3"}, preload), Words({"compiled"}));
 }
 
 TEST_F(Cache, CpuProgramOpensNoGpuDriver) {

@@ -195,6 +195,20 @@ TEST_P(Kernels, BadLaunchesChangeNothing) {
   EXPECT_THAT(x.to_vector<int>(), Each(1));
 }
 
+TEST_P(Kernels, FailedCompilationNamesTheKernelAndItsLine) {
+  if (device().is_cpu()) GTEST_SKIP() << "the CPU has no limit on warps";
+  int traces = 0;
+  const std::string line = std::to_string(__LINE__ + 1);
+  Kernel crowded("crowded", [&](View x) { x.store({0}, ++traces); });
+  const Tensor x = Tensor::zeros({1}, i32, device());
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT(error_of([&] { crowded({.grid = {1}, .warps = 1000}, x); }),
+                AllOf(HasSubstr("kernel_test.cpp:" + line + ": in kernel 'crowded': "), HasSubstr("not 1000")));
+  }
+  crowded(one, x);
+  EXPECT_THAT(x.to_vector<int>(), Each(2));
+}
+
 TEST_P(Kernels, OneKernelServesTwoDevicesButNotInOneCall) {
   Kernel add("add", [](View x, View y) { x.store({0}, x.at({0}) + y.at({0})); });
   const Tensor here = Tensor::full({1}, 2, i32, device()), host = Tensor::full({1}, 3, i32, Device::cpu());
