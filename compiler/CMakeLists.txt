@@ -20,7 +20,8 @@ add_library(inlay_compiler_objects OBJECT
   simt/lowering/shared.cpp simt/lowering/threads.cpp
   simt/passes/allocate_shared.cpp simt/passes/assign_layouts.cpp simt/passes/choose_warps.cpp
   simt/passes/defer_sums.cpp simt/passes/insert_barriers.cpp simt/passes/layout_choice.cpp
-  spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp
+  spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp spirv/spirv.cpp
+  spirv/spirv_threads.cpp spirv/use_xmx.cpp spirv/xmx_threads.cpp
   ${INLAY_GENERATED})
 target_include_directories(inlay_compiler_objects PUBLIC . include)
 target_include_directories(inlay_compiler_objects SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})

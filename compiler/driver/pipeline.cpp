@@ -4,6 +4,7 @@
 #include "dialect/simt.h"
 #include "nvidia/nvidia.h"
 #include "passes/passes.h"
+#include "spirv/spirv.h"
 
 namespace inlay {
 namespace {
@@ -21,6 +22,7 @@ DialectRegistry stage_dialects() {
 
 SmallVector<KernelPass> all_passes() {
   SmallVector<KernelPass> passes(hopper_passes());
+  llvm::append_range(passes, spirv_passes());
   llvm::append_range(passes, first_passes);
   return passes;
 }
@@ -31,6 +33,7 @@ LogicalResult compile(Compilation& compilation) {
   StringRef target = compilation.options.target;
   if (target == "cpu") return compile_for_cpu(compilation);
   if (target.starts_with("sm_")) return compile_for_nvidia(compilation);
+  if (target == "spirv" || target == "pvc") return compile_for_spirv(compilation);
   return compilation.kernel.emitError("there is no target '") << target << "'";
 }
 

@@ -12,7 +12,7 @@ constexpr const char* querying = "describe a device";
 constexpr uint32_t needed_spirv = ZE_MAKE_VERSION(1, 2);
 
 ze_device_properties_t properties_of(ze_device_handle_t device) {
-  ze_device_properties_t properties{.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES};
+  ze_device_properties_t properties{.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES, .type = ZE_DEVICE_TYPE_GPU};
   check(api.device_properties(device, &properties), querying);
   return properties;
 }

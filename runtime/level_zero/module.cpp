@@ -26,7 +26,7 @@ std::unique_ptr<KernelModule> KernelModule::build(Driver& driver, const Hardware
   };
   // Twice the registers halve the threads that run at once, so only a kernel that needs them gets them.
   std::unique_ptr<KernelModule> module = with("");
-  if (hardware.has_large_register_file && module->spills()) module = with(" -ze-opt-large-register-file");
+  if (hardware.has_large_register_file && module->spills()) module = with(large_register_file);
   return module;
 }
 

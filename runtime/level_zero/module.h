@@ -32,8 +32,9 @@ class KernelModule final : public Module {
   bool launched_ = false;
 };
 
-/// What SPIR-V is built with.
+/// What SPIR-V is built with, and what is added for a kernel that spills.
 inline constexpr const char* build_flags =
     "-ze-opt-greater-than-4GB-buffer-required -ze-fp32-correctly-rounded-divide-sqrt";
+inline constexpr const char* large_register_file = " -ze-opt-large-register-file";
 
 }  // namespace inlay::runtime::level_zero

@@ -48,7 +48,7 @@ TEST_F(Strictness, AnEventThatIsWaitedForCannotBeReset) {
 }
 
 TEST_F(Strictness, ADescriptorNeedsItsType) {
-  ze_device_properties_t properties{};
+  ze_device_properties_t properties{.stype = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES, .type = ZE_DEVICE_TYPE_GPU};
   EXPECT_DEATH(zeDeviceGetProperties(device, &properties), "wrong stype");
 }
 

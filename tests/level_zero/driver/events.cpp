@@ -12,7 +12,7 @@ namespace {
 constexpr int polls_until_progress = 16;
 
 struct Pool : Object {
-  ze_event_pool_desc_t description{};
+  ze_event_pool_desc_t description{.stype = ZE_STRUCTURE_TYPE_EVENT_POOL_DESC};
   std::set<uint32_t> taken;
 };
 

@@ -1,0 +1,96 @@
+#include "spirv/spirv.h"
+
+#include "simt/passes/passes.h"
+#include "spirv/binary.h"
+#include "spirv/legalize.h"
+#include "spirv/opencl_arithmetic.h"
+#include "spirv/xmx.h"
+
+namespace inlay {
+namespace {
+
+using namespace spirv;
+
+/// The sums of a product that one thread should hold. A thread has 128 registers at best, and shares none with others.
+constexpr int64_t sums_per_thread = 32;
+
+LogicalResult spread_products(func::FuncOp kernel) {
+  Options options = Options::of(kernel);
+  if (options.warps != 0) return success();
+  kernel.walk([&](tile::DotOp dot) {
+    int64_t elements = 0;
+    for (Value operand : dot->getOperands()) elements = std::max(elements, llvm::product_of(tile::shape_of(operand)));
+    const int64_t wanted = llvm::PowerOf2Ceil(llvm::divideCeil(elements, options.lanes * sums_per_thread));
+    options.warps = std::min(std::max(options.warps, wanted), options.max_threads / options.lanes);
+  });
+  options.attach_to(kernel);
+  return success();
+}
+
+/// Its parameters are the slots and the grid.
+llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan, int64_t lanes) {
+  llvm::LLVMContext& context = module.getContext();
+  const SmallVector<llvm::Type*> parameters(plan.slots + 3, llvm::Type::getInt64Ty(context));
+  auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), parameters, false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, plan.entry, module);
+  function->setCallingConv(llvm::CallingConv::SPIR_KERNEL);
+  function->setConvergent();
+
+  auto numbers = [&](ArrayRef<int64_t> values) {
+    return llvm::MDNode::get(
+        context, llvm::map_to_vector(values, [&](int64_t value) -> llvm::Metadata* {
+          return llvm::ConstantAsMetadata::get(llvm::ConstantInt::get(llvm::Type::getInt32Ty(context), value));
+        }));
+  };
+  function->setMetadata("intel_reqd_sub_group_size", numbers({lanes}));
+  function->setMetadata("reqd_work_group_size", numbers({plan.threads, 1, 1}));
+  module.getOrInsertNamedMetadata("opencl.enable.FP_CONTRACT");
+  return function;
+}
+
+LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
+  Plan& plan = compilation.plan;
+  const simt::Crew crew = simt::crew_of(compilation.kernel);
+  plan.entry.insert(0, "inlay_");  // A driver's compiler keeps the names of OpenCL's functions for itself.
+  plan.threads = crew.threads();
+  plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
+  llvm::Function* function = declare_kernel(module, plan, crew.lanes);
+
+  llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
+  OpenClArithmetic arithmetic(builder);
+  const std::unique_ptr<SpirvThreads> threads = compilation.options.target == "pvc"
+                                                    ? std::make_unique<XmxThreads>(compilation.kernel, arithmetic)
+                                                    : std::make_unique<SpirvThreads>(compilation.kernel, arithmetic);
+  if (failed(threads->emit_kernel(llvm::map_to_vector(function->args(), [](llvm::Value& slot) { return &slot; }))))
+    return failure();
+  builder.CreateRetVoid();
+  return success();
+}
+
+}  // namespace
+
+ArrayRef<KernelPass> spirv_passes() {
+  static constexpr KernelPass passes[] = {{"use-xmx", use_xmx}, {"spread-products", spread_products}};
+  return passes;
+}
+
+LogicalResult compile_for_spirv(Compilation& compilation) {
+  if (failed(compilation.run(spirv_passes())) || failed(compilation.run(simt::plain_passes()))) return failure();
+
+  const Location at = compilation.kernel.getLoc();
+  std::unique_ptr<MachineModule> unit = create_module(at);
+  if (!unit || failed(emit_threads(compilation, unit->module()))) return failure();
+  auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
+  compilation.add_stage("threads.ll", print);
+  if (failed(legalize(*unit, at))) return failure();
+  compilation.add_stage("legalized.ll", print);
+
+  FailureOr<std::string> binary = translate(*unit);
+  if (failed(binary)) return failure();
+  if (compilation.options.keep_stages) compilation.add_final_stage("kernel.spvasm", disassemble(*binary));
+  compilation.add_final_stage("kernel.spv", *binary);
+  compilation.image = std::move(*binary);
+  return success();
+}
+
+}  // namespace inlay

@@ -1,0 +1,122 @@
+// Turns each `tile.dot` of 16-bit floats into a `simt.mma`.
+//
+// The right operand is staged in shared memory. So is the left, unless it was computed and each warp has whole rows
+// of the product. A product whose buffers do not fit stays a `tile.dot`.
+#include "passes/passes.h"
+#include "simt/buffers.h"
+#include "spirv/xmx.h"
+
+namespace inlay::spirv {
+namespace {
+
+using namespace simt;
+
+/// Half of a thread's ordinary registers.
+constexpr int64_t sums_per_thread = 64;
+
+bool has_xmx_form(tile::DotOp dot) {
+  Type element = getElementTypeOrSelf(dot.getLhs());
+  ArrayRef<int64_t> shape = tile::shape_of(dot);
+  return shape.size() == 2 && shape[0] > 1 && shape[1] > 1 && tile::shape_of(dot.getRhs())[0] % xmx_depth == 0 &&
+         (element.isF16() || element.isBF16()) && element == getElementTypeOrSelf(dot.getRhs()) &&
+         getElementTypeOrSelf(dot).isF32();
+}
+
+/// How the warps share a product: `down` by `across` of them have `rows` by `columns` each, and the rest are replicas.
+struct Sharing {
+  /// Takes the fewest registers, and then the fewest reads of operands or, if asked, the longest rows.
+  static Sharing choose(ArrayRef<int64_t> shape, int64_t warps, bool whole_rows) {
+    SmallVector<Sharing> candidates;
+    for (int64_t down = 1; down <= warps; ++down) {
+      for (int64_t across = 1; down * across <= warps; ++across) {
+        if (warps % (down * across) != 0) continue;
+        const int64_t rows = llvm::alignTo(llvm::divideCeil(shape[0], down), xmx_rows);
+        const int64_t columns = llvm::alignTo(llvm::divideCeil(shape[1], across), xmx_columns);
+        candidates.push_back({warps, down, across, rows, columns});
+      }
+    }
+    return *std::ranges::min_element(candidates, {}, [&](const Sharing& each) {
+      return std::pair(each.rows * each.columns, whole_rows ? each.across : each.rows + each.columns);
+    });
+  }
+
+  /// Of a tile with the product's rows, of which `parts` warps side by side hold `width` columns each.
+  Layout layout(int64_t width, int64_t parts) const {
+    return Layout{
+        .registers = {{xmx_rows, 0, 1}, {width / xmx_columns, 1, xmx_columns}, {rows / xmx_rows, 0, xmx_rows}},
+        .lanes = {{xmx_columns, 1, 1}},
+        .warps = {{down, 0, rows}, {parts, 1, width}, {warps / down / parts}}}
+        .merged();
+  }
+
+  int64_t warps, down, across, rows, columns;
+};
+
+bool comes_from_memory(Value tile) {
+  while (isa_and_nonnull<tile::PermuteOp, tile::ReshapeOp>(tile.getDefiningOp()))
+    tile = tile.getDefiningOp()->getOperand(0);
+  return tile.getDefiningOp<tile::LoadOp>();
+}
+
+/// A buffer with room for `rows` by `columns`, surplus included.
+Value stage(Value tile, int64_t rows, int64_t columns) {
+  auto type = BufferType::get(tile.getContext(), rows, past_gaps(columns), getElementTypeOrSelf(tile));
+  for (Operation* user : tile.getUsers())
+    if (isa<StageOp>(user) && user->getResult(0).getType() == type) return user->getResult(0);
+  OpBuilder builder(tile.getContext());
+  builder.setInsertionPointAfterValue(tile);
+  return StageOp::create(builder, tile.getLoc(), type, tile);
+}
+
+void rewrite(tile::DotOp dot, const Sharing& sharing, int64_t shared_bytes) {
+  const int64_t depth = tile::shape_of(dot.getRhs())[0];
+  const bool stages_lhs = sharing.across > 1 || comes_from_memory(dot.getLhs());
+  Value lhs = stages_lhs ? stage(dot.getLhs(), sharing.down * sharing.rows, depth) : dot.getLhs();
+  Value rhs = stage(dot.getRhs(), depth, sharing.across * sharing.columns);
+
+  OpBuilder builder(dot);
+  auto attribute = [&](const Layout& layout) { return LayoutAttr::get(dot.getContext(), layout); };
+  auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), lhs, rhs, dot.getAcc(),
+                           attribute(sharing.layout(sharing.columns, sharing.across)),
+                           stages_lhs ? nullptr : attribute(sharing.layout(depth, 1)), nullptr, false, false);
+  auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
+  if (place_buffers(dot->getParentOfType<func::FuncOp>()) <= shared_bytes - reserved_bytes) {
+    dot.replaceAllUsesWith(await.getResult());
+    return dot.erase();
+  }
+  await.erase();
+  mma.erase();
+  if (stages_lhs && lhs != rhs && lhs.use_empty()) lhs.getDefiningOp()->erase();
+  if (rhs.use_empty()) rhs.getDefiningOp()->erase();
+}
+
+}  // namespace
+
+LogicalResult use_xmx(func::FuncOp kernel) {
+  Options options = Options::of(kernel);
+  if (options.target != "pvc" || options.lanes != xmx_columns) return success();
+  SmallVector<tile::DotOp> dots;
+  bool whole_rows = false;  // Reductions and chained products then stay inside a warp.
+  kernel.walk([&](Operation* op) {
+    auto dot = dyn_cast<tile::DotOp>(op);
+    if (dot && has_xmx_form(dot)) dots.push_back(dot);
+    whole_rows |= isa<tile::ReduceOp>(op) || (dot && !comes_from_memory(dot.getLhs()));
+  });
+
+  const int64_t most_warps = options.max_threads / options.lanes;
+  if (options.warps == 0) {
+    for (tile::DotOp dot : dots) {
+      ArrayRef<int64_t> shape = tile::shape_of(dot);
+      int64_t wanted = llvm::divideCeil(shape[0] * shape[1], options.lanes * sums_per_thread);
+      if (whole_rows) wanted = std::max<int64_t>(wanted, llvm::divideCeil(shape[0], xmx_rows));
+      options.warps = std::min<int64_t>(std::max<int64_t>(options.warps, llvm::PowerOf2Ceil(wanted)), most_warps);
+    }
+    options.attach_to(kernel);
+  }
+  if (options.warps <= 0 || options.warps > most_warps) return success();  // `choose_warps` has the message.
+  for (tile::DotOp dot : dots)
+    rewrite(dot, Sharing::choose(tile::shape_of(dot), options.warps, whole_rows), options.shared_bytes);
+  return success();
+}
+
+}  // namespace inlay::spirv

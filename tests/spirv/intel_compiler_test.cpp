@@ -1,0 +1,137 @@
+// Every library kernel is valid SPIR-V, and Intel's own GPU compiler makes good code of it for `pvc`.
+#include <gmock/gmock.h>
+#include <inlay/inspect.h>
+#include <inlay/ops.h>
+#include <unistd.h>
+
+#include "kernels.h"
+#include "level_zero/module.h"
+#include "support/process.h"
+
+namespace inlay::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+struct Work {
+  std::string name;
+  std::function<void(Device)> launch;
+  bool uses_xmx = false;
+};
+
+std::vector<Work> library() {
+  std::vector<Work> all;
+  auto attention = [&](DType dtype, int size, bool causal) {
+    auto launch = [=](Device device) {
+      Tensor x = Tensor::empty({2, 1024, 4, size}, dtype, device);
+      ops::attention(x, x, x, {.causal = causal});
+    };
+    all.push_back({"attention_" + to_string(dtype) + "_" + std::to_string(size), launch, dtype != f32});
+  };
+  attention(f16, 64, false);
+  attention(bf16, 128, true);
+  attention(f32, 64, true);
+
+  for (int width : {768, 4096, 16384, 100000}) {
+    all.push_back({"layer_norm_" + std::to_string(width), [=](Device device) {
+                     Tensor weight = Tensor::empty({width}, f32, device);
+                     ops::layer_norm(Tensor::empty({64, width}, bf16, device), weight, weight);
+                   }});
+  }
+  for (DType dtype : {f32, bf16}) {
+    all.push_back(
+        {"adamw_" + to_string(dtype), [=](Device device) {
+           Tensor x = Tensor::empty({1 << 16}, dtype, device);
+           ops::Optimizer({x}, ops::AdamW{.amsgrad = dtype == f32}).step({Tensor::empty({1 << 16}, dtype, device)});
+         }});
+  }
+  auto matmul = [](Device device) {
+    Tensor x = Tensor::empty({1024, 1024}, bf16, device);
+    bench::matmul(x, x, x, {});
+  };
+  all.push_back({"matmul", matmul, true});
+  return all;
+}
+
+class LibraryKernel : public ::testing::TestWithParam<Work> {
+ protected:
+  /// Writes each of the work's kernels to `spirv` in turn, and calls `check`.
+  void for_each_kernel(const char* target_name, const std::function<void()>& check) {
+    const Target target = Target::parse(target_name);
+    std::vector<TracedKernel> kernels = trace_kernels(target, GetParam().launch);
+    ASSERT_FALSE(kernels.empty());
+    for (const TracedKernel& kernel : kernels) {
+      SCOPED_TRACE(kernel.name);
+      Stages compiled = compile_stages(kernel, target);
+      ASSERT_EQ(compiled.error, "");
+      ASSERT_EQ(compiled.stages.back().file, "kernel.spv");
+      write_file(spirv, compiled.stages.back().contents);
+      Finished validation = run({"spirv-val", spirv});
+      ASSERT_EQ(validation.status, 0) << validation.err;
+      check();
+    }
+  }
+
+  /// Builds as the runtime does, and gives the log.
+  std::string build_for_pvc(const std::string& more_flags) {
+    Finished built =
+        run({"ocloc", "compile", "-spirv_input", "-file", spirv, "-device", "pvc", "-out_dir", folder / "", "-output",
+             "native", "-output_no_suffix", "-options", runtime::level_zero::build_flags + more_flags});
+    EXPECT_EQ(built.status, 0) << built.out << built.err;
+    return built.out + built.err;
+  }
+
+  std::string assembly() {
+    // The disassembler looks for a name that Debian does not give its library.
+    static_cast<void>(symlink(INLAY_IGA_LIBRARY, (folder / "libiga64.so").c_str()));
+    Finished dumped = run({"LD_LIBRARY_PATH=" + folder / "", "ocloc", "disasm", "-file", folder / "native", "-device",
+                           "pvc", "-dump", folder / "dump"});
+    EXPECT_EQ(dumped.status, 0) << dumped.out << dumped.err;
+    std::string text;
+    for (const std::string& file : list_folder(folder / "dump"))
+      if (file.ends_with(".asm")) text += read_file(folder / ("dump/" + file));
+    return text;
+  }
+
+  TemporaryDirectory folder;
+  std::string spirv = folder / "kernel.spv";
+};
+
+TEST_P(LibraryKernel, IsValidForAnyGpu) {
+  for_each_kernel("spirv", [&] { EXPECT_THAT(read_file(spirv), Not(HasSubstr("matrix_mad"))); });
+}
+
+TEST_P(LibraryKernel, BuildsForPvcWithoutSpills) {
+  int products = 0;
+  for_each_kernel("pvc", [&] {
+    std::string log = build_for_pvc("");
+    if (occurrences(log, "spilled") > 0) log = build_for_pvc(runtime::level_zero::large_register_file);
+    EXPECT_THAT(log, Not(HasSubstr("spilled")));
+    products += occurrences(assembly(), "dpas");
+  });
+  EXPECT_EQ(products > 0, GetParam().uses_xmx);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, LibraryKernel, ::testing::ValuesIn(library()),
+                         [](const auto& work) { return work.param.name; });
+
+class Control : public LibraryKernel {};
+
+TEST_P(Control, ASpillIsReported) {
+  for_each_kernel("pvc", [&] { EXPECT_THAT(build_for_pvc(""), HasSubstr("spilled")); });
+}
+
+void overload_registers(Device device) {
+  Kernel squares("squares", [](View x) {
+    Tile tile = x.load({0}, {4096});
+    for (Tile turn : range(0, x.extent(0), 1)) tile = tile * tile + turn;
+    x.store({0}, tile);
+  });
+  squares({.grid = {1}, .warps = 1}, Tensor::empty({4096}, f32, device));
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, Control, ::testing::Values(Work{"squares", overload_registers}));
+
+}  // namespace
+}  // namespace inlay::test
