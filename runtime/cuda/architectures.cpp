@@ -9,6 +9,7 @@ Target target_of(int capability, int64_t shared_bytes) {
                    .lanes = 32,
                    .shared_bytes = shared_bytes,
                    .max_threads = 1024,
+                   .thread_registers = 255,
                    .has_tensor_maps = is_hopper};
   const std::pair<int, DType> first_with[] = {{70, f16}, {75, i8}, {75, u8}, {80, bf16}, {89, f8e4m3}, {89, f8e5m2}};
   for (const auto& [first, dtype] : first_with) {

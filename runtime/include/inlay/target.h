@@ -18,6 +18,7 @@ struct Target {
   int lanes = 1;                          ///< Threads in a warp or sub-group.
   int64_t shared_bytes = 0;               ///< The most shared memory of one program; on a CPU, its share of the cache.
   int max_threads = 1;                    ///< The most threads of one program.
+  int thread_registers = 64;              ///< The 32-bit values that one thread can surely hold without spilling.
   std::vector<DType> matrix_dtypes = {};  ///< The inputs that the hardware's matrix instructions take.
   bool has_tensor_maps = false;           ///< Whether boxes can move by TMA.
 
