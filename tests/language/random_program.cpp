@@ -31,9 +31,9 @@ std::string name_of(const RandomProgram::Register& x) { return "r" + std::to_str
 
 }  // namespace
 
-RandomProgram::RandomProgram(unsigned seed) : engine_(seed) {
-  const int64_t rows = any_extent(1);
-  load({rows, any_extent(rows)}, below(3));
+RandomProgram::RandomProgram(unsigned seed) : engine_(seed), for_matrix_units_(below(2) == 0) {
+  const int64_t rows = for_matrix_units_ ? one_of({64, 128, 192}) : any_extent(1);
+  load({rows, any_extent(rows)}, any_input());
   for (int count = 3 + below(4); count > 0; --count) any_operation();
 }
 
@@ -79,6 +79,9 @@ auto RandomProgram::move(const std::string& name, const Register& x, const Shape
 }
 
 int64_t RandomProgram::any_extent(int64_t others) {
+  if (for_matrix_units_ && others * 8 <= max_elements) {
+    return std::min<int64_t>(one_of({16, 16, 32, 48, 64, 64, 64, 128}), max_elements / others / 8 * 8);
+  }
   const int64_t extent = one_of({1, 2, 3, 7, 8, 12, 16, 16, 24, 32, 32, 33, 40, 64, 64, 64, 96, 128});
   return extent * others <= max_elements ? extent : any_extent(others);
 }
@@ -89,7 +92,8 @@ auto RandomProgram::any_register() -> Register {
 
 auto RandomProgram::any_operation() -> Register {
   const Register x = any_register();
-  switch (below(depth_ < 2 ? 12 : 10)) {
+  if (for_matrix_units_ && below(2) == 0) return depth_ < 2 && below(2) == 0 ? controlled(x) : multiplied(x);
+  switch (below(depth_ < 2 ? 13 : 11)) {
     case 0:
     case 1: return combined(x, partner_of(x));
     case 2: return masked(x);
@@ -100,6 +104,7 @@ auto RandomProgram::any_operation() -> Register {
     case 7: return joined(x);
     case 8:
     case 9: return multiplied(x);
+    case 10: return stored(x);
     default: return controlled(x);
   }
 }
@@ -111,7 +116,9 @@ auto RandomProgram::load(const Shape& shape, int input) -> Register {
         "t", load({shape[1], shape[0]}, input), shape, [](Tile t) { return t.t(); },
         [](Shape i) { return Shape{i[1], i[0]}; });
   }
-  const int row = one_of({0, 0, 0, 5, -3}), column = one_of({0, 0, 0, 8, 5, -8}), fill = one_of({0, 0, 0, 1});
+  const bool is_plain = for_matrix_units_ && below(4) > 0;
+  const int row = one_of({0, 0, 0, 5, -3}), column = is_plain ? 0 : one_of({0, 0, 8, 5, -8}),
+            fill = !is_plain && below(3) == 0;
   const int row_step = one_of({0, 3, 16}), column_step = one_of({0, 16});
   return add(
       "load at " + to_string({row, column}) + " + i " + to_string({row_step, column_step}) + " fill " +
@@ -145,7 +152,7 @@ auto RandomProgram::partner_of(const Register& x) -> Register {
   for (const Register& other : visible_) {
     if (other.id != x.id && other.shape == x.shape && below(2) == 0) return other;
   }
-  return load(below(2) == 0 ? x.shape : with(x.shape, below(x.shape.rank()), 1), below(3));
+  return load(below(2) == 0 ? x.shape : with(x.shape, below(x.shape.rank()), 1), any_input());
 }
 
 /// `y` broadcasts to `x`.
@@ -261,7 +268,7 @@ auto RandomProgram::joined(const Register& x) -> Register {
   if (2 * x.shape.elements() > max_elements) return moved(x);
   const int axis = below(x.shape.rank());
   const int64_t extent = x.shape[axis], more = below(2) == 0 ? extent : 1 + below(extent);
-  const Register y = converted(load(with(x.shape, axis, more), below(3)), x.dtype);
+  const Register y = converted(load(with(x.shape, axis, more), any_input()), x.dtype);
   return add(
       "concat", {0, with(x.shape, axis, extent + more), x.dtype, std::max(x.bound, y.bound)}, {x, y},
       [=](const Tiles& t, auto&) { return concat(t, axis); },
@@ -272,7 +279,7 @@ auto RandomProgram::joined(const Register& x) -> Register {
 
 /// `x` on either side of a product.
 auto RandomProgram::multiplied(const Register& x) -> Register {
-  const int input = one_of({0, 0, 1, 1, 2});
+  const int input = any_input();
   const Register mine =
       converted(wrapped(reshaped(x, {x.shape.elements() / x.shape[-1], x.shape[-1]})), input_dtypes[input]);
   const int64_t extent = any_extent(std::max(mine.shape[0], mine.shape[1]));
@@ -295,6 +302,28 @@ auto RandomProgram::product(const Register& a, const Register& b, const std::opt
       });
 }
 
+/// Overwrites part of an input, which loads before and after may read too.
+auto RandomProgram::stored(const Register& x) -> Register {
+  const Register matrix = reshaped(x, {x.shape.elements() / x.shape[-1], x.shape[-1]});
+  const int input = any_input(), row = one_of({0, 0, 7, -3}), column = one_of({0, 0, 16, 5});
+  listing_ += std::string(2 * depth_, ' ') + "store " + name_of(matrix) + " in " + to_string(input_dtypes[input]) +
+              " at " + to_string({row, column}) + " + i [8, 0]\n";
+  auto traced = [=](Traced& state) {
+    const Tile values = clamp(state.registers.at(matrix.id), -input_bound, input_bound);
+    state.inputs[input].store({row + 8 * state.index, column}, values);
+  };
+  auto evaluated = [=](Evaluated& state) {
+    const Array& values = state.registers.at(matrix.id);
+    for (const Shape& i : indices_of(matrix.shape)) {
+      const Shape at = {i[0] + row + 8 * state.index, i[1] + column};
+      if (state.inputs[input].contains(at))
+        state.inputs[input][at] = std::clamp<double>(values[i], -input_bound, input_bound);
+    }
+  };
+  steps_.push_back({traced, evaluated});
+  return matrix;
+}
+
 /// A loop or a branch that carries a copy of `x`.
 auto RandomProgram::controlled(const Register& x) -> Register {
   const bool is_loop = below(3) > 0, accumulates = x.shape.rank() == 2 && below(2) == 0;
@@ -312,7 +341,7 @@ auto RandomProgram::controlled(const Register& x) -> Register {
   const std::vector<Register> visible = visible_, unused = unused_;
   Register next = carried;
   if (accumulates) {
-    const int input = below(3);
+    const int input = any_input();
     const int64_t depth = any_extent(std::max(x.shape[0], x.shape[1]));
     const Register a = load({x.shape[0], depth}, input);
     next = product(a, load({depth, x.shape[1]}, input), carried);

@@ -75,6 +75,7 @@ class RandomProgram {
     return choices.begin()[below(std::ssize(choices))];
   }
   int64_t any_extent(int64_t others);
+  int any_input() { return below(for_matrix_units_ ? 2 : 3); }
   Register any_register();
 
   Register any_operation();
@@ -90,9 +91,11 @@ class RandomProgram {
   Register joined(const Register& x);
   Register multiplied(const Register& x);
   Register product(const Register& a, const Register& b, const std::optional<Register>& acc);
+  Register stored(const Register& x);
   Register controlled(const Register& x);
 
   std::mt19937 engine_;
+  bool for_matrix_units_;  // Favours the products, extents and offsets that a GPU has fast paths for.
   Steps steps_;
   std::vector<Register> visible_, unused_;
   std::string listing_;

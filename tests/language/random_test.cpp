@@ -42,7 +42,7 @@ void check(unsigned seed, Device device) {
   });
   ASSERT_NO_THROW(kernel({.grid = {1}, .warps = warps}, input_tensors, output_tensors, index));
   program.evaluate(want);
-  ASSERT_FALSE(outputs.empty());
+  for (int i = 0; i < 3; ++i) EXPECT_TRUE(matches(inputs[i], want.inputs[i])) << "input " << i;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const int id = program.results()[i].id;
     EXPECT_TRUE(matches(outputs[i], want.registers.at(id))) << "r" << id;
