@@ -9,7 +9,7 @@ namespace inlay::runtime {
 namespace {
 
 constexpr int64_t alignment = 16;
-constexpr int64_t max_mapped_extent = INT32_MAX, max_mapped_stride_bytes = (int64_t{1} << 40) - 1;
+constexpr int64_t max_mapped_extent = (int64_t{1} << 31) - (1 << 21), max_mapped_stride_bytes = (int64_t{1} << 40) - 1;
 
 uint64_t to_word(const ViewKind& kind) {
   return uint64_t(kind.dtype) | uint64_t(kind.rank) << 8 | uint64_t(kind.unit_axis + 1) << 16 |

@@ -29,11 +29,13 @@ Window window_of(OpBuilder& builder, Location at, Value view) {
   if (auto narrow = view.getDefiningOp<tile::NarrowOp>()) {
     Window window = window_of(builder, at, narrow.getView());
     Window::Axis& axis = window.kept(narrow.getAxis());
-    // The end is clipped before it moves, so that "the rest" can be spelled with the largest integer.
+    // The end is clipped before it moves, so that any integer will do. An empty axis has equal bounds, whose
+    // distances from an origin are equal even if they wrap.
     Value end = scalars.min(narrow.getEnd(), scalars.subtract(axis.upper, axis.origin));
-    axis.upper = scalars.add(axis.origin, end);
+    end = scalars.add(axis.origin, scalars.max(end, scalars.subtract(axis.lower, axis.origin)));
     axis.origin = scalars.add(axis.origin, narrow.getBegin());
     axis.lower = scalars.max(axis.lower, axis.origin);
+    axis.upper = scalars.max(axis.lower, end);
     axis.narrowed = true;
     return window;
   }

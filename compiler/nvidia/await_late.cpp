@@ -51,6 +51,8 @@ void postpone(scf::ForOp loop) {
   auto last = AwaitOp::create(builder, at, result.getType(), result, 0);
   result.replaceAllUsesExcept(last, last);
   release_if(loop.getUpperBound());
+  // A barrier in the loop no longer says that all warps are done with a staged buffer.
+  if (mma.getLhs().getDefiningOp<StageOp>() || mma.getRhs().getDefiningOp<StageOp>()) BarrierOp::create(builder, at);
   for (ReleaseOp release : releases) release.erase();
 }
 

@@ -77,24 +77,21 @@ std::vector<TensorMap> plan_tensor_maps(func::FuncOp kernel) {
   return maps;
 }
 
-/// The map and the coordinates of the panel that starts at `row` and `column` of a box. Coordinates have 32 bits, and
-/// so have extents, so those beyond are out of bounds whichever they are.
+/// The map and the coordinates of the panel that starts at `row` and `column` of a box. Coordinates have 32 bits. An
+/// origin at `limit` is as far out of bounds as any beyond, and leaves room to add a tile's extent.
 Registers HopperThreads::map_operands(Operation* access, const Box& box, int64_t column, llvm::Value* row) {
-  constexpr int64_t limit = (int64_t{1} << 31) - vector_bytes;
+  constexpr int64_t limit = (int64_t{1} << 31) - (1 << 21);  // The most that a mappable view's extent is.
   Registers operands{maps_[access->getAttrOfType<IntegerAttr>(map_attribute).getInt()]};
   for (size_t index : map_order(box)) {
     const Window::Axis& axis = box.window.axes[index];
     llvm::Value* start = scalar(axis.origin);
-    if (axis.kept) {
-      start = builder.CreateAdd(start, axis.kept == box.contiguous ? builder.getInt64(column)
-                                                                   : builder.CreateZExt(row, builder.getInt64Ty()));
-    }
     const Facts range = indices.facts(axis.origin);
-    if (range.max > limit / 2)
-      start = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, start, builder.getInt64(limit));
+    if (range.max > limit) start = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, start, builder.getInt64(limit));
     if (range.min < -limit)
       start = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, start, builder.getInt64(-limit));
-    operands.push_back(builder.CreateTrunc(start, builder.getInt32Ty()));
+    start = builder.CreateTrunc(start, builder.getInt32Ty());
+    if (axis.kept) start = builder.CreateAdd(start, axis.kept == box.contiguous ? builder.getInt32(column) : row);
+    operands.push_back(start);
   }
   return operands;
 }

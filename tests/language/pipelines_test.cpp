@@ -1,0 +1,252 @@
+// Kernels that strain a GPU's shared memory: rings, staged operands, bulk stores and the barriers between them.
+//
+// The inputs are small integers, so the CPU, which has none of those, must give the very same numbers.
+#include <source_location>
+
+#include "support/array.h"
+#include "support/device_test.h"
+
+namespace inlay::test {
+namespace {
+
+struct Setting {
+  Shape a = {136, 192}, b = {136, 192}, out = {136, 136}, out_strides = {};
+  DType dtype = f16, out_dtype = f32;
+  bool column_major = false;
+  int programs = 1, warps = 0, stages = 0;
+};
+
+/// `table` is a list of small numbers, some negative, that the compiler cannot know.
+using Body = std::function<void(View a, View b, View out, View table)>;
+
+class Pipelines : public DeviceTest {
+ protected:
+  void SetUp() override {
+    DeviceTest::SetUp();
+    if (!IsSkipped() && !HasFatalFailure() && device() == Device::cpu()) GTEST_SKIP() << "The CPU is the reference.";
+  }
+
+  void check(const Setting& setting, const Body& body, std::source_location at = std::source_location::current()) {
+    const ::testing::ScopedTrace trace(at.file_name(), static_cast<int>(at.line()), "");
+    const Array want = run(setting, body, Device::cpu());
+    EXPECT_TRUE(matches(run(setting, body, device()), want))
+        << setting.warps << " warps, " << setting.stages << " stages";
+  }
+
+ private:
+  static Array run(const Setting& setting, const Body& body, Device device) {
+    auto input = [&](const Shape& shape, unsigned seed) {
+      return Filled(Array::whole(shape, -2, 2, seed), setting.dtype, device,
+                    {.strides = setting.column_major ? Shape{1, shape[0]} : Shape{}});
+    };
+    const Filled out(Array::full(setting.out, 7), setting.out_dtype, device, {.strides = setting.out_strides});
+    const Filled table(Array({12}, {3, 0, 2, 5, -1, 1, 0, 4, 1, -2, 7, 2}), i32, device);
+    const Kernel kernel("pipeline", [&](View a, View b, View c, View numbers) { body(a, b, c, numbers); });
+    kernel({.grid = {setting.programs}, .warps = at_most(setting.warps, device), .stages = setting.stages},
+           input(setting.a, 1).tensor(), input(setting.b, 2).tensor(), out.tensor(), table.tensor());
+    return out;
+  }
+};
+INLAY_ON_EACH_DEVICE(Pipelines);
+
+/// One step of `a b^T`, at column `k` of both.
+Tile step(const View& a, const View& b, const Tile& k, const Tile& acc, int64_t depth = 32) {
+  return dot(a.load({0, k}, {acc.shape()[0], depth}), b.load({0, k}, {acc.shape()[1], depth}).t(), acc);
+}
+
+Body matmul(int rows, int columns, int depth) {
+  return [=](View a, View b, View out, View) {
+    Tile acc = zeros({rows, columns});
+    for (Tile k : range(0, a.extent(1), depth)) acc = step(a, b, k, acc, depth);
+    out.store({0, 0}, acc);
+  };
+}
+
+/// Attention without the softmax, so that it is exact.
+Body attention(int rows, int size) {
+  return [=](View a, View b, View out, View) {
+    const Tile query = a.load({0, 0}, {rows, size});
+    Tile acc = zeros({rows, size}), total = zeros({rows, 1});
+    for (Tile j : range(0, b.extent(0), 48)) {
+      const Tile s = dot(query, b.load({j, 0}, {48, size}).t()), p = clamp(s - s.max(1), -8, 0);
+      total = total * 2 + p.sum(1);
+      acc = dot(p.to(a.dtype()), a.load({j, 0}, {48, size}), acc * -1);
+    }
+    out.store({0, 0}, acc + total);
+  };
+}
+
+TEST_P(Pipelines, AnyNumberOfStages) {
+  for (int stages = 1; stages <= 5; ++stages) check({.stages = stages}, matmul(128, 32, 16));
+  for (int stages : {1, 3}) check({.stages = stages}, attention(64, 32));
+}
+
+TEST_P(Pipelines, AnyNumberOfWarps) {
+  for (int warps : {4, 6, 8, 12, 16, 20}) check({.out_dtype = f16, .warps = warps}, matmul(128, 128, 32));
+  for (int warps : {4, 12, 16}) check({.warps = warps}, attention(128, 64));
+  check({.warps = 12}, matmul(64, 192, 32));
+}
+
+TEST_P(Pipelines, HeadSizes) {
+  for (int size : {32, 48, 80, 96, 160, 256}) {
+    check({.a = {100, size}, .b = {100, size}, .out = {60, size}, .out_dtype = bf16}, attention(64, size));
+  }
+}
+
+TEST_P(Pipelines, ColumnMajorOperands) {
+  check({.column_major = true}, matmul(128, 48, 32));
+  check({.column_major = true}, matmul(64, 24, 48));
+  check({.column_major = true, .warps = 8}, matmul(64, 128, 16));
+  check({.column_major = true}, attention(64, 96));
+}
+
+TEST_P(Pipelines, WideAndTallProducts) {
+  const Setting wide = {.a = {64, 32}, .b = {504, 32}, .out = {64, 504}, .out_dtype = f16};
+  check(wide, matmul(64, 512, 16));
+  check(wide, matmul(64, 264, 16));
+  check({.a = {64, 32}, .b = {504, 32}, .out = {64, 504}, .column_major = true, .warps = 4}, matmul(64, 320, 16));
+  check({.a = {320, 32}, .b = {16, 32}, .out = {320, 16}, .out_dtype = f16}, matmul(320, 16, 16));
+  check({.a = {320, 32}, .b = {16, 32}, .out = {320, 16}, .column_major = true}, matmul(320, 16, 16));
+}
+
+TEST_P(Pipelines, NestedLoopsOfAnyLengthWithARingAtEachLevel) {
+  for (int stages : {0, 1}) {
+    check({.out = {12, 64, 32}, .out_dtype = f16, .programs = 2, .stages = stages},
+          [](View a, View b, View out, View table) {
+            for (Tile i : range(program_id(0), 12, 2)) {
+              const Tile held = a.load({8 * i, 0}, {64, 32});
+              Tile acc = step(a, b, 16 * i, zeros({64, 32}));
+              for (Tile k : range(table.at({i}))) acc = dot(held, b.load({k, 16 * k}, {32, 32}), acc);
+              out(i, all, all).store({0, 0}, acc);
+            }
+          });
+  }
+}
+
+TEST_P(Pipelines, RingsUnderBranches) {
+  check({}, [](View a, View b, View out, View table) {
+    Tile acc = zeros({128, 32});
+    for (Tile i : range(12)) {
+      const Tile choice = table.at({i}), shared = b.load({i, 0}, {32, 32});
+      when(
+          choice > 1, [&] { acc = step(a, b, 16 * choice, acc); },
+          [&] { when(choice != 0, [&] { acc = dot(a.load({choice, 8}, {128, 32}), shared, acc); }); });
+    }
+    exit_if(table.at({1}) != 0);
+    out.store({0, 0}, step(b, a, 0, acc));
+  });
+}
+
+TEST_P(Pipelines, CarriedOffsetsAndLoopsThatCountDown) {
+  check({}, [](View a, View b, View out, View table) {
+    Tile acc = zeros({64, 32}), k = full({}, -16, i64), other = full({}, 32, i64);
+    for (Tile i : range(7, -1, -1)) {
+      acc = step(a, b, k, acc);
+      when(table.at({i}) > 0, [&] { k += 24; });
+      std::swap(k, other);
+    }
+    for ([[maybe_unused]] Tile i : range(3)) {
+      acc = step(a, b, other, acc);
+      other += 8;
+    }
+    out.store({0, 0}, acc);
+  });
+}
+
+TEST_P(Pipelines, LoadsSteeredByWhatAProducerCannotKnow) {
+  check({}, [](View a, View b, View out, View table) {
+    Tile acc = zeros({64, 32}), turn = full({}, 0, i64);
+    for (Tile k : range(0, 96, 32)) {
+      acc = step(a, b, k, acc);
+      acc = step(a, b, acc.max().to(i64) % 4 * 16, acc);
+    }
+    repeat_while([&] { return table.at({turn}) >= 0; }, [&] { acc = step(a, b, 16 * (turn += 1), acc); });
+    out.store({0, 0}, acc);
+  });
+}
+
+TEST_P(Pipelines, OffsetsFarOutsideReadZeros) {
+  check({}, [](View a, View b, View out, View table) {
+    Tile acc = zeros({64, 32});
+    for (Tile i : range(12)) {
+      const Tile far = table.at({i}).to(i64) * (int64_t{1} << 32);
+      acc = dot(a.load({far, 0}, {64, 96}), b.load({0, far}, {96, 32}), acc);
+      acc = dot(a.load({0, INT64_MAX - 7}, {64, 96}), b.load({0, 0}, {96, 32}), acc);
+    }
+    out.store({0, 0}, acc);
+  });
+}
+
+TEST_P(Pipelines, ABufferOutlastsAProductThatIsStillInFlight) {
+  check({.out = {3, 128, 128}}, [](View a, View b, View out, View table) {
+    const Tile computed = abs(b.load({0, 0}, {32, 128}));
+    Tile acc = zeros({128, 128}), sum = a.load({0, 0}, {1, 192}).sum();
+    for (Tile k : range(table.at({0}))) {
+      acc = dot(a.load({0, 32 * k}, {128, 32}), computed, acc);
+      sum += b.load({k, 0}, {1, 192}).sum();
+    }
+    out(0, all, all).store({0, 0}, a.load({0, 0}, {128, 128}).flip(0));
+    out(1, all, all).store({0, 0}, acc + sum);
+  });
+}
+
+TEST_P(Pipelines, CarriedAndRepeatedOperands) {
+  check({}, [](View a, View b, View out, View) {
+    Tile x = a.load({0, 0}, {64, 64});
+    for (Tile k : range(3)) {
+      const Tile y = b.load({k, 0}, {64, 64});
+      x = clamp(dot(x, x.t(), dot(y, y)) + dot(y.t(), x), -2, 2).to(f16);
+    }
+    out.store({0, 0}, x);
+  });
+}
+
+TEST_P(Pipelines, ProductsWithAndWithoutTensorCoresShareAnAccumulator) {
+  check({}, [](View a, View b, View out, View) {
+    Tile acc = zeros({100, 40});
+    for (Tile k : range(0, 96, 32)) acc = step(a, b, k, step(a, b, k, acc), 7);
+    out.store({0, 0}, acc - acc.sum(0));
+  });
+}
+
+TEST_P(Pipelines, ProductsLeaveAtAnyOffset) {
+  const Setting setting = {.out = {12, 100, 104}, .out_dtype = bf16, .programs = 12};
+  auto product = [](View a, View b) { return step(a, b, 0, zeros({64, 96})); };
+  check(setting, [&](View a, View b, View out, View table) {
+    const Tile i = program_id(0);
+    out(i, all, all).store({9 * table.at({i}), 4 * table.at({11 - i})}, product(a, b));
+  });
+  check(setting, [&](View a, View b, View out, View table) {
+    const Tile i = program_id(0), begin = 8 * table.at({i});
+    out(i, all, all).slice(0, begin, 50 + 6 * i).slice(1, 8 * (i % 2), 20 * i).store({0, 0}, product(a, b));
+  });
+  check(setting, [&](View a, View b, View out, View table) {
+    const Tile i = program_id(0), far = max(table.at({i}).to(i64), 0) | (INT64_MAX - 7);
+    out.slice(0, 2, 9)(i - 2, all, all).store({0, where(i % 2 == 0, far, 0)}, product(a, b));
+  });
+}
+
+TEST_P(Pipelines, AProductLeavesTheGapsBetweenRowsAlone) {
+  check({.out = {50, 43}, .out_strides = {48, 1}, .out_dtype = f16}, matmul(64, 64, 64));
+}
+
+TEST_P(Pipelines, TheLastOfOverlappingProductsStays) {
+  for (int rows : {64, 24}) {
+    check({.out_dtype = f16}, [=](View a, View b, View out, View table) {
+      for (Tile i : range(6)) out.store({rows * (table.at({i}) % 2), 0}, step(a, b, 16 * i, zeros({64, 64})));
+    });
+  }
+}
+
+TEST_P(Pipelines, EmptySlicesStayEmptyAtTheEndsOfTheIntegers) {
+  check({}, [](View a, View, View out, View table) {
+    const Tile one = table.at({5}).to(i64), most = one * INT64_MAX, least = -most - 1;
+    out.store({0, 0}, a.slice(1, 0, least).load({0, one}, {4, 8}, 3));
+    out.store({4, 0}, a.slice(1, most, -5).load({0, 0}, {4, 8}, 3));
+    out.store({8, 0}, a.slice(1, -one, 9).slice(1, 0, least).load({0, 0}, {4, 8}, 3));
+    out.store({12, 0}, a.slice(1, most, most).load({0, 1000}, {4, 8}, 3));
+  });
+}
+
+}  // namespace
+}  // namespace inlay::test
