@@ -12,8 +12,9 @@ using Builder = llvm::IRBuilder<>;
 using llvm::Instruction;
 namespace Intrinsic = llvm::Intrinsic;
 
-// The scalarizer leaves vectors only at memory, bit casts and calls. `instcombine` would make integers of odd widths.
-constexpr llvm::StringLiteral before_rewriting = "function(sroa,early-cse,simplifycfg,instsimplify,loop-mssa(licm))";
+// The scalarizer leaves vectors only at memory, bit casts and calls. `instcombine` would make integers of odd widths,
+// and `licm` would keep more addresses and masks alive across a loop than there are registers.
+constexpr llvm::StringLiteral before_rewriting = "function(sroa,early-cse,simplifycfg,instsimplify)";
 constexpr llvm::StringLiteral after_rewriting = "function(scalarizer,instsimplify,early-cse,adce)";
 
 // SPIR-V's numbers for scopes and memory semantics.
@@ -146,6 +147,13 @@ llvm::Value* rewrite(Builder& builder, Instruction& instruction) {
   return vector && !is_legal(vector) ? split_access(builder, instruction, vector) : nullptr;
 }
 
+/// The back end merges two changes of width in a row into an operation on the wrong types, unless they stand apart.
+void separate_resizings(Instruction& instruction) {
+  auto resizes = [](llvm::Value* value) { return isa<llvm::TruncInst, llvm::ZExtInst, llvm::SExtInst>(value); };
+  if (resizes(&instruction) && resizes(instruction.getOperand(0)))
+    instruction.setOperand(0, Builder(&instruction).CreateFreeze(instruction.getOperand(0)));
+}
+
 //===--- The list ---===//
 
 bool is_legal_call(llvm::CallInst& call) {
@@ -189,9 +197,11 @@ LogicalResult legalize(MachineModule& unit, Location at) {
   if (failed(unit.optimize(after_rewriting))) return failure();
 
   for (llvm::Function& function : llvm::make_early_inc_range(unit.module())) {
-    for (Instruction& instruction : llvm::instructions(function))
+    for (Instruction& instruction : llvm::instructions(function)) {
       if (!is_legal(instruction))
         return emitError(at) << llvm::formatv("SPIR-V has no safe form of:{0}", instruction).str();
+      separate_resizings(instruction);
+    }
     if (function.isDeclaration() && function.use_empty()) function.eraseFromParent();
   }
   return success();

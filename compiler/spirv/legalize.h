@@ -1,6 +1,7 @@
 // Keeps from LLVM's SPIR-V back end all that it rejects or, worse, translates wrongly without a word.
 //
 //   integers of other widths than 8, 16, 32, 64; sums and orderings of `i1`     wrong values
+//   an extension of a truncation, and the like                                  operands of the wrong width
 //   `llvm.maximum`, `llvm.minimum`                                              NaN is dropped
 //   atomic loads; the orders of atomics and fences                              plain loads; no memory is ordered
 //   vectors of other lengths than 2, 3, 4, 8, 16, and of `i1`; `bfloat`         rejected

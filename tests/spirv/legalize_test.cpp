@@ -45,6 +45,13 @@ TEST(Legalize, TruthValuesAreAddedAsIntegers) {
               AllOf(HasSubstr("OpSLessThan"), Not(HasSubstr("OpIAdd %bool"))));
 }
 
+TEST(Legalize, ChangesOfWidthAreNotMerged) {
+  EXPECT_THAT(compile(R"(%byte = trunc i32 %n to i8
+                         %half = zext i8 %byte to i16
+                         store i16 %half, ptr addrspace(1) %p)"),
+              AllOf(HasSubstr("OpUConvert %uchar"), HasSubstr("OpUConvert %ushort")));
+}
+
 TEST(Legalize, AtomicsKeepTheirOrder) {
   EXPECT_THAT(compile(R"(%old = load atomic i32, ptr addrspace(1) %p syncscope("device") acquire, align 4
                          store i32 %old, ptr addrspace(1) %p)"),
