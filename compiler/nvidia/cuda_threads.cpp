@@ -30,6 +30,15 @@ std::string access_form(llvm::Value* pointer, llvm::Type* packed) {
 
 }  // namespace
 
+llvm::Value* CudaArithmetic::widen(llvm::Value* value, FloatType from) {
+  if (!from.isBF16() || !value->getType()->isVectorTy()) return Arithmetic::widen(value, from);
+  // Of a pair, the upper one is in place already.
+  llvm::Value* word = builder.CreateBitCast(value, builder.getInt32Ty());
+  llvm::Value* pair = builder.CreateVectorSplat(2, builder.CreateShl(word, 16));
+  pair = builder.CreateInsertElement(pair, builder.CreateAnd(word, 0xffff0000), 1);
+  return builder.CreateBitCast(pair, shaped_like(value, builder.getFloatTy()));
+}
+
 llvm::Value* CudaArithmetic::narrow(llvm::Value* value, FloatType to) {
   if (!to.isBF16() || generation_ < 80) return Arithmetic::narrow(value, to);
   return builder.CreateBitCast(builder.CreateFPTrunc(value, shaped_like(value, builder.getBFloatTy())),

@@ -12,6 +12,7 @@ class CudaArithmetic : public Arithmetic {
  public:
   CudaArithmetic(llvm::IRBuilderBase& builder, int generation) : Arithmetic(builder), generation_(generation) {}
 
+  llvm::Value* widen(llvm::Value* value, FloatType from) override;
   llvm::Value* narrow(llvm::Value* value, FloatType to) override;
 
  private:

@@ -6,6 +6,22 @@
 #include "simt/passes/passes.h"
 
 namespace inlay::simt {
+namespace {
+
+constexpr unsigned word_bits = 32;
+
+llvm::Value* make_vector(llvm::IRBuilderBase& builder, ArrayRef<llvm::Value*> elements) {
+  llvm::Value* vector = llvm::PoisonValue::get(llvm::FixedVectorType::get(elements[0]->getType(), elements.size()));
+  for (auto [index, element] : llvm::enumerate(elements)) vector = builder.CreateInsertElement(vector, element, index);
+  return vector;
+}
+
+Registers elements_of(llvm::IRBuilderBase& builder, llvm::Value* vector) {
+  return llvm::map_to_vector<1>(llvm::seq<uint64_t>(cast<llvm::FixedVectorType>(vector->getType())->getNumElements()),
+                                [&](uint64_t index) { return builder.CreateExtractElement(vector, index); });
+}
+
+}  // namespace
 
 Threads::Threads(func::FuncOp kernel, Arithmetic& arithmetic)
     : kernel(kernel), crew(crew_of(kernel)), arithmetic(arithmetic), builder(arithmetic.builder) {}
@@ -73,13 +89,13 @@ void Threads::emit_elementwise(Operation* op) {
   const int64_t registers = count(layout(op->getResult(0)).registers);
   SmallVector<Registers, 2> results(op->getNumResults());
 
-  // Two narrow floats share a register, and one instruction rounds both.
-  const bool in_pairs = isa<arith::TruncFOp>(op) && is_narrow_float(op->getResult(0).getType()) && registers % 2 == 0;
+  // Two 16-bit floats share a register, and are best converted together.
+  const bool in_pairs =
+      isa<arith::TruncFOp, arith::ExtFOp>(op) && registers % 2 == 0 &&
+      tile::element_bytes(op->getOperand(0).getType()) + tile::element_bytes(op->getResult(0).getType()) == 2 + 4;
   for (int64_t r = 0; in_pairs && r < registers; r += 2) {
-    llvm::Value* pair =
-        builder.CreateInsertElement(builder.CreateVectorSplat(2, operands[0][r]), operands[0][r + 1], 1);
-    pair = arithmetic.emit(op, pair)[0];
-    results[0].append({builder.CreateExtractElement(pair, uint64_t{0}), builder.CreateExtractElement(pair, 1)});
+    llvm::Value* pair = make_vector(builder, ArrayRef(operands[0]).slice(r, 2));
+    results[0].append(elements_of(builder, arithmetic.emit(op, pair)[0]));
   }
   for (int64_t r = 0; !in_pairs && r < registers; ++r) {
     const auto elements = llvm::map_to_vector(operands, [&](const Registers& all) { return all[r % all.size()]; });
@@ -167,26 +183,30 @@ llvm::Value* Threads::shared_at(int64_t offset) {
 }
 
 llvm::Value* Threads::pack(ArrayRef<llvm::Value*> elements) {
-  llvm::Value* packed = arithmetic.to_memory(elements[0]);
-  const unsigned bits = packed->getType()->getPrimitiveSizeInBits() * elements.size();
-  if (elements.size() == 1) return builder.CreateBitCast(packed, builder.getIntNTy(bits));
-  packed = llvm::PoisonValue::get(llvm::FixedVectorType::get(packed->getType(), elements.size()));
-  for (auto [index, element] : llvm::enumerate(elements)) {
-    packed = builder.CreateInsertElement(packed, arithmetic.to_memory(element), index);
+  Registers parts = llvm::map_to_vector<1>(elements, [&](llvm::Value* each) { return arithmetic.to_memory(each); });
+  const unsigned element_bits = parts[0]->getType()->getPrimitiveSizeInBits(), bits = element_bits * parts.size();
+  if (parts.size() == 1) return builder.CreateBitCast(parts[0], builder.getIntNTy(bits));
+  if (bits <= word_bits) return builder.CreateBitCast(make_vector(builder, parts), builder.getIntNTy(bits));
+  // Going by words lets LLVM see that elements which came out of one word are going back into it.
+  if (element_bits < word_bits) {
+    parts.clear();
+    for (size_t size = word_bits / element_bits; !elements.empty(); elements = elements.drop_front(size)) {
+      parts.push_back(pack(elements.take_front(size)));
+    }
   }
-  if (bits <= 32) return builder.CreateBitCast(packed, builder.getIntNTy(bits));
-  return builder.CreateBitCast(packed, llvm::FixedVectorType::get(builder.getInt32Ty(), bits / 32));
+  auto* words = llvm::FixedVectorType::get(builder.getInt32Ty(), bits / word_bits);
+  return builder.CreateBitCast(make_vector(builder, parts), words);
 }
 
 Registers Threads::unpack(llvm::Value* packed, Type element) {
   llvm::Type* type = arithmetic.memory_type_of(element);
   const unsigned size = packed->getType()->getPrimitiveSizeInBits() / type->getPrimitiveSizeInBits();
   if (size == 1) return {arithmetic.from_memory(builder.CreateBitCast(packed, type), element)};
-  packed = builder.CreateBitCast(packed, llvm::FixedVectorType::get(type, size));
-  Registers elements;
-  for (uint64_t index = 0; index < size; ++index) {
-    elements.push_back(arithmetic.from_memory(builder.CreateExtractElement(packed, index), element));
+  if (!packed->getType()->isVectorTy() || type->getPrimitiveSizeInBits() >= word_bits) {
+    packed = builder.CreateBitCast(packed, llvm::FixedVectorType::get(type, size));
   }
+  Registers elements;
+  for (llvm::Value* part : elements_of(builder, packed)) elements.append(unpack(part, element));
   return elements;
 }
 
