@@ -1,12 +1,9 @@
 // Calls the compiler library, and speaks its JSON: options out, plans in.
 #include "compiler.h"
 
-#include <dlfcn.h>
 #include <inlay/error.h>
 
 #include <algorithm>
-#include <climits>
-#include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "cuda/toolkit.h"
@@ -24,20 +21,7 @@ namespace {
 // Changes whenever slots, plans or entry points come to mean something else.
 constexpr std::string_view launch_interface = "1";
 
-std::string find_library() {
-  Dl_info self = {};
-  char path[PATH_MAX];
-  const bool found = ::dladdr(reinterpret_cast<void*>(&find_library), &self) && ::realpath(self.dli_fname, path);
-  const std::string file = found ? path : "";
-  return file.substr(0, file.rfind('/') + 1) + "libinlay_compiler.so";
-}
-
-// Found at load time: the loader may know libinlay by a relative path, and the program may change its directory.
-const std::string& library_path() {
-  static const auto* path = new std::string(find_library());
-  return *path;
-}
-[[maybe_unused]] const std::string& early_library_path = library_path();
+std::string library_path() { return library_folder() + "libinlay_compiler.so"; }
 
 struct Functions {
   explicit Functions(const Library& library) {

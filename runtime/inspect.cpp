@@ -125,6 +125,8 @@ Stages compile_stages(const TracedKernel& kernel, const Target& target) {
   return {std::move(compiled.stages), std::move(compiled.error)};
 }
 
+CudaToolkit CudaToolkit::find() { return {cuda::find_ptxas(), cuda::find_libdevice()}; }
+
 std::string assembler_report(const std::string& ptx, const Target& target) {
   return cuda::assemble(ptx, target.name).log;
 }

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
 #include <system_error>
@@ -69,6 +70,20 @@ std::string file_identity(const std::string& path) {
   return path + " " + std::to_string(status.st_size) + " " + std::to_string(status.st_mtim.tv_sec) + "." +
          std::to_string(status.st_mtim.tv_nsec);
 }
+
+const std::string& library_folder() {
+  static const std::string* folder = [] {
+    Dl_info self = {};
+    char path[PATH_MAX];
+    const bool found = ::dladdr(static_cast<const void*>(__func__), &self) && ::realpath(self.dli_fname, path);
+    const std::string file = found ? path : "";
+    return new std::string(file.substr(0, file.rfind('/') + 1));
+  }();
+  return *folder;
+}
+
+// The loader may know libinlay by a relative path, and the program may change its directory later.
+[[maybe_unused]] static const std::string& folder_at_load_time = library_folder();
 
 TemporaryDirectory::TemporaryDirectory() {
   std::string parent = environment("TMPDIR");

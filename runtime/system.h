@@ -37,6 +37,9 @@ class File {
 /// Tells one build of a file from another without opening it. Empty if there is no such file.
 std::string file_identity(const std::string& path);
 
+/// The folder that libinlay is in, with a slash at its end.
+const std::string& library_folder();
+
 class TemporaryDirectory {
  public:
   TemporaryDirectory();

@@ -39,6 +39,21 @@ install_pocl() {
     > /dev/null || echo "PoCL could not be installed." >&2
 }
 
+# Whether a line of `inlay devices` matches the pattern.
+devices_show() { [[ $(INLAY_DEVICE=cpu build/bin/inlay devices | grep -cE "$1") != 0 ]]; }
+
+# Where there is no CUDA toolkit, takes libdevice and ptxas from NVIDIA's Python package and puts them in build/cuda.
+install_cuda_files() {
+  devices_show '^libdevice +none' || return 0
+  install_packages python3-pip
+  echo "Installing NVIDIA's libdevice and ptxas"
+  if python3 -m pip install --quiet --no-deps --upgrade --target build/cuda-wheel 'nvidia-cuda-nvcc-cu12>=12.4'; then
+    ln -sfn cuda-wheel/nvidia/cuda_nvcc build/cuda
+  else
+    echo "They could not be installed, so kernels with functions like exp will not compile for NVIDIA's GPUs." >&2
+  fi
+}
+
 is_configured() { [[ -f build/build.ninja || -f build/Makefile ]]; }
 
 # Configures build/ with the given CMake options. A tree that is there already keeps its compiler and other settings.

@@ -16,4 +16,5 @@ install_packages "${build_packages[@]}" "${test_packages[@]}"
 install_pocl
 configure -DINLAY_TESTS=ON ${INLAY_WERROR:+"-DINLAY_WERROR=$INLAY_WERROR"}
 build all
+install_cuda_files
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "${selection[@]}" "${options[@]}"

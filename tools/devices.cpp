@@ -1,5 +1,6 @@
 // `inlay devices`: what is present, and why a back end is unavailable.
 #include <inlay/device.h>
+#include <inlay/inspect.h>
 
 #include <cstdio>
 
@@ -29,6 +30,12 @@ int list_devices() {
       std::printf("%-13s %s\n", "", describe(device.target()).c_str());
     }
   }
+  const CudaToolkit toolkit = CudaToolkit::find();
+  std::printf("\n%-13s %s\n", "ptxas",
+              toolkit.ptxas.empty() ? "none: NVIDIA's driver compiles PTX, more slowly" : toolkit.ptxas.c_str());
+  std::printf(
+      "%-13s %s\n", "libdevice",
+      toolkit.libdevice.empty() ? "none: CUDA kernels cannot use functions like exp" : toolkit.libdevice.c_str());
   std::fflush(stdout);  // Ahead of the error, should INLAY_DEVICE name none of them.
   std::printf("\nThe default is %s.\n", Device::best().name().c_str());
   return 0;

@@ -23,6 +23,7 @@ std::vector<std::string> program_folders() {
   for (size_t begin = 0, end = 0; (end = path.find(':', begin)) != std::string::npos; begin = end + 1) {
     if (path[begin] == '/') folders.push_back(path.substr(begin, end - begin));
   }
+  folders.push_back(library_folder() + "../cuda/bin");
   return folders;
 }
 

@@ -1,6 +1,7 @@
 // The two files of the CUDA toolkit that are used where they exist: the assembler and the math library.
 //
-// A toolkit is looked for at `CUDA_HOME` and `CUDA_PATH`, beside each folder of `PATH`, and in the usual places.
+// A toolkit is looked for at `CUDA_HOME` and `CUDA_PATH`, beside each folder of `PATH`, in the usual places, and
+// last in `cuda/` of inlay's own prefix.
 #pragma once
 
 #include <string>

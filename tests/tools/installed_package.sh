@@ -16,7 +16,7 @@ fail() {
 cmake --install "$build" --prefix installed > /dev/null
 mv installed 'moved prefix'
 prefix="$work/moved prefix"
-if grep -rlF -e "$source" -e "$work/installed" "$prefix/lib/cmake"; then fail "the package names its old places"; fi
+if grep -rlF -e "$source/" -e "$work/installed" "$prefix/lib/cmake"; then fail "the package names its old places"; fi
 
 mkdir project
 cp "$source/examples/first_program.cpp" project

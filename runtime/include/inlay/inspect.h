@@ -55,6 +55,14 @@ struct Stages {
 /// Compiles without the cache, and keeps every stage.
 Stages compile_stages(const TracedKernel& kernel, const Target& target);
 
+/// The paths of the CUDA toolkit's files that are in use. One that was not found is empty.
+struct CudaToolkit {
+  std::string ptxas;      ///< Without it, the driver compiles PTX, more slowly.
+  std::string libdevice;  ///< Without it, kernels with functions like `exp` do not compile for NVIDIA's GPUs.
+
+  static CudaToolkit find();
+};
+
 /// Assembles PTX as a launch would, and gives what `ptxas -v` says of it: registers, spills and warnings. Throws if
 /// there is no `ptxas`, or it refuses the code.
 std::string assembler_report(const std::string& ptx, const Target& target);
