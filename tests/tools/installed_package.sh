@@ -37,6 +37,7 @@ for program in project/build/first_program "$prefix/bin/inlay"; do
 done
 
 export INLAY_CACHE_DIR=$work/cache INLAY_CACHE_SIZE=1G INLAY_LOG=1
+if [[ -d $build/cuda ]]; then export CUDA_HOME=$build/cuda; fi  # What scripts/test.sh fetched is not installed.
 project/build/first_program 2>&1 | tee first.log
 project/build/first_program 2>&1 | tee second.log
 grep -q '^inlay: compiled attention ' first.log || fail "the first process did not compile"
