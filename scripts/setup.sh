@@ -47,7 +47,8 @@ install_cuda_files() {
   devices_show '^libdevice +none' || return 0
   install_packages python3-pip
   echo "Installing NVIDIA's libdevice and ptxas"
-  if python3 -m pip install --quiet --no-deps --upgrade --target build/cuda-wheel 'nvidia-cuda-nvcc-cu12>=12.4'; then
+  if python3 -m pip install --quiet --root-user-action=ignore --no-deps --upgrade --target build/cuda-wheel \
+       'nvidia-cuda-nvcc-cu12>=12.4'; then
     ln -sfn cuda-wheel/nvidia/cuda_nvcc build/cuda
   else
     echo "They could not be installed, so kernels with functions like exp will not compile for NVIDIA's GPUs." >&2
