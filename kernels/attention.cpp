@@ -22,26 +22,23 @@ struct Form {
   bool operator==(const Form&) const = default;
 };
 
-/// A softmax over blocks of products, in base 2. Weights are relative to `offset`, the largest score so far.
+/// A softmax over blocks of products, in base 2, with weights relative to the largest product so far.
+///
+/// Scaling and subtracting the largest are one FMA, which leaves the same rounding `error` in every exponent of a row.
+/// That cancels, unless it is large enough to overflow. By then all weights but the largest are nil, whatever the
+/// scale, so one that multiplies exactly takes its place: the next power of two, or 1 if even that overflows.
 class RunningSoftmax {
  public:
   RunningSoftmax(int rows, const Tile& scale)
-      : scale_(scale),
-        power_of_two_(((scale.bitcast(i32) + 0x7fffff) & 0x7f800000).bitcast(f32)),
-        top_(full({rows, 1}, -inf)),
-        offset_(full({rows, 1}, lowest)),
-        total_(zeros({rows, 1})) {}
+      : scale_(scale), top_(full({rows, 1}, lowest)), error_(zeros({rows, 1})), total_(zeros({rows, 1})) {}
 
   /// The weights of a block. What was summed with earlier weights is shrunk to match them.
   Tile weigh(const Tile& products, Tile& sums) {
-    top_ = max(top_, products.max(1));
-    // Scaling and subtracting are one FMA, which leaves the rounding of the offset in every exponent. That cancels,
-    // unless it is large enough to overflow. By then all weights but the largest are nil, whatever the scale, so a
-    // power of two will do, and it multiplies exactly.
-    const Tile scale = where(abs(top_ * scale_) < 0x1p28f, scale_, power_of_two_);
-    const Tile offset = max(top_ * scale, lowest);
-    const Tile weights = fast::exp2(fma(products, scale, -offset)), keep = fast::exp2(offset_ - offset);
-    offset_ = offset;
+    const Tile top = max(top_, products.max(1)), scale = scale_for(abs(top)), offset = -top * scale;
+    const Tile weights = fast::exp2(fma(products, scale, offset));
+    const Tile keep = fast::exp2(fma(top_, scale, offset) - error_);
+    top_ = top;
+    error_ = fma(top, scale, offset);
     total_ = total_ * keep + weights.sum(1);
     sums *= keep;
     return weights;
@@ -50,13 +47,18 @@ class RunningSoftmax {
   Tile normalize(const Tile& sums) const { return sums * where(total_ == 0, 0, fast::rcp(total_)); }
 
   Tile log_sum() const {
-    const Tile largest = top_ * scale_;
-    const Tile offset = where(abs(largest) < 0x1p28f, offset_, largest);
-    return (offset + fast::log2(total_)) * std::numbers::ln2_v<float>;
+    constexpr float ln2 = std::numbers::ln2_v<float>;
+    return fma(top_, scale_ * ln2, (fast::log2(total_) - error_) * ln2);
   }
 
  private:
-  Tile scale_, power_of_two_, top_, offset_, total_;
+  Tile scale_for(const Tile& magnitude) const {
+    const Tile power_of_two = ((scale_.bitcast(i32) + 0x7fffff) & 0x7f800000).bitcast(f32);
+    const Tile exact = where(magnitude <= fast::div(0x1p126f, power_of_two), power_of_two, 1);
+    return where(magnitude < fast::div(0x1p28f, scale_), scale_, exact);
+  }
+
+  Tile scale_, top_, error_, total_;
 };
 
 /// One block of queries of one head. Each turn of the loop starts the next block's product before it finishes the

@@ -101,7 +101,7 @@ TEST_P(Attention, EmptyResults) {
 }
 
 TEST_P(Attention, AnyFiniteScoreGivesTheRightResult) {
-  for (double score : {133120.0, 1e30, -1e30, 1e38}) {
+  for (double score : {133120.0, 1e30, -1e30, 1e38, 3e38, -3e38}) {
     for (int keys : {1, 256}) {
       const Problem problem = {.dtype = bf16, .size = 128, .queries = 3, .keys = keys, .scale = 1};
       auto first_column = [](const Shape& shape, double x) {
