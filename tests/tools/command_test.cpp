@@ -48,6 +48,22 @@ TEST_F(Command, DevicesNamesEveryBackend) {
   EXPECT_THAT(refusal({"devices"}, 1), HasSubstr("INLAY_DEVICE: there is no device 'cpu:7'"));
 }
 
+TEST_F(Command, DevicesSaysThatThereIsNoLevelZeroLoader) {
+  write_file(folder / "libze_loader.so.1", "");
+  const std::string hidden = "LD_LIBRARY_PATH=" + folder / "";
+  EXPECT_THAT(run({"INLAY_DEVICE=cpu", hidden, sibling("inlay"), "devices"}).out, HasSubstr("no Level Zero loader"));
+  EXPECT_THAT(run({"INLAY_DEVICE=level_zero", hidden, sibling("inlay"), "devices"}).err,
+              HasSubstr("no Level Zero loader"));
+}
+
+TEST_F(Command, DumpsSpirvAndItsAssembly) {
+  EXPECT_THAT(output({"dump", "--target", "spirv", "adamw"}), HasSubstr("OpEntryPoint Kernel"));
+  output({"dump", "--target", "pvc", "--out", folder / "out", "attention"});
+  const std::string stages = folder / ("out/" + list_folder(folder / "out").at(0));
+  EXPECT_THAT(read_file(stages + "/kernel.spv"), StartsWith("\x03\x02\x23\x07"));
+  EXPECT_THAT(read_file(stages + "/kernel.spvasm"), HasSubstr("matrix_mad_k16"));
+}
+
 TEST_F(Command, EveryHelpHasAnExample) {
   for (Words words : {Words{}, {"devices"}, {"dump"}, {"dump", "attention"}, {"cache"}, {"cache", "clear"}}) {
     words.push_back("--help");
