@@ -10,7 +10,7 @@ add_library(inlay_compiler_objects OBJECT
   codegen/arithmetic.cpp codegen/atomics.cpp codegen/conversions.cpp codegen/machine.cpp
   cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp cpu/object.cpp
   cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
-  dialect/simt.cpp dialect/tile.cpp
+  dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
   nvidia/await_late.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/nvidia.cpp nvidia/rings.cpp
   nvidia/split_producer.cpp nvidia/tma.cpp nvidia/use_bulk_stores.cpp nvidia/use_wgmma.cpp nvidia/wgmma.cpp

@@ -39,4 +39,9 @@ struct SharedRange {
 /// The operation in the buffer's own block after which nothing reads it.
 Operation* last_use(Value buffer);
 
+/// For a pass that is given a kernel from the wrong side of `assign-layouts`: these report the first tile that shows
+/// it.
+LogicalResult require_layouts(func::FuncOp kernel);
+LogicalResult require_no_layouts(func::FuncOp kernel);
+
 }  // namespace inlay::simt

@@ -47,6 +47,7 @@ def Simt_ConvertOp : Simt_Op<"convert", [Pure, AllShapesMatch<["source", "result
   let arguments = (ins Tile_Tensor:$source);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Simt_PartialSumOp : Simt_Op<"partial_sum", [Pure, SameOperandsAndResultElementType]> {
@@ -54,6 +55,7 @@ def Simt_PartialSumOp : Simt_Op<"partial_sum", [Pure, SameOperandsAndResultEleme
   let arguments = (ins Tile_Tensor:$source, I32Attr:$axis);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$source `axis` $axis attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Simt_BarrierOp : Simt_Op<"barrier"> {
@@ -68,6 +70,7 @@ def Simt_StageOp : Simt_Op<"stage"> {
   let arguments = (ins Tile_Tensor:$source);
   let results = (outs Simt_BufferType:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `->` qualified(type($result))";
+  let hasVerifier = 1;
 }
 
 def Simt_Operand : AnyTypeOf<[Tile_Tensor, Simt_BufferType]>;
@@ -84,6 +87,7 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
                        UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Simt_AwaitOp : Simt_Op<"await", [AllTypesMatch<["source", "result"]>]> {
@@ -97,6 +101,7 @@ def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {
   let summary = "A `tile.store` of a product, which each warp hands to the copy engine and does not wait for";
   let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Tile_Tensor:$value);
   let assemblyFormat = "$view `[` $offsets `]` `,` $value attr-dict `:` qualified(type($view)) `,` type($value)";
+  let hasVerifier = 1;
 }
 
 //===--- The producer and its rings ---===//
@@ -108,6 +113,7 @@ def Simt_SplitOp : Simt_Op<"split", [NoTerminator, SingleBlock, NoRegionArgument
   }];
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumers);
   let assemblyFormat = "attr-dict-with-keyword `producer` $producer `consumers` $consumers";
+  let hasVerifier = 1;
 }
 
 def Simt_RingOp : Simt_Op<"ring"> {
@@ -122,6 +128,7 @@ def Simt_FillOp : Simt_Op<"fill"> {
   let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_RingType:$ring,
                        TypeAttrOf<Simt_BufferType>:$buffer);
   let assemblyFormat = "$ring `,` $view `[` $offsets `]` `as` $buffer attr-dict `:` qualified(type($view))";
+  let hasVerifier = 1;
 }
 
 def Simt_TakeOp : Simt_Op<"take"> {
@@ -129,10 +136,12 @@ def Simt_TakeOp : Simt_Op<"take"> {
   let arguments = (ins Simt_RingType:$ring);
   let results = (outs Simt_BufferType:$result);
   let assemblyFormat = "$ring attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
 }
 
 def Simt_ReleaseOp : Simt_Op<"release"> {
   let summary = "Gives back the oldest slot that is held";
   let arguments = (ins Simt_RingType:$ring);
   let assemblyFormat = "$ring attr-dict";
+  let hasVerifier = 1;
 }

@@ -13,11 +13,6 @@
 namespace inlay::tile {
 namespace {
 
-LogicalResult verify_axis(Operation* op, uint32_t axis, size_t rank) {
-  if (axis < rank) return success();
-  return op->emitOpError("has axis ") << axis << " of only " << rank;
-}
-
 SmallVector<int64_t> with_extent(ArrayRef<int64_t> shape, unsigned axis, int64_t extent) {
   SmallVector<int64_t> result(shape);
   result[axis] = extent;
@@ -28,11 +23,6 @@ LogicalResult verify_access(Operation* op, ViewType view, size_t indices, Type v
   if (indices != view.getRank()) return op->emitOpError("needs one index for each axis of ") << view;
   if (getElementTypeOrSelf(value) != view.getElementType()) return op->emitOpError("needs the elements of ") << view;
   return success();
-}
-
-LogicalResult verify_box(Operation* op, ViewType view, ValueRange offsets, Type box) {
-  if (shape_of(box).size() != view.getRank()) return op->emitOpError("needs a box of the rank of ") << view;
-  return verify_access(op, view, offsets.size(), box);
 }
 
 LogicalResult verify_indexed(Operation* op, ViewType view, ValueRange indices, Type value) {
@@ -62,6 +52,16 @@ OpFoldResult fold_repeated(Op op, Attribute source) {
 }
 
 }  // namespace
+
+LogicalResult verify_axis(Operation* op, uint32_t axis, size_t rank) {
+  if (axis < rank) return success();
+  return op->emitOpError("has axis ") << axis << " of only " << rank;
+}
+
+LogicalResult verify_box(Operation* op, ViewType view, ValueRange offsets, Type box) {
+  if (shape_of(box).size() != view.getRank()) return op->emitOpError("needs a box of the rank of ") << view;
+  return verify_access(op, view, offsets.size(), box);
+}
 
 void TileDialect::initialize() {
   addTypes<ViewType>();

@@ -34,6 +34,10 @@ inline Type mask_type(Type type) { return with_element(type, IntegerType::get(ty
 /// What one element of a scalar or tile takes in memory.
 inline int64_t element_bytes(Type type) { return (getElementTypeOrSelf(type).getIntOrFloatBitWidth() + 7) / 8; }
 
+/// Parts of verifiers, which other dialects share.
+LogicalResult verify_axis(Operation* op, uint32_t axis, size_t rank);
+LogicalResult verify_box(Operation* op, ViewType view, ValueRange offsets, Type box);
+
 }  // namespace inlay::tile
 
 #define GET_OP_CLASSES

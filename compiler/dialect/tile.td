@@ -36,7 +36,9 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
 }
 
 def Tile_Scalar : AnyTypeOf<[AnySignlessInteger, AnyFloat], "scalar">;
-def Tile_Tensor : Type<And<[StaticShapeTensorOf<[Tile_Scalar]>.predicate]>, "tile", "::mlir::RankedTensorType">;
+def Tile_Tensor : Type<And<[StaticShapeTensorOf<[Tile_Scalar]>.predicate, HasRankGreaterOrEqualPred<1>,
+                            CPred<"::llvm::cast<::mlir::ShapedType>($_self).getNumElements() > 0">]>,
+                       "tile", "::mlir::RankedTensorType">;
 def Tile_Any : AnyTypeOf<[Tile_Scalar, Tile_Tensor], "scalar or tile">;
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
@@ -173,7 +175,7 @@ def Tile_ViewOp : Tile_Op<"view", [Pure, SameVariadicOperandSize]> {
     Across origins, only a read that comes before a write does. A view without an origin may belong to any.
 
     `mappable` promises that the tensor fits a tensor map: the address and each stride but the one of 1 are kernel
-    arguments and multiples of 16 bytes, strides are in (0, 2^40) bytes, and extents are arguments in [1, 2^31).
+    arguments and multiples of 16 bytes, strides are in (0, 2^40) bytes, and extents are arguments in [1, 2^31 - 2^21].
   }];
   let arguments = (ins I64:$address, Variadic<I64>:$extents, Variadic<I64>:$strides, OptionalAttr<I64Attr>:$origin,
                        UnitAttr:$mappable);

@@ -11,6 +11,14 @@ namespace {
 
 constexpr KernelPass first_passes[] = {{"simplify", simplify}};
 
+LogicalResult require_tile_ir(func::FuncOp kernel) {
+  const WalkResult walk = kernel.walk([](Operation* op) -> WalkResult {
+    if (!isa<simt::SimtDialect>(op->getDialect())) return WalkResult::advance();
+    return op->emitOpError("is from a late stage: a compilation starts from tile IR");
+  });
+  return walk.wasInterrupted() ? failure() : simt::require_no_layouts(kernel);
+}
+
 }  // namespace
 
 DialectRegistry stage_dialects() {
@@ -29,7 +37,7 @@ SmallVector<KernelPass> all_passes() {
 
 LogicalResult compile(Compilation& compilation) {
   compilation.add_stage("traced.mlir", [&](llvm::raw_ostream& stream) { stream << compilation.kernel << "\n"; });
-  if (failed(compilation.run(first_passes))) return failure();
+  if (failed(require_tile_ir(compilation.kernel)) || failed(compilation.run(first_passes))) return failure();
   StringRef target = compilation.options.target;
   if (target == "cpu") return compile_for_cpu(compilation);
   if (target.starts_with("sm_")) return compile_for_nvidia(compilation);

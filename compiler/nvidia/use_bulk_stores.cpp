@@ -30,6 +30,7 @@ bool is_in_fragments(Value tile) {
 }  // namespace
 
 LogicalResult use_bulk_stores(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
   const Accesses accesses(kernel);
   const int64_t warps = crew_of(kernel).warps;
   Hazards hazards;

@@ -139,6 +139,7 @@ bool is_copyable(tile::LoadOp load, IndexAnalysis& indices) {
 }
 
 LogicalResult use_wgmma(func::FuncOp kernel) {
+  if (failed(require_no_layouts(kernel))) return failure();
   SmallVector<tile::DotOp> dots;
   kernel.walk([&](tile::DotOp dot) {
     if (has_wgmma_form(dot)) dots.push_back(dot);

@@ -238,6 +238,19 @@ TEST_P(Pipelines, TheLastOfOverlappingProductsStays) {
   }
 }
 
+TEST_P(Pipelines, DeepNestsOfLoopsCompile) {
+  check({}, [](View a, View, View out, View table) {
+    const Tile trips = table.at({5});
+    const std::function<void(int)> nest = [&](int depth) {
+      for (Tile i : range(trips)) {
+        out.scatter({i, depth}, out.at({0, depth + 1}) + a.at({i, depth}));
+        if (depth > 0) nest(depth - 1);
+      }
+    };
+    nest(60);
+  });
+}
+
 TEST_P(Pipelines, EmptySlicesStayEmptyAtTheEndsOfTheIntegers) {
   check({}, [](View a, View, View out, View table) {
     const Tile one = table.at({5}).to(i64), most = one * INT64_MAX, least = -most - 1;

@@ -149,6 +149,9 @@ class Allocator {
 
 }  // namespace
 
-LogicalResult allocate_shared(func::FuncOp kernel) { return Allocator(kernel).run(); }
+LogicalResult allocate_shared(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
+  return Allocator(kernel).run();
+}
 
 }  // namespace inlay::simt

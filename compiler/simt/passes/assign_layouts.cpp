@@ -139,6 +139,7 @@ class Assigner {
 }  // namespace
 
 LogicalResult assign_layouts(func::FuncOp kernel) {
+  if (failed(require_no_layouts(kernel))) return failure();
   Assigner(kernel).run(kernel);
   clean_up(kernel);
   return success();

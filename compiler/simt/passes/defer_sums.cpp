@@ -77,6 +77,7 @@ void defer(scf::ForOp loop, BlockArgument total) {
 }  // namespace
 
 LogicalResult defer_sums(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
   SmallVector<scf::ForOp> loops;
   kernel.walk([&](scf::ForOp loop) { loops.push_back(loop); });
   for (scf::ForOp loop : loops) {

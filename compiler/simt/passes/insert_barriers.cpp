@@ -50,16 +50,20 @@ class Barriers {
     pending.insert(op);
   }
 
-  /// Goes round until a turn leaves nothing new pending. Any turn may be the last, and so may none.
+  /// Goes round until a turn leaves nothing new pending. Any turn may be the last, and so may none. An inner loop
+  /// goes on from where it stopped in the last turn of its outer one, or each level of a nest would double the time.
   void visit_loop(Operation* loop, Pending& pending) {
-    for (bool grew = true; grew;) {
+    const bool is_new = !between_turns_.contains(loop);
+    Pending& known = between_turns_[loop];
+    for (bool grew = known.set_union(pending) || is_new; grew;) {
       grew = false;
-      Pending turn = pending;
+      Pending turn = known;
       for (Region& region : loop->getRegions()) {
         visit(region, turn);
-        grew |= pending.set_union(turn);
+        grew |= known.set_union(turn);
       }
     }
+    pending = known;
   }
 
   bool conflict(Operation* earlier, Operation* later) {
@@ -77,11 +81,13 @@ class Barriers {
   }
 
   Hazards hazards_;
+  std::map<Operation*, Pending> between_turns_;
 };
 
 }  // namespace
 
 LogicalResult insert_barriers(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
   Barriers::Pending pending;
   Barriers().visit(kernel.getBody(), pending);
   erase_unused(kernel);

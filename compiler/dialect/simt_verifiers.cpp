@@ -1,0 +1,116 @@
+// The simt dialect's verifiers, and the checks that a kernel is at the stage that a pass expects.
+#include "dialect/simt.h"
+
+namespace inlay::simt {
+namespace {
+
+bool has_layout(Value tile) {
+  return isa_and_present<LayoutAttr>(cast<RankedTensorType>(tile.getType()).getEncoding());
+}
+
+LogicalResult verify_layouts(Operation* op) {
+  if (has_layout(op->getOperand(0)) && has_layout(op->getResult(0))) return success();
+  return op->emitOpError("needs tiles with layouts");
+}
+
+/// Of an operand of a product, as it is multiplied.
+Coordinates matrix_shape(Value operand, bool transposed) {
+  auto buffer = dyn_cast<BufferType>(operand.getType());
+  if (!buffer) return Coordinates(tile::shape_of(operand));
+  if (transposed) return {buffer.getColumns(), buffer.getRows()};
+  return {buffer.getRows(), buffer.getColumns()};
+}
+
+/// `side` is a region of a split. An operation that only releases a slot has no `buffer`.
+LogicalResult verify_ring_user(Operation* op, Value ring, Region& (SplitOp::*side)(), BufferType buffer = {}) {
+  auto split = op->getParentOfType<SplitOp>();
+  if (!split || !(split.*side)().isAncestor(op->getParentRegion())) {
+    return op->emitOpError("belongs to the ") << (side == &SplitOp::getProducer ? "producer" : "consumers");
+  }
+  auto made = ring.getDefiningOp<RingOp>();
+  if (!made) return op->emitOpError("needs the result of a simt.ring");
+  if (buffer && std::cmp_greater(buffer.bytes(), made.getSlotBytes())) return op->emitOpError("needs a larger slot");
+  return success();
+}
+
+LogicalResult require(func::FuncOp kernel, bool layouts, StringRef message) {
+  auto is_wrong = [&](Value value) { return tile::is_tile(value) && has_layout(value) != layouts; };
+  const WalkResult walk = kernel.walk([&](Operation* op) -> WalkResult {
+    if (llvm::any_of(op->getResults(), is_wrong)) return op->emitError(message);
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+}  // namespace
+
+LogicalResult require_layouts(func::FuncOp kernel) {
+  return require(kernel, true, "this tile has no layout yet: run assign-layouts first");
+}
+
+LogicalResult require_no_layouts(func::FuncOp kernel) {
+  return require(kernel, false, "this tile has a layout already: start from a stage before assign-layouts");
+}
+
+LogicalResult ConvertOp::verify() { return verify_layouts(*this); }
+
+LogicalResult PartialSumOp::verify() {
+  Coordinates shape(tile::shape_of(getSource()));
+  if (failed(verify_layouts(*this)) || failed(tile::verify_axis(*this, getAxis(), shape.size()))) return failure();
+  const Layout partials = layout_of(getSource()).partials(getAxis());
+  shape[getAxis()] = partials.cover(getAxis());
+  if (isa<FloatType>(getType().getElementType()) && getType().getShape() == Extents(shape) &&
+      layout_of(getResult()) == partials) {
+    return success();
+  }
+  return emitOpError("must give one float for each thread along its axis");
+}
+
+LogicalResult StageOp::verify() {
+  if (Extents(matrix_shape(getResult(), false)) == tile::shape_of(getSource()) &&
+      getType().getElementType() == getElementTypeOrSelf(getSource())) {
+    return success();
+  }
+  return emitOpError("needs a buffer of its tile's shape and elements");
+}
+
+LogicalResult MmaOp::verify() {
+  const Coordinates a = matrix_shape(getLhs(), getLhsTransposed()), b = matrix_shape(getRhs(), getRhsTransposed());
+  if (a.size() != 2 || b.size() != 2 || a[1] != b[0] || getType().getShape() != Extents{a[0], b[1]}) {
+    return emitOpError("has shapes that do not multiply");
+  }
+  auto fits = [](Value operand, LayoutAttr layout) {
+    return tile::is_tile(operand) ? layout && layout.getValue().fits(tile::shape_of(operand)) : !layout;
+  };
+  if (!fits(getLhs(), getLhsLayoutAttr()) || !fits(getRhs(), getRhsLayoutAttr()) || !fits(getAcc(), getAccLayout())) {
+    return emitOpError("needs a layout that fits each tile, and none for a buffer");
+  }
+  auto may_follow = [](OpOperand& use) {
+    auto next = dyn_cast<MmaOp>(use.getOwner());
+    return next ? &use == &next.getAccMutable() : isa<AwaitOp, scf::YieldOp>(use.getOwner());
+  };
+  if (tile::is_tile(getLhs()) && tile::is_tile(getRhs())) return success();
+  if (!getResult().use_empty() && llvm::all_of(getResult().getUses(), may_follow)) return success();
+  return emitOpError("must be awaited before its result is read");
+}
+
+LogicalResult BulkStoreOp::verify() {
+  return tile::verify_box(*this, getView().getType(), getOffsets(), getValue().getType());
+}
+
+LogicalResult SplitOp::verify() {
+  if (isa_and_present<func::ReturnOp>((*this)->getNextNode())) return success();
+  return emitOpError("must be the last thing that a kernel does");
+}
+
+LogicalResult FillOp::verify() {
+  const BufferType buffer = getBuffer();
+  const Type box = RankedTensorType::get({1, 1}, buffer.getElementType());
+  if (failed(tile::verify_box(*this, getView().getType(), getOffsets(), box))) return failure();
+  return verify_ring_user(*this, getRing(), &SplitOp::getProducer, buffer);
+}
+
+LogicalResult TakeOp::verify() { return verify_ring_user(*this, getRing(), &SplitOp::getConsumers, getType()); }
+LogicalResult ReleaseOp::verify() { return verify_ring_user(*this, getRing(), &SplitOp::getConsumers); }
+
+}  // namespace inlay::simt
