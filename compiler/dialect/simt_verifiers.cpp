@@ -21,6 +21,9 @@ Coordinates matrix_shape(Value operand, bool transposed) {
   return {buffer.getRows(), buffer.getColumns()};
 }
 
+/// A buffer may be larger than its matrix.
+bool holds(Extents room, Extents shape) { return std::ranges::equal(room, shape, std::greater_equal()); }
+
 /// `side` is a region of a split. An operation that only releases a slot has no `buffer`.
 LogicalResult verify_ring_user(Operation* op, Value ring, Region& (SplitOp::*side)(), BufferType buffer = {}) {
   auto split = op->getParentOfType<SplitOp>();
@@ -67,16 +70,16 @@ LogicalResult PartialSumOp::verify() {
 }
 
 LogicalResult StageOp::verify() {
-  if (Extents(matrix_shape(getResult(), false)) == tile::shape_of(getSource()) &&
+  if (holds(matrix_shape(getResult(), false), tile::shape_of(getSource())) &&
       getType().getElementType() == getElementTypeOrSelf(getSource())) {
     return success();
   }
-  return emitOpError("needs a buffer of its tile's shape and elements");
+  return emitOpError("needs a buffer of its tile's elements, with room for them");
 }
 
 LogicalResult MmaOp::verify() {
   const Coordinates a = matrix_shape(getLhs(), getLhsTransposed()), b = matrix_shape(getRhs(), getRhsTransposed());
-  if (a.size() != 2 || b.size() != 2 || a[1] != b[0] || getType().getShape() != Extents{a[0], b[1]}) {
+  if (b.size() != 2 || a.size() != 2 || a[1] < b[0] || !holds({a[0], b[1]}, getType().getShape())) {
     return emitOpError("has shapes that do not multiply");
   }
   auto fits = [](Value operand, LayoutAttr layout) {
