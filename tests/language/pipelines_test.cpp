@@ -238,6 +238,16 @@ TEST_P(Pipelines, TheLastOfOverlappingProductsStays) {
   }
 }
 
+TEST_P(Pipelines, LargeTilesPassBetweenThreadsInPieces) {
+  check({.out = {4, 192, 192}, .out_dtype = f64, .warps = 12}, [](View a, View b, View out, View) {
+    const Tile x = a.load({0, 0}, {100, 130}).to(f64), y = b.load({0, 0}, {100, 130}).to(f64);
+    out(0, all, all).store({0, 0}, x.t());
+    out(1, all, all).store({0, 0}, x.reshape({130, 100}) + y.t());
+    out(2, all, all).store({0, 0}, concat({x.slice(1, 1, 130, 3), y.flip(1)}, 1));
+    out(3, all, all).store({0, 0}, dot(x, y.slice(0, 0, 20).t()));
+  });
+}
+
 TEST_P(Pipelines, DeepNestsOfLoopsCompile) {
   check({}, [](View a, View, View out, View table) {
     const Tile trips = table.at({5});

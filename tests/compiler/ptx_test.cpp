@@ -1,0 +1,141 @@
+// What the library's kernels and a user's first ones become for NVIDIA GPUs, by their PTX and by `ptxas`'s log.
+#include <gmock/gmock.h>
+#include <inlay/inlay.h>
+#include <inlay/inspect.h>
+#include <inlay/ops.h>
+
+#include "cuda/toolkit.h"
+#include "support/process.h"
+
+namespace inlay::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Ptx : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (runtime::cuda::find_ptxas().empty()) GTEST_SKIP() << "There is no ptxas; it comes with the CUDA toolkit.";
+  }
+};
+
+const Target hopper = Target::parse("sm_90a");
+
+struct Assembled {
+  std::string ptx, log;
+  int64_t shared_bytes = 0;
+};
+
+Assembled assemble(const TracedKernel& kernel, const Target& target) {
+  const Stages compiled = compile_stages(kernel, target);
+  if (!compiled.error.empty()) throw Error(compiled.error);
+  Assembled result{.ptx = compiled.stages.back().contents,
+                   .log = assembler_report(compiled.stages.back().contents, target)};
+  const std::string total = "simt.bytes = ";  // The first is the kernel's own.
+  for (const Stage& stage : compiled.stages) {
+    const size_t at = stage.contents.find(total);
+    if (at != std::string::npos) result.shared_bytes = std::stoll(stage.contents.substr(at + total.size(), 20));
+  }
+  return result;
+}
+
+/// The one kernel that `call` launches.
+Assembled assemble(const std::function<void(Device)>& call) {
+  const std::vector<TracedKernel> kernels = trace_kernels(hopper, call);
+  EXPECT_EQ(kernels.size(), 1);
+  return assemble(kernels.at(0), hopper);
+}
+
+std::vector<TracedKernel> first_program(const Target& target) {
+  ProgramTrace trace = trace_program(target, {sibling("first_program")});
+  EXPECT_EQ(trace.status, 0);
+  return std::move(trace.kernels);
+}
+
+/// Notes like C7510, that each wgmma waits for the last or that `setmaxnreg` is ignored, come as mere information.
+void expect_clean(const Assembled& kernel, int most_stack_bytes = 0) {
+  EXPECT_THAT(kernel.log, AllOf(Not(HasSubstr("warning")), Not(ContainsRegex("C7[0-9]{3}"))));
+  const size_t line = kernel.log.rfind('\n', kernel.log.find(" bytes stack frame"));
+  EXPECT_LE(std::stoi(kernel.log.substr(line)), most_stack_bytes) << kernel.log;
+}
+
+void expect_instruction(const Assembled& kernel, const std::string& part) {
+  EXPECT_GT(occurrences(kernel.ptx, part), 0) << part;
+}
+
+void expect_pipelined(const Assembled& kernel, int most_stack_bytes = 0) {
+  for (const char* part : {"wgmma.mma_async", "d.shared::cluster.global.mbarrier", "d.global.shared::cta.bulk_group"}) {
+    expect_instruction(kernel, part);
+  }
+  // One warpgroup of consumers has all the registers that it can use from the start.
+  if (occurrences(kernel.ptx, ".reqntid 160") == 0) expect_instruction(kernel, "setmaxnreg.inc");
+  expect_clean(kernel, most_stack_bytes);
+}
+
+void expect_vectorized(const Assembled& kernel) {
+  for (const char* part : {"ld.global.v4.b32", "st.global.v4.b32"}) expect_instruction(kernel, part);
+  expect_clean(kernel);
+}
+
+TEST_F(Ptx, AttentionIsPipelined) {
+  for (int size : {32, 64, 96, 128, 256}) {
+    for (bool causal : {false, true}) {
+      SCOPED_TRACE(::testing::Message() << "head size " << size << (causal ? ", causal" : ""));
+      const Assembled kernel = assemble([&](Device device) {
+        const Tensor x = Tensor::empty({2, 4096, 4, size}, causal ? bf16 : f16, device);
+        ops::attention(x, x, x, {.causal = causal});
+      });
+      // At the largest size, the sums alone take over half of a thread's registers, and a few others are spilled.
+      expect_pipelined(kernel, size == 256 ? 32 : 0);
+    }
+  }
+}
+
+TEST_F(Ptx, LayerNormMovesSixteenBytesAtOnce) {
+  for (const auto& row : {std::pair(bf16, 768), {f16, 4096}, {f32, 1024}, {bf16, 16384}, {f32, 1 << 18}}) {
+    SCOPED_TRACE(row.second);
+    expect_vectorized(assemble([&](Device device) {
+      const Tensor weight = Tensor::empty({row.second}, row.first, device);
+      ops::layer_norm(Tensor::empty({64, row.second}, row.first, device), weight, weight);
+    }));
+  }
+}
+
+TEST_F(Ptx, TheOptimizerMovesSixteenBytesAtOnce) {
+  for (DType dtype : {f32, bf16}) {
+    SCOPED_TRACE(to_string(dtype));
+    expect_vectorized(assemble([&](Device device) {
+      const Tensor weights = Tensor::empty({1 << 20}, dtype, device);
+      ops::Optimizer({weights}, ops::AdamW{}).step({Tensor::empty(weights.shape(), dtype, device)});
+    }));
+  }
+}
+
+TEST_F(Ptx, AUsersProductsArePipelined) {
+  int products = 0;
+  for (const TracedKernel& kernel : first_program(hopper)) {
+    SCOPED_TRACE(kernel.name);
+    const bool multiplies = occurrences(kernel.ir, "tile.dot") > 0;
+    (multiplies ? expect_pipelined : expect_clean)(assemble(kernel, hopper), 0);
+    products += multiplies;
+  }
+  EXPECT_GE(products, 3);
+}
+
+TEST_F(Ptx, AUsersKernelsFitOlderGpusAnd48Kilobytes) {
+  for (const char* name : {"sm_75", "sm_80"}) {
+    Target target = Target::parse(name);
+    const std::vector<TracedKernel> kernels = first_program(target);
+    EXPECT_GE(kernels.size(), 6);
+    target.shared_bytes = 48 * 1024;
+    for (const TracedKernel& kernel : kernels) {
+      EXPECT_LE(assemble(kernel, target).shared_bytes, target.shared_bytes) << kernel.name << " on " << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace inlay::test

@@ -1,0 +1,106 @@
+// RUN: inlay-opt %s --allocate-shared --insert-barriers | FileCheck %s --implicit-check-not=simt.barrier
+
+!view = !tile.view<1, f32>
+!tile = tensor<32xf32, #simt.layout<registers [] lanes [32 on 0 by 1] warps []>>
+
+// CHECK-LABEL: @each_thread_updates_its_own_elements
+func.func @each_thread_updates_its_own_elements(%p: i64, %i: i64 {tile.multiple = 32}, %x: f32) {
+  %v = tile.view %p, [%p], [%p] {origin = 0} : !view
+  %t = tile.load %v[%i], %x : !view -> !tile
+  tile.store %v[%i], %t : !view, !tile
+  return
+}
+
+// CHECK-LABEL: @a_shifted_box_belongs_to_other_threads
+// CHECK: tile.load
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: tile.store
+func.func @a_shifted_box_belongs_to_other_threads(%p: i64, %i: i64 {tile.multiple = 32}, %x: f32) {
+  %v = tile.view %p, [%p], [%p] {origin = 0} : !view
+  %t = tile.load %v[%i], %x : !view -> !tile
+  tile.store %v[%p], %t : !view, !tile
+  return
+}
+
+// CHECK-LABEL: @across_origins_only_a_read_keeps_ahead_of_a_write
+// CHECK: tile.scatter
+// CHECK-NEXT: tile.gather
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: tile.scatter
+func.func @across_origins_only_a_read_keeps_ahead_of_a_write(%p: i64, %x: f32, %m: i1) {
+  %a = tile.view %p, [%p], [%p] {origin = 0} : !view
+  %b = tile.view %p, [%p], [%p] {origin = 1} : !view
+  %c = tile.view %p, [%p], [%p] {origin = 2} : !view
+  tile.scatter %a[%p], %x if %m : !view[i64], f32
+  %y = tile.gather %b[%p], %x if %m : !view[i64] -> f32
+  tile.scatter %c[%p], %y if %m : !view[i64], f32
+  return
+}
+
+// CHECK-LABEL: @a_store_may_overtake_its_own_last_turn
+// CHECK: scf.for
+// CHECK: simt.barrier
+// CHECK-NEXT: tile.store
+func.func @a_store_may_overtake_its_own_last_turn(%p: i64, %t: !tile) {
+  %v = tile.view %p, [%p], [%p] {origin = 0} : !view
+  scf.for %i = %p to %p step %p : i64 {
+    tile.store %v[%i], %t : !view, !tile
+  }
+  return
+}
+
+// CHECK-LABEL: @a_barrier_that_may_be_skipped_does_not_count
+// CHECK: scf.if
+// CHECK-NEXT: simt.barrier
+// CHECK: scf.for
+// CHECK-NEXT: simt.barrier
+// CHECK: simt.barrier
+// CHECK-NEXT: tile.store
+func.func @a_barrier_that_may_be_skipped_does_not_count(%p: i64, %t: !tile, %m: i1) {
+  %v = tile.view %p, [%p], [%p] {origin = 0} : !view
+  tile.store %v[%p], %t : !view, !tile
+  scf.if %m {
+    simt.barrier
+  }
+  scf.for %i = %p to %p step %p : i64 {
+    simt.barrier
+  }
+  tile.store %v[%p], %t : !view, !tile
+  return
+}
+
+// CHECK-LABEL: @sums_commute_but_a_release_waits_for_them
+// CHECK-COUNT-2: tile.atomic add relaxed
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: tile.atomic add release
+func.func @sums_commute_but_a_release_waits_for_them(%p: i64, %x: f32, %m: i1) {
+  %v = tile.view %p, [%p], [%p] {origin = 0} : !view
+  %flag = tile.view %p, [%p], [%p] {origin = 1} : !view
+  %0 = tile.atomic add relaxed %v[%p], %x, %x if %m : !view[i64] -> f32
+  %1 = tile.atomic add relaxed %v[%p], %x, %x if %m : !view[i64] -> f32
+  %2 = tile.atomic add release %flag[%p], %x, %x if %m : !view[i64] -> f32
+  return
+}
+
+#rows = #simt.layout<registers [32 on 1 by 1] lanes [32 on 0 by 1] warps []>
+!rows = tensor<32x32xf32, #rows>
+!columns = tensor<32x32xf32, #simt.layout<registers [32 on 0 by 1] lanes [32 on 1 by 1] warps []>>
+!buffer = !simt.buffer<32, 32, f32>
+
+// CHECK-LABEL: @shared_memory_is_written_then_read_then_reused
+// CHECK-NEXT: simt.stage
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: simt.mma
+// CHECK-NEXT: simt.await
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: simt.convert
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: simt.convert
+func.func @shared_memory_is_written_then_read_then_reused(%t: !rows) -> !rows {
+  %b = simt.stage %t : !rows -> !buffer
+  %0 = simt.mma %b, %b, %t {acc_layout = #rows} : !buffer, !buffer -> !rows
+  %1 = simt.await %0 pending 0 : !rows
+  %2 = simt.convert %1 : !rows -> !columns
+  %3 = simt.convert %2 : !columns -> !rows
+  return %3 : !rows
+}
