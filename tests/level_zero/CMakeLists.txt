@@ -17,11 +17,12 @@ file(GENERATE OUTPUT ${on_level_zero} INPUT ${CMAKE_CURRENT_BINARY_DIR}/on-level
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/preferred)
 file(CREATE_LINK ${INLAY_POCL}/lib/libstdc++.so.6 ${CMAKE_CURRENT_BINARY_DIR}/preferred/libstdc++.so.6 SYMBOLIC)
 
-# inlay_add_level_zero_run(NAME GPU PROGRAM [FILTER pattern] [SLOW]) runs a program on the test driver.
+# inlay_add_level_zero_run(NAME GPU PROGRAM [FILTER pattern] [ENVIRONMENT VAR=value...] [SLOW]) runs a program on
+# the test driver.
 function(inlay_add_level_zero_run name gpu program)
-  cmake_parse_arguments(PARSE_ARGV 3 ARG "SLOW" "FILTER" "")
+  cmake_parse_arguments(PARSE_ARGV 3 ARG "SLOW" "FILTER" "ENVIRONMENT")
   add_test(NAME ${name} COMMAND ${on_level_zero} ${gpu} $<TARGET_FILE:${program}>)
-  set(environment ${INLAY_TEST_CACHE} GTEST_BRIEF=1)
+  set(environment ${INLAY_TEST_CACHE} GTEST_BRIEF=1 ${ARG_ENVIRONMENT})
   if(ARG_FILTER)
     list(APPEND environment GTEST_FILTER=${ARG_FILTER})
   endif()
@@ -36,3 +37,30 @@ target_include_directories(level_zero_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime
 target_link_libraries(level_zero_test PRIVATE inlay_test_support GTest::gtest_main ${INLAY_LEVEL_ZERO_LOADER})
 add_dependencies(level_zero_test inlay_test_level_zero)
 inlay_add_level_zero_run(level_zero_test 16 level_zero_test)
+inlay_add_level_zero_run(runtime_test_level_zero 16 runtime_test FILTER */level_zero)
+
+# The device suites run on each kind of GPU: what `quick` matches always, and the rest as a slow test.
+set(swaps_scalars *.CarriedOffsetsAndLoopsThatCountDown/*)  # PoCL's `cbs` method gets this one wrong.
+function(inlay_add_level_zero_suite program gpu quick)
+  set(name ${program}_level_zero_${gpu})
+  if(quick)
+    inlay_add_level_zero_run(${name} ${gpu} ${program} FILTER ${quick}-${swaps_scalars}:*/RandomPrograms.*)
+  endif()
+  if(NOT quick STREQUAL "*/level_zero")
+    inlay_add_level_zero_run(${name}_rest ${gpu} ${program} SLOW
+      FILTER */level_zero-${swaps_scalars}:*/RandomPrograms.*:${quick})
+  endif()
+endfunction()
+
+inlay_add_level_zero_suite(language_test 16 */Reductions.*)
+inlay_add_level_zero_suite(language_test 32 */level_zero)
+inlay_add_level_zero_suite(language_test pvc */Dot.*:*/Atomics.Floats/*)
+inlay_add_level_zero_suite(kernels_test 16 */level_zero)
+inlay_add_level_zero_suite(kernels_test 32 "")
+inlay_add_level_zero_suite(kernels_test pvc "")
+foreach(gpu 16 32 pvc)
+  inlay_add_level_zero_run(first_program_level_zero_${gpu} ${gpu} first_program)
+  inlay_add_level_zero_run(swapped_scalars_level_zero_${gpu} ${gpu} language_test SLOW
+    FILTER ${swaps_scalars} ENVIRONMENT POCL_WORK_GROUP_METHOD=loops)
+  inlay_add_level_zero_run(random_programs_level_zero_${gpu} ${gpu} language_test SLOW FILTER */RandomPrograms.*)
+endforeach()
