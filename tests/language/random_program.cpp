@@ -48,6 +48,7 @@ void RandomProgram::evaluate(const Steps& steps, Evaluated& state) {
 auto RandomProgram::add(const std::string& name, Register result, const std::vector<Register>& operands,
                         TileFunction traced, ElementFunction element) -> Register {
   result.id = ids_++;
+  largest_tile_ = std::max(largest_tile_, result.shape.elements());
   listing_ += std::string(2 * depth_, ' ') + name_of(result) + ": " + to_string(result.dtype) +
               to_string(result.shape) + " = " + name;
   for (const Register& operand : operands) {

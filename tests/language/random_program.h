@@ -48,6 +48,7 @@ class RandomProgram {
 
   /// The registers that nothing else uses.
   const std::vector<Register>& results() const { return unused_; }
+  int64_t largest_tile() const { return largest_tile_; }
   const std::string& listing() const { return listing_; }
 
  private:
@@ -99,6 +100,7 @@ class RandomProgram {
   Steps steps_;
   std::vector<Register> visible_, unused_;
   std::string listing_;
+  int64_t largest_tile_ = 0;
   int ids_ = 0, depth_ = 0;
 };
 

@@ -15,10 +15,17 @@ namespace {
 using RandomPrograms = DeviceTest;
 INLAY_ON_EACH_DEVICE(RandomPrograms);
 
+/// The compiler's choice, or any that leaves a thread few enough elements for its code to build quickly.
+int warps_for(const RandomProgram& program, unsigned seed, Device device) {
+  constexpr int most_per_thread = 32;
+  int warps = std::array{0, 1, 4, 0, 2, 8, 0, 16}[seed % 8];
+  while (warps > 0 && warps * device.target().lanes * most_per_thread < program.largest_tile()) warps *= 2;
+  return at_most(warps, device);
+}
+
 void check(unsigned seed, Device device) {
   const RandomProgram program(seed);
-  const int warps = at_most(std::array{0, 1, 4, 0, 2, 8, 0, 16}[seed % 8], device),
-            index = 1 + static_cast<int>(seed % 3 == 0);
+  const int warps = warps_for(program, seed, device), index = seed % 3 == 0 ? 2 : 1;
   SCOPED_TRACE("seed " + std::to_string(seed) + ", " + std::to_string(warps) + " warps\n" + program.listing());
 
   // The rows of the first two inputs are aligned, and those of the third are not.
