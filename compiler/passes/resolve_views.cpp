@@ -1,7 +1,8 @@
 // Leaves views only where memory is accessed, each leading back to a `tile.view`.
 //
 // A view that a loop or a branch carries is carried as scalars instead, and rebuilt from them. Extents, strides and
-// addresses become arithmetic on the root's operands.
+// addresses become arithmetic on the root's operands. A long chain of narrows, which every access would have to walk,
+// starts again from its root.
 #include <mlir/Dialect/SCF/Transforms/Patterns.h>
 #include <mlir/Transforms/DialectConversion.h>
 
@@ -112,6 +113,34 @@ Value extent_of(const Scalars& scalars, Window& window, unsigned view_axis) {
   return scalars.select(is_reachable(scalars, window), extent, zero);
 }
 
+/// The same view in at most two steps for each axis of its root.
+Value shortened(const Scalars& scalars, Value view) {
+  OpBuilder& builder = scalars.builder;
+  Window window = window_of(builder, scalars.at, view);
+  view = window.root;
+  for (unsigned index = window.axes.size(); index-- > 0;) {
+    const Window::Axis& axis = window.axes[index];
+    auto type = cast<tile::ViewType>(view.getType());
+    Value origin = scalars.subtract(axis.origin, axis.lower);
+    if (axis.narrowed) view = tile::NarrowOp::create(builder, scalars.at, type, view, index, axis.lower, axis.upper);
+    if (!axis.kept) {
+      type = tile::ViewType::get(type.getContext(), type.getRank() - 1, type.getElementType());
+      view = tile::SelectOp::create(builder, scalars.at, type, view, index, origin);
+    } else if (axis.narrowed) {
+      view = tile::NarrowOp::create(builder, scalars.at, type, view, index, origin,
+                                    scalars.subtract(axis.upper, axis.lower));
+    }
+  }
+  return view;
+}
+
+bool is_far_from_root(Value view) {
+  const unsigned most_steps = 4 * root_of(view).getType().getRank();
+  unsigned steps = 0;
+  for (; !view.getDefiningOp<tile::ViewOp>(); view = view.getDefiningOp()->getOperand(0)) ++steps;
+  return steps > most_steps;
+}
+
 }  // namespace
 
 LogicalResult resolve_views(func::FuncOp kernel) {
@@ -121,9 +150,12 @@ LogicalResult resolve_views(func::FuncOp kernel) {
     for (Value operand : op->getOperands()) {
       if (isa<tile::ViewType>(operand.getType()) && !root_of(operand)) return op->emitError("this view has no root");
     }
-    if (!isa<tile::ExtentOp, tile::StrideOp, tile::AddressOp>(op)) return WalkResult::advance();
     rewriter.setInsertionPoint(op);
     Scalars scalars{rewriter, op->getLoc()};
+    if (auto narrow = dyn_cast<tile::NarrowOp>(op); narrow && is_far_from_root(narrow.getView())) {
+      narrow.getViewMutable().assign(shortened(scalars, narrow.getView()));
+    }
+    if (!isa<tile::ExtentOp, tile::StrideOp, tile::AddressOp>(op)) return WalkResult::advance();
     Window window = window_of(rewriter, op->getLoc(), op->getOperand(0));
     Value answer = TypeSwitch<Operation*, Value>(op)
                        .Case([&](tile::ExtentOp query) { return extent_of(scalars, window, query.getAxis()); })

@@ -137,5 +137,12 @@ TEST_F(Ptx, AUsersKernelsFitOlderGpusAnd48Kilobytes) {
   }
 }
 
+TEST(Compiler, RefusesATargetThatItDoesNotKnow) {
+  for (const std::string name : {"sm_60", "sm_", "abacus"}) {
+    const Stages compiled = compile_stages({.name = "empty", .ir = "func.func @empty() { return }"}, {.name = name});
+    EXPECT_THAT(compiled.error, HasSubstr("there is no target '" + name + "'"));
+  }
+}
+
 }  // namespace
 }  // namespace inlay::test

@@ -97,6 +97,29 @@ TEST_P(Views, SelectsAndSlicesNeverReachOutsideTheirParent) {
   }
 }
 
+TEST_P(Views, ALongChainOfSlices) {
+  constexpr int steps = 40;
+  const auto begin_of = [](int step) { return step % 3 == 2 ? -3 : 2; };
+  const Kernel kernel("chain", [&](View x, View out, Tile one) {
+    View rest = x.slice(0, one, 3)(one, all, all);
+    for (int step = 0; step < steps; ++step) {
+      rest = rest.slice(1, begin_of(step) * one, 90 - step * 2);
+      out.store({step, 0}, rest.load({1, -4}, {1, 100}, -1));
+    }
+  });
+  const Array x = Array::counting({3, 2, 96});
+  const Guarded out({steps, 100}, f32, device());
+  kernel({.grid = {1}}, Filled(x, f32, device()).tensor(), out.tensor(), 1);
+  Array want = Array::full({steps, 100}, -1);
+  for (int step = 0, origin = 0, lower = 0, upper = 96; step < steps; ++step) {
+    upper = std::min(upper, origin + 90 - step * 2);
+    origin += begin_of(step);
+    lower = std::max(lower, origin);
+    for (int at = lower; at < upper; ++at) want[{step, at - origin + 4}] = x[{2, 1, at}];
+  }
+  EXPECT_TRUE(matches(out, want));
+}
+
 TEST_P(Views, BroadcastEmptyAndHighRankTensors) {
   const Kernel kernel("high_rank", [](View x, View empty, View one, View out) {
     const Tile box = x(1, all, all, 0, all, all).load({0, 0, 0, 0}, {2, 3, 2, 5});

@@ -53,6 +53,23 @@ func.func @a_carried_view_becomes_scalars(%p: i64, %n: i64, %t: tensor<8xf32>) {
 
 // -----
 
+// CHECK-LABEL: @a_long_chain_starts_again
+// CHECK-COUNT-3: tile.narrow
+// CHECK-NOT: tile.narrow
+func.func @a_long_chain_starts_again(%p: i64, %n: i64, %t: tensor<8xf32>) {
+  %0 = tile.view %p, [%n], [%n] : !tile.view<1, f32>
+  %1 = tile.narrow %0 axis 0 from %p to %n : !tile.view<1, f32>
+  %2 = tile.narrow %1 axis 0 from %p to %n : !tile.view<1, f32>
+  %3 = tile.narrow %2 axis 0 from %p to %n : !tile.view<1, f32>
+  %4 = tile.narrow %3 axis 0 from %p to %n : !tile.view<1, f32>
+  %5 = tile.narrow %4 axis 0 from %p to %n : !tile.view<1, f32>
+  %6 = tile.narrow %5 axis 0 from %p to %n : !tile.view<1, f32>
+  tile.store %6[%p], %t : !tile.view<1, f32>, tensor<8xf32>
+  return
+}
+
+// -----
+
 func.func @a_view_from_nowhere(%v: !tile.view<1, f32>) {
   // expected-error @below {{this view has no root}}
   %0 = tile.extent %v axis 0 : !tile.view<1, f32>
