@@ -46,7 +46,7 @@ func.func @f(%p: i64, %m: i1) {
 
 //--- sine.mlir
 // RUN: env INLAY_LIBDEVICE= not inlay dump --target sm_80 %t/sine.mlir 2>&1 | FileCheck %s --check-prefix=NONE
-// RUN: env INLAY_LIBDEVICE=%t/absent not inlay dump --target sm_80 %t/sine.mlir 2>&1 | FileCheck %s --check-prefix=ABSENT
+// RUN: env INLAY_LIBDEVICE=%t/no not inlay dump --target sm_80 %t/sine.mlir 2>&1 | FileCheck %s --check-prefix=ABSENT
 // NONE: sinf needs libdevice, from the CUDA toolkit; none was found
 // ABSENT: sinf needs libdevice, from the CUDA toolkit; Could not open input file
 func.func @f(%p: i64, %x: f32, %m: i1) {

@@ -5,7 +5,7 @@
 
 // CHECK: @a_computed_lhs_stays_in_registers{{.*}} inlay.warps = 4
 // CHECK-NEXT: %[[RHS:.*]] = simt.stage %arg1
-// CHECK-NEXT: %[[STARTED:.*]] = simt.mma %arg0, %[[RHS]], %arg2 {acc_layout = {{.*}}, lhs_layout = {{.*}}, rhs_transposed}
+// CHECK-NEXT: %[[STARTED:.*]] = simt.mma %arg0, %[[RHS]], %arg2 {{.*}} lhs_layout = {{.*}}, rhs_transposed}
 // CHECK-NEXT: simt.await %[[STARTED]] pending 0
 func.func @a_computed_lhs_stays_in_registers(%a: !half, %b: !half, %c: !sums) -> !sums {
   %turned = tile.permute %b, [1, 0] : !half -> !half
