@@ -73,9 +73,10 @@ std::string file_identity(const std::string& path) {
 
 const std::string& library_folder() {
   static const std::string* folder = [] {
+    static const char in_this_library = 0;
     Dl_info self = {};
     char path[PATH_MAX];
-    const bool found = ::dladdr(static_cast<const void*>(__func__), &self) && ::realpath(self.dli_fname, path);
+    const bool found = ::dladdr(&in_this_library, &self) && ::realpath(self.dli_fname, path);
     const std::string file = found ? path : "";
     return new std::string(file.substr(0, file.rfind('/') + 1));
   }();
