@@ -2,6 +2,7 @@
 
 #include "simt/passes/passes.h"
 #include "spirv/binary.h"
+#include "spirv/builtins.h"
 #include "spirv/legalize.h"
 #include "spirv/opencl_arithmetic.h"
 #include "spirv/xmx.h"
@@ -27,10 +28,15 @@ LogicalResult spread_products(func::FuncOp kernel) {
   return success();
 }
 
-/// Its parameters are the slots and the grid.
+/// Every device takes 1024 bytes of arguments. A kernel with more slots takes their address instead.
+constexpr int64_t max_parameters = 128;
+
+int64_t slots_with_grid(const Plan& plan) { return plan.slots + 3; }
+
 llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan, int64_t lanes) {
   llvm::LLVMContext& context = module.getContext();
-  const SmallVector<llvm::Type*> parameters(plan.slots + 3, llvm::Type::getInt64Ty(context));
+  const int64_t count = slots_with_grid(plan) <= max_parameters ? slots_with_grid(plan) : 1;
+  const SmallVector<llvm::Type*> parameters(count, llvm::Type::getInt64Ty(context));
   auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), parameters, false);
   auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, plan.entry, module);
   function->setCallingConv(llvm::CallingConv::SPIR_KERNEL);
@@ -48,6 +54,16 @@ llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan, int64_t l
   return function;
 }
 
+simt::Registers read_slots(llvm::IRBuilderBase& builder, llvm::Function& function, const Plan& plan) {
+  simt::Registers slots(llvm::make_pointer_range(function.args()));
+  if (std::ssize(slots) == slots_with_grid(plan)) return slots;
+  llvm::Type* slot = builder.getInt64Ty();
+  llvm::Value* table = builder.CreateIntToPtr(slots.pop_back_val(), builder.getPtrTy(global_memory));
+  for (int64_t index = 0; index < slots_with_grid(plan); ++index)
+    slots.push_back(builder.CreateLoad(slot, builder.CreateConstGEP1_64(slot, table, index)));
+  return slots;
+}
+
 LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   Plan& plan = compilation.plan;
   const simt::Crew crew = simt::crew_of(compilation.kernel);
@@ -61,8 +77,7 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   const std::unique_ptr<SpirvThreads> threads = compilation.options.target == "pvc"
                                                     ? std::make_unique<XmxThreads>(compilation.kernel, arithmetic)
                                                     : std::make_unique<SpirvThreads>(compilation.kernel, arithmetic);
-  if (failed(threads->emit_kernel(llvm::map_to_vector(function->args(), [](llvm::Value& slot) { return &slot; }))))
-    return failure();
+  if (failed(threads->emit_kernel(read_slots(builder, *function, plan)))) return failure();
   builder.CreateRetVoid();
   return success();
 }

@@ -120,7 +120,6 @@ Hardware Hardware::query(ze_driver_handle_t driver, ze_device_handle_t device, z
       .identity = identity_of(driver, properties, module),
       .compute_groups = compute_groups,
       .max_grid = {compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ},
-      .max_argument_bytes = module.maxArgumentsSize,
       .max_allocation_bytes = properties.maxMemAllocSize,
       .can_exceed_allocation_limit = has_extension(driver, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME),
       .has_large_register_file = has_xmx,

@@ -20,7 +20,6 @@ struct Hardware {
   std::string identity;  ///< The device and the driver's version, which a native binary is good for.
   std::vector<uint32_t> compute_groups;
   std::array<uint32_t, 3> max_grid;
-  uint32_t max_argument_bytes;
   uint64_t max_allocation_bytes;
   bool can_exceed_allocation_limit;
   bool has_large_register_file;

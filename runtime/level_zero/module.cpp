@@ -26,17 +26,13 @@ std::unique_ptr<KernelModule> KernelModule::build(Driver& driver, const Hardware
   };
   // Twice the registers halve the threads that run at once, so only a kernel that needs them gets them.
   std::unique_ptr<KernelModule> module = with("");
-  if (hardware.has_large_register_file && module->spills()) module = with(large_register_file);
+  if (hardware.has_large_register_file && module->properties().spillMemSize > 0) module = with(large_register_file);
   return module;
 }
 
 KernelModule::KernelModule(Driver& driver, const Hardware& hardware, ze_module_format_t format, const std::string& code,
                            const std::string& flags, const Plan& plan)
-    : driver_(driver), hardware_(hardware), arguments_(plan.slots + grid_axes) {
-  if (size_t bytes = arguments_.size() * sizeof(uint64_t); bytes > hardware.max_argument_bytes)
-    throw Error("the arguments take " + std::to_string(bytes) + " bytes, and " + driver.facts.name + " allows " +
-                std::to_string(hardware.max_argument_bytes));
-
+    : driver_(driver), hardware_(hardware), slots_(plan.slots + grid_axes) {
   ze_module_desc_t description{.stype = ZE_STRUCTURE_TYPE_MODULE_DESC,
                                .format = format,
                                .inputSize = code.size(),
@@ -54,6 +50,7 @@ KernelModule::KernelModule(Driver& driver, const Hardware& hardware, ze_module_f
   ze_kernel_handle_t kernel = nullptr;
   check(api.create_kernel(module, &entry, &kernel), "find the kernel in its module");
   kernel_.reset(kernel);
+  arguments_.resize(properties().numKernelArgs);
   check(api.set_group_size(kernel, static_cast<uint32_t>(plan.threads), 1, 1), "set a kernel's group size");
 
   // Addresses are passed as integers, so the driver cannot tell which allocations a launch needs.
@@ -64,7 +61,7 @@ KernelModule::KernelModule(Driver& driver, const Hardware& hardware, ze_module_f
 }
 
 void KernelModule::launch(Queue& queue, const uint64_t* slots) {
-  const uint64_t* grid = slots + arguments_.size() - grid_axes;
+  const uint64_t* grid = slots + slots_ - grid_axes;
   const auto& limit = hardware_.max_grid;
   ze_group_count_t groups{static_cast<uint32_t>(grid[0]), static_cast<uint32_t>(grid[1]),
                           static_cast<uint32_t>(grid[2])};
@@ -73,11 +70,21 @@ void KernelModule::launch(Queue& queue, const uint64_t* slots) {
     throw Error(driver_.facts.name + " runs at most " + std::to_string(limit[0]) + " programs along one axis, not " +
                 std::to_string(groups.groupCountX));
 
+  if (arguments_.size() == slots_) return submit(queue, slots, groups);
+  Block table = driver_.pool.take(slots_ * sizeof(uint64_t), queue);
+  table.users = {queue.weak_from_this()};
+  queue.upload(table.address, slots, slots_ * sizeof(uint64_t));
+  const auto address = reinterpret_cast<uint64_t>(table.address);
+  submit(queue, &address, groups);
+  driver_.pool.give_back(std::move(table));
+}
+
+void KernelModule::submit(Queue& queue, const uint64_t* arguments, const ze_group_count_t& groups) {
   std::scoped_lock lock(mutex_);
   for (uint32_t index = 0; index < arguments_.size(); ++index) {
-    if (launched_ && arguments_[index] == slots[index]) continue;
-    check(api.set_argument(kernel_.get(), index, sizeof(uint64_t), &slots[index]), "set a kernel's argument");
-    arguments_[index] = slots[index];
+    if (launched_ && arguments_[index] == arguments[index]) continue;
+    check(api.set_argument(kernel_.get(), index, sizeof(uint64_t), &arguments[index]), "set a kernel's argument");
+    arguments_[index] = arguments[index];
   }
   launched_ = true;
   static_cast<OrderedQueue&>(queue).launch(kernel_.get(), groups);
@@ -91,10 +98,10 @@ std::string KernelModule::native_binary() const {
   return binary;
 }
 
-bool KernelModule::spills() const {
+ze_kernel_properties_t KernelModule::properties() const {
   ze_kernel_properties_t properties{.stype = ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES};
   check(api.kernel_properties(kernel_.get(), &properties), "describe a kernel");
-  return properties.spillMemSize > 0;
+  return properties;
 }
 
 }  // namespace inlay::runtime::level_zero

@@ -20,10 +20,12 @@ class KernelModule final : public Module {
   std::string native_binary() const;
 
  private:
-  bool spills() const;
+  ze_kernel_properties_t properties() const;
+  void submit(Queue& queue, const uint64_t* arguments, const ze_group_count_t& groups);
 
   Driver& driver_;
   const Hardware& hardware_;
+  size_t slots_;  ///< With the grid's. If the kernel has fewer arguments, it reads them from memory.
   Owned<ze_module_handle_t, &Api::destroy_module> module_;
   Owned<ze_kernel_handle_t, &Api::destroy_kernel> kernel_;
 

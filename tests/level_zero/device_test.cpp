@@ -79,10 +79,14 @@ TEST_F(LevelZero, ABuildFailureCarriesTheDriversLog) {
   EXPECT_THAT(error, HasSubstr("Invalid SPIR-V magic number"));
 }
 
-TEST_F(LevelZero, TooManyArgumentsAreRefused) {
-  Kernel first("first", [](View x, std::vector<Tile> numbers) { x.store({0}, numbers[0]); });
-  Tensor x = Tensor::zeros({1}, i64, device());
-  EXPECT_THAT(error_of([&] { first({.grid = {1}}, x, std::vector<int64_t>(300, 1)); }), HasSubstr("allows 2048"));
+TEST_F(LevelZero, LaunchesInFlightKeepTheirOwnLongListsOfArguments) {
+  Kernel put("put", [](View x, std::vector<Tile> numbers) { x.store({numbers.front()}, numbers.back()); });
+  Stream streams[] = {Stream::create(device()), Stream::create(device())};
+  Tensor x = Tensor::zeros({4}, i64, device());
+  for (int index = 0; index < 4; ++index)
+    put({.grid = {1}, .stream = streams[index % 2]}, x, std::vector<int64_t>(300, index));
+  device().synchronize();
+  EXPECT_THAT(x.to_vector<int64_t>(), ElementsAre(0, 1, 2, 3));
 }
 
 TEST_F(LevelZero, ABufferMayExceedFourGigabytes) {

@@ -27,6 +27,7 @@
 // A *slot* is 8 bytes and holds one argument of the traced function in its low bytes. Three more slots, the grid's
 // sizes, follow the plan's "slots". A GPU kernel's parameters are those slots, as 64-bit integers, and then the
 // 128-byte tensor maps. It is launched on the grid itself if the device allows that, else on (x * y * z, 1, 1).
+// A SPIR-V kernel of over 128 slots has one parameter instead: the address of the slots in the device's memory.
 //
 // A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
 // leaves out the innermost, and its slots count elements. A "swizzle_bytes" of 0 is none.

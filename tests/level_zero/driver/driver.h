@@ -27,7 +27,7 @@ namespace inlay::test::level_zero {
 // The device's limits are those of a small Intel GPU.
 inline constexpr uint32_t max_group_size = 512;
 inline constexpr uint32_t max_group_count[3] = {UINT32_MAX, 65535, 65535};
-inline constexpr uint32_t max_argument_bytes = 2048;
+inline constexpr uint32_t max_argument_bytes = 1024;
 inline constexpr uint64_t tick_nanoseconds = 80;
 inline constexpr uint32_t timestamp_bits = 36;
 inline constexpr uint32_t spirv_version = ZE_MAKE_VERSION(1, 2);
