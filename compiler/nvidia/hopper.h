@@ -11,6 +11,24 @@ inline constexpr int64_t group_warps = 4;
 inline constexpr int64_t group_threads = group_warps * warp_lanes;
 inline constexpr int64_t core_registers = 64 * 1024;
 
+/// What a thread needs beside the operands and sums of its products in flight, which cannot be spilled.
+inline constexpr int64_t working_registers = 32;
+
+/// With a producer, all warps start with equal shares of the core's registers, and the producer's warpgroup then gives
+/// up most of its own. One group of consumers has enough without that, and its producer is a single warp.
+struct RegisterShares {
+  explicit RegisterShares(int64_t warps) : moved(warps > group_warps) {
+    if (!moved) return;
+    const int64_t groups = warps / group_warps,
+                  at_start = llvm::alignDown(core_registers / ((groups + 1) * group_threads), 8);
+    producer = groups == 2 ? 40 : 32;
+    consumer = llvm::alignDown((at_start * (groups + 1) - producer) / groups, 8);
+  }
+
+  bool moved;
+  int64_t producer = 255, consumer = 255;
+};
+
 /// One wgmma multiplies 64 x 16 by 16 x N, for N a multiple of 8 up to 256. Each warp has 16 of the rows.
 inline constexpr int64_t warp_rows = 16, wgmma_rows = group_warps * warp_rows, wgmma_depth = 16;
 inline constexpr int64_t wgmma_column_step = 8, wgmma_max_columns = 256;

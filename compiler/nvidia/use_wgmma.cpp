@@ -12,9 +12,6 @@ namespace {
 
 using namespace simt;
 
-/// What a thread needs beside the sums of one instruction, which cannot be spilled.
-constexpr int64_t working_registers = 40;
-
 bool has_wgmma_form(tile::DotOp dot) {
   Type element = getElementTypeOrSelf(dot.getLhs());
   ArrayRef<int64_t> rhs = tile::shape_of(dot.getRhs());
@@ -58,7 +55,7 @@ struct Operand {
 
 class Rewriter {
  public:
-  explicit Rewriter(func::FuncOp kernel) : kernel_(kernel), options_(Options::of(kernel)) {}
+  explicit Rewriter(func::FuncOp kernel) : options_(Options::of(kernel)) {}
 
   void rewrite(tile::DotOp dot) {
     ArrayRef<int64_t> shape = tile::shape_of(dot);
@@ -79,18 +76,7 @@ class Rewriter {
                              attribute(sharing.layout(shape[1], sharing.across)),
                              stages_lhs ? nullptr : attribute(sharing.layout(tile::shape_of(dot.getLhs())[1], 1)),
                              nullptr, left.transposed, right.transposed);
-    auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
-    if (place_buffers(kernel_) <= options_.shared_bytes - reserved_bytes) {
-      dot.replaceAllUsesWith(await.getResult());
-      return dot.erase();
-    }
-    await.erase();
-    mma.erase();
-    stages_.remove_if([](auto& entry) {
-      const bool unused = entry.second.use_empty();
-      if (unused) entry.second.erase();
-      return unused;
-    });
+    replace_if_room(dot, mma);
   }
 
  private:
@@ -106,25 +92,22 @@ class Rewriter {
     const bool by_columns = load && Box(load, indices_).contiguous == 0U;
     const bool turn = shape[!by_columns] % wgmma_depth == 0 ? by_columns : !by_columns;
 
-    StageOp& staged = stages_[operand.matrix];
-    if (!staged) {
-      OpBuilder builder(kernel_);
+    Type element = getElementTypeOrSelf(operand.matrix);
+    Value tile = turn ? turned_.lookup(operand.matrix) : operand.matrix;
+    if (!tile) {
+      OpBuilder builder(element.getContext());
       builder.setInsertionPointAfterValue(operand.matrix);
-      Value tile = operand.matrix;
-      Type element = getElementTypeOrSelf(tile);
-      if (turn)
-        tile = tile::PermuteOp::create(builder, tile.getLoc(), RankedTensorType::get({shape[1], shape[0]}, element),
-                                       tile, {1, 0});
-      staged = StageOp::create(builder, tile.getLoc(),
-                               BufferType::get(kernel_.getContext(), shape[turn], shape[!turn], element), tile);
+      tile = turned_[operand.matrix] =
+          tile::PermuteOp::create(builder, operand.matrix.getLoc(),
+                                  RankedTensorType::get({shape[1], shape[0]}, element), operand.matrix, {1, 0});
     }
-    return {staged, operand.transposed != turn};
+    return {staged(tile, BufferType::get(element.getContext(), shape[turn], shape[!turn], element)),
+            operand.transposed != turn};
   }
 
-  func::FuncOp kernel_;
   Options options_;
   IndexAnalysis indices_;
-  llvm::MapVector<Value, StageOp> stages_;
+  DenseMap<Value, Value> turned_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "simt/buffers.h"
 
+#include "driver/compilation.h"
+
 namespace inlay::simt {
 namespace {
 
@@ -39,6 +41,31 @@ int64_t place_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedR
   Placer placer{visit};
   placer.place(kernel.front());
   return placer.peak;
+}
+
+Value staged(Value tile, BufferType type) {
+  for (Operation* user : tile.getUsers()) {
+    if (isa<StageOp>(user) && user->getResult(0).getType() == type) return user->getResult(0);
+  }
+  OpBuilder builder(tile.getContext());
+  builder.setInsertionPointAfterValue(tile);
+  return StageOp::create(builder, tile.getLoc(), type, tile);
+}
+
+void replace_if_room(tile::DotOp dot, MmaOp mma) {
+  auto kernel = dot->getParentOfType<func::FuncOp>();
+  OpBuilder builder(dot);
+  auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
+  if (place_buffers(kernel) <= Options::of(kernel).shared_bytes - reserved_bytes) {
+    dot.replaceAllUsesWith(await.getResult());
+    return dot.erase();
+  }
+  const llvm::SmallPtrSet<Operation*, 2> sources{mma.getLhs().getDefiningOp(), mma.getRhs().getDefiningOp()};
+  await.erase();
+  mma.erase();
+  for (Operation* source : sources) {
+    if (isa_and_present<StageOp>(source) && source->use_empty()) source->erase();
+  }
 }
 
 }  // namespace inlay::simt

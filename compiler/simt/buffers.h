@@ -15,8 +15,15 @@ inline constexpr int64_t reserved_bytes = 34 * 1024;
 /// in order, with its range if it is such a one, and the end of the buffers that are live there. Gives the peak.
 int64_t place_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedRange, int64_t top)> visit = nullptr);
 
-/// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. Those of all
-/// slots follow the ring's buffers in no fixed place: `simt.barriers` on the ring is their offset.
+/// The buffer of this type that holds `tile`. Unless there is one, it is staged right after the tile is made.
+Value staged(Value tile, BufferType type);
+
+/// Puts `mma`, and a wait for it, in the place of `dot`. If its buffers do not fit, it is erased instead, with those
+/// that nothing else uses.
+void replace_if_room(tile::DotOp dot, MmaOp mma);
+
+/// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. The ring's
+/// `simt.barriers` is the offset of the first slot's.
 inline constexpr int64_t slot_barrier_bytes = 16;
 inline constexpr llvm::StringLiteral barriers_attribute = "simt.barriers";
 

@@ -60,15 +60,10 @@ bool comes_from_memory(Value tile) {
 
 /// A buffer with room for `rows` by `columns`, surplus included.
 Value stage(Value tile, int64_t rows, int64_t columns) {
-  auto type = BufferType::get(tile.getContext(), rows, past_gaps(columns), getElementTypeOrSelf(tile));
-  for (Operation* user : tile.getUsers())
-    if (isa<StageOp>(user) && user->getResult(0).getType() == type) return user->getResult(0);
-  OpBuilder builder(tile.getContext());
-  builder.setInsertionPointAfterValue(tile);
-  return StageOp::create(builder, tile.getLoc(), type, tile);
+  return staged(tile, BufferType::get(tile.getContext(), rows, past_gaps(columns), getElementTypeOrSelf(tile)));
 }
 
-void rewrite(tile::DotOp dot, const Sharing& sharing, int64_t shared_bytes) {
+void rewrite(tile::DotOp dot, const Sharing& sharing) {
   const int64_t depth = tile::shape_of(dot.getRhs())[0];
   const bool stages_lhs = sharing.across > 1 || comes_from_memory(dot.getLhs());
   Value lhs = stages_lhs ? stage(dot.getLhs(), sharing.down * sharing.rows, depth) : dot.getLhs();
@@ -79,15 +74,7 @@ void rewrite(tile::DotOp dot, const Sharing& sharing, int64_t shared_bytes) {
   auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), lhs, rhs, dot.getAcc(),
                            attribute(sharing.layout(sharing.columns, sharing.across)),
                            stages_lhs ? nullptr : attribute(sharing.layout(depth, 1)), nullptr, false, false);
-  auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
-  if (place_buffers(dot->getParentOfType<func::FuncOp>()) <= shared_bytes - reserved_bytes) {
-    dot.replaceAllUsesWith(await.getResult());
-    return dot.erase();
-  }
-  await.erase();
-  mma.erase();
-  if (stages_lhs && lhs != rhs && lhs.use_empty()) lhs.getDefiningOp()->erase();
-  if (rhs.use_empty()) rhs.getDefiningOp()->erase();
+  replace_if_room(dot, mma);
 }
 
 }  // namespace
@@ -114,8 +101,7 @@ LogicalResult use_xmx(func::FuncOp kernel) {
     options.attach_to(kernel);
   }
   if (options.warps <= 0 || options.warps > most_warps) return success();  // `choose_warps` has the message.
-  for (tile::DotOp dot : dots)
-    rewrite(dot, Sharing::choose(tile::shape_of(dot), options.warps, whole_rows), options.shared_bytes);
+  for (tile::DotOp dot : dots) rewrite(dot, Sharing::choose(tile::shape_of(dot), options.warps, whole_rows));
   return success();
 }
 
