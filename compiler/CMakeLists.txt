@@ -12,7 +12,8 @@ add_library(inlay_compiler_objects OBJECT
   cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
   dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
-  nvidia/await_late.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/nvidia.cpp nvidia/rings.cpp
+  nvidia/await_late.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/nvidia.cpp
+  nvidia/overlap_products.cpp nvidia/rings.cpp
   nvidia/split_producer.cpp nvidia/tma.cpp nvidia/use_bulk_stores.cpp nvidia/use_wgmma.cpp nvidia/wgmma.cpp
   passes/guard_masks.cpp passes/resolve_views.cpp passes/simplify.cpp
   simt/buffers.cpp simt/hazards.cpp simt/layout.cpp simt/scratch.cpp

@@ -91,10 +91,20 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
 }
 
 def Simt_AwaitOp : Simt_Op<"await", [AllTypesMatch<["source", "result"]>]> {
-  let summary = "Waits until at most `pending` products are unfinished, and passes on the accumulator";
+  let summary = "Waits until at most `pending` products are unfinished, and passes on an accumulator";
   let arguments = (ins Tile_Tensor:$source, I32Attr:$pending);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
+}
+
+def Simt_TakeTurnOp : Simt_Op<"take_turn"> {
+  let summary = "Waits until the warpgroup before this one has passed its turn; the first one starts";
+  let assemblyFormat = "attr-dict";
+}
+
+def Simt_PassTurnOp : Simt_Op<"pass_turn"> {
+  let summary = "Lets the next warpgroup go on, and after the last one the first";
+  let assemblyFormat = "attr-dict";
 }
 
 def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {

@@ -1,4 +1,4 @@
-// Keeps one product in flight across the turns of a loop that does nothing else with its accumulator.
+// Leaves a loop's last product in flight until the first of the next turn has started.
 //
 //   for (...) { take; acc = await(mma(acc), 0); release }
 //
@@ -7,7 +7,8 @@
 //   for (...) { take; acc = await(mma(acc), 1); if (not the first turn) release }
 //   acc = await(acc, 0); if (there was a turn) release
 //
-// Two slots of each ring are then held at once, so this runs when their number is known.
+// If the first product is another one, its wait serves both, and the accumulator must not be needed before that.
+// Two slots of a ring are then held at once, so this runs when their number is known.
 #include "nvidia/passes.h"
 
 namespace inlay::nvidia {
@@ -15,51 +16,77 @@ namespace {
 
 using namespace simt;
 
-void postpone(scf::ForOp loop) {
+/// The carried value that a product's result becomes, if nothing else uses that.
+BlockArgument carried_as(scf::ForOp loop, AwaitOp await) {
+  if (!await->hasOneUse() || *await->user_begin() != loop.getBody()->getTerminator()) return nullptr;
+  return loop.getRegionIterArg(await->use_begin()->getOperandNumber());
+}
+
+/// A product is not left in flight over what could overwrite its operands: its own next turn, if they are in
+/// registers, or any use of shared memory, if they were staged.
+bool may_stay_in_flight(scf::ForOp loop, MmaOp last, bool is_alone) {
+  return llvm::all_of(ValueRange(last->getOperands()).take_front(2), [&](Value operand) {
+    if (tile::is_tile(operand)) return !is_alone;
+    return operand.getDefiningOp<TakeOp>() || (is_alone && loop.isDefinedOutsideOfLoop(operand));
+  });
+}
+
+void postpone(scf::ForOp loop, const RegisterShares& registers) {
   SmallVector<MmaOp> products;
   loop.walk([&](MmaOp mma) { products.push_back(mma); });
-  if (products.size() != 1 || products[0]->getParentOp() != loop) return;
-  MmaOp mma = products[0];
-  auto await = cast<AwaitOp>(*mma->user_begin());
-  auto acc = dyn_cast<BlockArgument>(mma.getAcc());
-  if (!acc || acc.getOwner() != loop.getBody() || !acc.hasOneUse() || !await->hasOneUse() ||
-      loop.getTiedLoopYieldedValue(acc)->get() != await) {
+  auto is_plain = [&](MmaOp mma) { return mma->getParentOp() == loop && isa<AwaitOp>(mma->getNextNode()); };
+  if (products.empty() || !llvm::all_of(products, is_plain)) return;
+  MmaOp first = products.front(), last = products.back();
+  auto first_await = cast<AwaitOp>(first->getNextNode()), last_await = cast<AwaitOp>(last->getNextNode());
+  BlockArgument acc = carried_as(loop, last_await);
+  const bool is_alone = first == last;
+  if (!acc || !may_stay_in_flight(loop, last, is_alone) || (!is_alone && !fit_together(first, last, registers))) return;
+  auto comes_in_time = [&](OpOperand& use) {
+    if (is_alone) return &use == &last.getAccMutable();
+    return first_await->isBeforeInBlock(loop.getBody()->findAncestorOpInBlock(*use.getOwner()));
+  };
+  const auto releases = llvm::filter_to_vector(loop.getOps<ReleaseOp>(),
+                                               [&](ReleaseOp release) { return last->isBeforeInBlock(release); });
+  if (!llvm::all_of(acc.getUses(), comes_in_time) ||
+      !llvm::all_of(releases, [](ReleaseOp release) { return has_spare_slot(release.getRing()); })) {
     return;
-  }
-  // Operands in registers, and buffers staged in the loop, would be overwritten under the product.
-  for (Value operand : {mma.getLhs(), mma.getRhs()}) {
-    if (tile::is_tile(operand) || (!loop.isDefinedOutsideOfLoop(operand) && !operand.getDefiningOp<TakeOp>())) return;
-  }
-  const auto releases = llvm::to_vector(loop.getOps<ReleaseOp>());
-  for (ReleaseOp release : releases) {
-    if (release.getRing().getDefiningOp<RingOp>().getSlots() < 2) return;
   }
 
   OpBuilder builder(loop.getContext());
-  Location at = mma.getLoc();
-  auto release_if = [&](Value bound) {
+  Location at = last.getLoc();
+  auto finish = [&](Value sums) {
+    auto await = AwaitOp::create(builder, at, sums.getType(), sums, 0);
+    sums.replaceAllUsesExcept(await, await);
+  };
+  auto release_if_before = [&](Value bound) {
     Value any = Scalars{builder, at}.less(loop.getLowerBound(), bound);
     OpBuilder inside = scf::IfOp::create(builder, at, any).getThenBodyBuilder();
     for (ReleaseOp release : releases) inside.clone(*release);
   };
-  await.setPending(1);
-  builder.setInsertionPointAfter(await);
-  release_if(loop.getInductionVar());
+
+  builder.setInsertionPointAfter(first_await);
+  if (is_alone) {
+    last_await.setPending(1);
+  } else {
+    finish(acc);
+    last_await.replaceAllUsesWith(last.getResult());
+  }
+  release_if_before(loop.getInductionVar());
 
   builder.setInsertionPointAfter(loop);
-  Value result = loop.getTiedLoopResult(acc);
-  auto last = AwaitOp::create(builder, at, result.getType(), result, 0);
-  result.replaceAllUsesExcept(last, last);
-  release_if(loop.getUpperBound());
+  finish(loop.getTiedLoopResult(acc));
+  release_if_before(loop.getUpperBound());
   // A barrier in the loop no longer says that all warps are done with a staged buffer.
-  if (mma.getLhs().getDefiningOp<StageOp>() || mma.getRhs().getDefiningOp<StageOp>()) BarrierOp::create(builder, at);
+  if (last.getLhs().getDefiningOp<StageOp>() || last.getRhs().getDefiningOp<StageOp>()) BarrierOp::create(builder, at);
   for (ReleaseOp release : releases) release.erase();
+  if (!is_alone) last_await.erase();
 }
 
 }  // namespace
 
 LogicalResult await_late(func::FuncOp kernel) {
-  kernel.walk(postpone);
+  const RegisterShares registers(crew_of(kernel).warps);
+  kernel.walk([&](scf::ForOp loop) { postpone(loop, registers); });
   return success();
 }
 

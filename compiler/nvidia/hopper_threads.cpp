@@ -8,7 +8,7 @@ using namespace simt;
 
 HopperThreads::HopperThreads(func::FuncOp kernel, Arithmetic& arithmetic, ArrayRef<llvm::Value*> maps)
     : CudaThreads(kernel, arithmetic), maps_(maps), warp_(CudaThreads::warp_index()) {
-  if (!kernel.walk([](MmaOp) { return WalkResult::interrupt(); }).wasInterrupted()) return;
+  if (!contains<MmaOp>()) return;
   // The shuffle shows ptxas that the index is the same in all lanes, so that descriptors stay in uniform registers.
   warp_ =
       builder.CreateIntrinsic(llvm::Intrinsic::nvvm_shfl_sync_idx_i32,
@@ -20,6 +20,8 @@ void HopperThreads::emit(Operation* op) {
       .Case([&](StageOp stage) { emit_stage(stage); })
       .Case([&](MmaOp mma) { emit_mma(mma); })
       .Case([&](AwaitOp await) { emit_await(await); })
+      .Case([&](TakeTurnOp) { take_turn(); })
+      .Case([&](PassTurnOp) { pass_turn(); })
       .Case([&](RingOp ring) { emit_ring(ring); })
       .Case([&](SplitOp split) { emit_split(split); })
       .Case([&](FillOp fill) { emit_fill(fill); })

@@ -37,6 +37,8 @@ class HopperThreads : public CudaThreads {
   void emit_mma(simt::MmaOp mma);
   void emit_await(simt::AwaitOp await);
   llvm::Value* descriptor(Value buffer, bool depth_is_contiguous, llvm::Value* first);
+  void take_turn();
+  void pass_turn();
 
   void emit_ring(simt::RingOp ring);
   void emit_split(simt::SplitOp split);
@@ -56,6 +58,13 @@ class HopperThreads : public CudaThreads {
   llvm::Value* shared_address(int64_t offset);
   llvm::Value* swizzled(llvm::Value* offset, const Panels& panels);
   llvm::Value* is_first_lane() { return builder.CreateIsNull(lane_index()); }
+  llvm::Value* warpgroup() { return builder.CreateUDiv(warp_index(), builder.getInt32(group_warps)); }
+  llvm::Value* is_in_group(int64_t group) { return builder.CreateICmpEQ(warpgroup(), builder.getInt32(group)); }
+
+  template <class Op>
+  bool contains() {
+    return kernel.walk([](Op) { return WalkResult::interrupt(); }).wasInterrupted();
+  }
 
   SmallVector<llvm::Value*> maps_;
   DenseMap<Value, Ring> rings_;

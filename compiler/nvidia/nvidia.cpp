@@ -18,9 +18,10 @@ constexpr int oldest_generation = 70, hopper_generation = 90;
 constexpr int64_t tensor_map_bytes = 128, tensor_map_alignment = 64;
 
 // The code is unrolled and vectorized already, and ptxas schedules it, which leaves LLVM only the cleaning up.
+// Hoisting is left to ptxas too, since it knows when registers are short.
 constexpr llvm::StringLiteral pipeline =
     "nvvm-reflect,always-inline,globaldce,"
-    "function(nvvm-intr-range,sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(licm),early-cse,"
+    "function(nvvm-intr-range,sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,early-cse,"
     "simplifycfg,adce)";
 
 /// Its parameters are the slots, the grid and the tensor maps.
@@ -105,6 +106,7 @@ ArrayRef<KernelPass> hopper_passes() {
       {"use-bulk-stores", use_bulk_stores},
       {"allocate-shared", simt::allocate_shared},
       {"insert-barriers", simt::insert_barriers},
+      {"overlap-products", overlap_products},
       {"await-late", await_late},
   };
   return passes;

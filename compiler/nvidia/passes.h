@@ -9,7 +9,14 @@ namespace inlay::nvidia {
 LogicalResult use_wgmma(func::FuncOp kernel);
 LogicalResult split_producer(func::FuncOp kernel);
 LogicalResult use_bulk_stores(func::FuncOp kernel);
+LogicalResult overlap_products(func::FuncOp kernel);
 LogicalResult await_late(func::FuncOp kernel);
+
+/// Whether a product can start while the last buffer of the same ring is still held.
+inline bool has_spare_slot(Value ring) { return ring.getDefiningOp<simt::RingOp>().getSlots() > 1; }
+
+/// Whether a thread has the registers for two products in flight.
+bool fit_together(simt::MmaOp a, simt::MmaOp b, const RegisterShares& registers);
 
 /// Whether TMA gives just what a load of a matrix promises.
 bool is_copyable(tile::LoadOp load, IndexAnalysis& indices);

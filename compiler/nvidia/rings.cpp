@@ -9,17 +9,9 @@ namespace inlay::nvidia {
 
 using namespace simt;
 
-namespace {
-
-/// All warps start with equal shares of the registers, which the producer's warpgroup then gives up. With one group
-/// of consumers there are enough for all, and the producer is a single warp.
-bool moves_registers(Crew crew) { return crew.warps > group_warps; }
-
-}  // namespace
-
 int64_t HopperThreads::launched_threads() {
   if (kernel.getOps<SplitOp>().empty()) return crew.threads();
-  return crew.threads() + (moves_registers(crew) ? group_threads : warp_lanes);
+  return crew.threads() + (RegisterShares(crew.warps).moved ? group_threads : warp_lanes);
 }
 
 HopperThreads::Cursor HopperThreads::new_cursor() {
@@ -76,18 +68,19 @@ void HopperThreads::emit_split(SplitOp split) {
   });
   ptx("bar.sync 0;");
 
-  const int64_t groups = crew.warps / group_warps;
-  const int64_t at_start = llvm::alignDown(core_registers / launched_threads(), 8),
-                for_producer = groups == 2 ? 40 : 32;
-  const int64_t for_consumers = llvm::alignDown((at_start * (groups + 1) - for_producer) / groups, 8);
+  const RegisterShares registers(crew.warps);
   auto produce = [&] {
-    if (moves_registers(crew)) ptx("setmaxnreg.dec.sync.aligned.u32 " + Twine(for_producer) + ";");
+    if (registers.moved) ptx("setmaxnreg.dec.sync.aligned.u32 " + Twine(registers.producer) + ";");
     when(is_producer, [&] { emit(split.getProducer().front()); });
     return Registers();
   };
   auto consume = [&] {
-    if (moves_registers(crew)) ptx("setmaxnreg.inc.sync.aligned.u32 " + Twine(for_consumers) + ";");
+    if (registers.moved) ptx("setmaxnreg.inc.sync.aligned.u32 " + Twine(registers.consumer) + ";");
+    // The last group gives the first its turn, and the first takes up the one that is left at the end.
+    const bool has_turns = contains<TakeTurnOp>();
+    if (has_turns) when(is_in_group(crew.warps / group_warps - 1), [&] { pass_turn(); });
     emit(split.getConsumers().front());
+    if (has_turns) when(is_in_group(0), [&] { take_turn(); });
     finish_bulk_stores();
     return Registers();
   };

@@ -38,25 +38,25 @@ TensorMap map_of(const Box& box, const Panels& panels) {
 
 Panels panels_of(BulkStoreOp store) { return {warp_rows, 2 * tile::shape_of(store.getValue())[1]}; }
 
-/// Whether the copy engine can do a store: it takes no negative coordinate, starts on a 16-byte boundary, and clips
-/// only at the tensor's own edge.
+/// Whether the copy engine can do a store. It takes no negative coordinate, clips only at the tensor's own edge, and
+/// writes whole chunks of 16 bytes, even where that edge cuts one.
 Value suits_copy_engine(BulkStoreOp store, const Box& box) {
   OpBuilder builder(store);
   const Scalars scalars{builder, store.getLoc()};
+  auto starts_chunk = [&](Value index) {
+    return scalars.at_most(scalars.both(index, scalars.constant(vector_bytes / 2 - 1)), scalars.constant(0));
+  };
   tile::ViewOp root = box.window.root;
   Value suits = scalars.boolean(true);
   for (auto [axis, extent] : llvm::zip(box.window.axes, root.getExtents())) {
-    suits = scalars.both(suits, scalars.at_most(axis.lower, axis.origin));
-    if (axis.narrowed) {
-      Value last =
-          scalars.subtract(axis.upper, scalars.constant(axis.kept ? tile::shape_of(store.getValue())[*axis.kept] : 1));
-      suits =
-          scalars.both(suits, scalars.either(scalars.at_most(axis.origin, last), scalars.at_most(extent, axis.upper)));
-    }
+    Value starts_well = scalars.at_most(axis.lower, axis.origin), is_clipped = scalars.at_most(extent, axis.upper);
     if (axis.kept == box.contiguous) {
-      Value misalignment = scalars.both(axis.origin, scalars.constant(vector_bytes / 2 - 1));
-      suits = scalars.both(suits, scalars.at_most(misalignment, scalars.constant(0)));
+      starts_well = scalars.both(starts_well, starts_chunk(axis.origin));
+      is_clipped = scalars.both(is_clipped, starts_chunk(extent));
     }
+    Value size = scalars.constant(axis.kept ? tile::shape_of(store.getValue())[*axis.kept] : 1);
+    Value ends_inside = scalars.at_most(axis.origin, scalars.subtract(axis.upper, size));
+    suits = scalars.both(suits, scalars.both(starts_well, scalars.either(ends_inside, is_clipped)));
   }
   return suits;
 }
@@ -190,8 +190,7 @@ void HopperThreads::emit_bulk_store(BulkStoreOp store) {
 
 /// Shared memory must outlive the copies that read it.
 void HopperThreads::finish_bulk_stores() {
-  if (kernel.walk([](BulkStoreOp) { return WalkResult::interrupt(); }).wasInterrupted())
-    ptx("cp.async.bulk.wait_group.read 0;");
+  if (contains<BulkStoreOp>()) ptx("cp.async.bulk.wait_group.read 0;");
 }
 
 }  // namespace inlay::nvidia

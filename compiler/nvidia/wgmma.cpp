@@ -114,9 +114,32 @@ void HopperThreads::emit_mma(MmaOp mma) {
 void HopperThreads::emit_await(AwaitOp await) {
   const std::string text = llvm::formatv("wgmma.wait_group.sync.aligned {0};", await.getPending());
   const Registers sums = get(await.getSource());
-  if (await.getPending() == 0) return set(await, ptx(text, {}, sums));
-  ptx(text);
-  set(await, sums);
+  Operation* product = await.getSource().getDefiningOp<MmaOp>();
+  if (await.getPending() > 0 && product == await->getPrevNode()) {
+    ptx(text);
+    return set(await, sums);  // They are still in flight.
+  }
+  if (await.getPending() == 0 && product && product != await->getPrevNode()) {
+    // ptxas would lift the wait above the work that stands before it, unless a block ends here: a loop of one turn.
+    ptx("{ .reg .pred never; again: bar.warp.sync 0xffffffff; setp.eq.s32 never, $0, -1; @never bra.uni again; }",
+        warp_index());
+  }
+  set(await, ptx(text, {}, sums));
+}
+
+// Each warpgroup waits at a barrier of its own, at which the one before it only arrives.
+constexpr int64_t first_turn_barrier = 2;
+
+void HopperThreads::take_turn() {
+  ptx("bar.sync $0, " + Twine(2 * group_threads) + ";",
+      builder.CreateAdd(warpgroup(), builder.getInt32(first_turn_barrier)));
+}
+
+void HopperThreads::pass_turn() {
+  llvm::Value* next = builder.CreateURem(builder.CreateAdd(warpgroup(), builder.getInt32(1)),
+                                         builder.getInt32(crew.warps / group_warps));
+  ptx("bar.arrive $0, " + Twine(2 * group_threads) + ";",
+      builder.CreateAdd(next, builder.getInt32(first_turn_barrier)));
 }
 
 }  // namespace inlay::nvidia

@@ -14,6 +14,7 @@ struct Setting {
   DType dtype = f16, out_dtype = f32;
   bool column_major = false;
   int programs = 1, warps = 0, stages = 0;
+  Shape in_strides = {};
 };
 
 /// `table` is a list of small numbers, some negative, that the compiler cannot know.
@@ -37,7 +38,7 @@ class Pipelines : public DeviceTest {
   static Array run(const Setting& setting, const Body& body, Device device) {
     auto input = [&](const Shape& shape, unsigned seed) {
       return Filled(Array::whole(shape, -2, 2, seed), setting.dtype, device,
-                    {.strides = setting.column_major ? Shape{1, shape[0]} : Shape{}});
+                    {.strides = setting.column_major ? Shape{1, shape[0]} : setting.in_strides});
     };
     const Filled out(Array::full(setting.out, 7), setting.out_dtype, device, {.strides = setting.out_strides});
     const Filled table(Array({12}, {3, 0, 2, 5, -1, 1, 0, 4, 1, -2, 7, 2}), i32, device);
@@ -228,6 +229,25 @@ TEST_P(Pipelines, ProductsLeaveAtAnyOffset) {
 
 TEST_P(Pipelines, AProductLeavesTheGapsBetweenRowsAlone) {
   check({.out = {50, 43}, .out_strides = {48, 1}, .out_dtype = f16}, matmul(64, 64, 64));
+}
+
+TEST_P(Pipelines, AProductReadsNothingOfTheGapsBetweenRows) {
+  check({.a = {50, 43}, .b = {60, 43}, .in_strides = {48, 1}}, matmul(64, 64, 64));
+}
+
+TEST_P(Pipelines, IndependentProductsRunTogether) {
+  for (auto [rows, stages] : {std::pair(64, 0), {128, 0}, {128, 1}, {192, 2}, {256, 0}}) {
+    check({.programs = 3, .stages = stages}, [rows = rows](View a, View b, View out, View) {
+      const Tile query = a.load({0, 0}, {rows, 64});
+      Tile acc = zeros({rows, 64}), p = full({rows, 48}, 1, f16);
+      for (Tile j : range(0, program_id(0) * 70, 48)) {
+        const Tile s = dot(query, b.load({j, 0}, {48, 64}).t());
+        acc = dot(p, a.load({j, 64}, {48, 64}), acc) * -1;
+        p = clamp(s - s.max(1), -8, 0).to(f16);
+      }
+      out.store({0, program_id(0) * 64}, acc + p.sum(1));
+    });
+  }
 }
 
 TEST_P(Pipelines, TheLastOfOverlappingProductsStays) {

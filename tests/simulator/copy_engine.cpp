@@ -160,6 +160,9 @@ void for_each_chunk(Warp& warp, const TensorMap& map, const Operand& source, uin
     }
     for (uint32_t offset = 0; offset < row_bytes; offset += chunk_bytes) {
       const int64_t at = first + offset, size = inside && at >= 0 ? std::clamp<int64_t>(end - at, 0, chunk_bytes) : 0;
+      // An H100 writes the whole chunk.
+      if (size % chunk_bytes && access.kind == Access::read)
+        throw Violation("the tensor's edge cuts a bulk store's chunk");
       const uint32_t place = swizzled(shared + row * pitch + offset, map.swizzle_bytes);
       visit(warp.block->shared.access(place, chunk_bytes, access, warp.clock),
             size ? warp.block->global(address + at, size) : nullptr, size);

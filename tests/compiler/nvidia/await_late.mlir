@@ -70,3 +70,35 @@ func.func @staged_buffers(%n: i64, %t: tensor<32x32xf16>, %c: !sums) {
   }
   return
 }
+
+// CHECK-LABEL: @the_first_wait_serves_the_last_product
+// CHECK: scf.for {{.*}} iter_args(%[[ACC:[^ ]*]] =
+// CHECK: simt.mma
+// CHECK-NEXT: simt.await {{.*}} pending 0
+// CHECK-NEXT: %[[DONE:.*]] = simt.await %[[ACC]] pending 0
+// CHECK-NEXT: arith.cmpi
+// CHECK-NEXT: scf.if
+// CHECK-NEXT: simt.release
+// CHECK: arith.mulf %[[DONE]]
+// CHECK: %[[LAST:.*]] = simt.mma
+// CHECK-NEXT: scf.yield %[[LAST]]
+func.func @the_first_wait_serves_the_last_product(%n: i64, %c: !sums) {
+  %ring = simt.ring 2 of 2048
+  simt.split producer {
+  ^bb0:
+  } consumers {
+    scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !sums : i64 {
+      %k = simt.take %ring : !buffer
+      %0 = simt.mma %k, %k, %c {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %s = simt.await %0 pending 0 : !sums
+      simt.release %ring
+      %scaled = arith.mulf %acc, %s : !sums
+      %v = simt.take %ring : !buffer
+      %1 = simt.mma %v, %v, %scaled {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %2 = simt.await %1 pending 0 : !sums
+      simt.release %ring
+      scf.yield %2 : !sums
+    }
+  }
+  return
+}

@@ -1,0 +1,97 @@
+// Starts a product before the one ahead of it is awaited, if it does not need that one's result.
+//
+//   s = await(mma(q, k), 0)              take_turn; s = mma(q, k); o = mma(p, v); pass_turn
+//   o = await(mma(p, v), 0)     ==>      s = await(s, 1); work on s
+//   work on s; work on o                 o = await(o, 0); work on o
+//
+// The tensor cores then run both without a pause, and the second hides the work on the first. Warpgroups start their
+// pairs in turn, so that they drift apart and one's work also hides behind another's products.
+//
+// Runs after barriers are inserted, and so moves nothing past one, nor past anything else that uses shared memory.
+#include "nvidia/passes.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+bool stays_in_registers(Operation* op) {
+  auto uses_shared = [](Operation* inner) {
+    return SharedRange::of(inner).bytes > 0 ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return isMemoryEffectFree(op) && !op->walk(uses_shared).wasInterrupted();
+}
+
+/// What must move with `second` to take it above the last wait, which is the first of these; nothing if it cannot.
+SmallVector<Operation*> way_up(MmaOp second) {
+  SmallVector<Operation*> moving{second};
+  DenseSet<Value> needed(second->operand_begin(), second->operand_end());
+  for (Operation* op = second->getPrevNode(); op; op = op->getPrevNode()) {
+    const bool is_needed = llvm::any_of(op->getResults(), [&](Value result) { return needed.contains(result); });
+    if (isa<AwaitOp>(op) && !is_needed) {
+      moving.push_back(op);
+      return llvm::to_vector(llvm::reverse(moving));
+    }
+    auto take = dyn_cast<TakeOp>(op);
+    const bool can_pass =
+        take ? is_needed && has_spare_slot(take.getRing()) : isa<ReleaseOp>(op) || stays_in_registers(op);
+    if (!can_pass || (is_needed && op->getNumRegions() > 0)) break;
+    if (!is_needed) continue;
+    moving.push_back(op);
+    needed.insert(op->operand_begin(), op->operand_end());
+  }
+  return {};
+}
+
+/// Moves a wait, with the releases that follow it, down to the first use of its result.
+void sink(AwaitOp await) {
+  SmallVector<Operation*> moving{await};
+  while (isa<ReleaseOp>(moving.back()->getNextNode())) moving.push_back(moving.back()->getNextNode());
+  Operation* stop = moving.back()->getNextNode();
+  auto uses_result = [&](Operation* user) { return stop->isAncestor(user); };
+  while (stop->getNextNode() && stays_in_registers(stop) && llvm::none_of(await->getUsers(), uses_result)) {
+    stop = stop->getNextNode();
+  }
+  for (Operation* op : moving) op->moveBefore(stop);
+}
+
+void overlap(MmaOp second, const RegisterShares& registers) {
+  const SmallVector<Operation*> moving = way_up(second);
+  if (moving.empty()) return;
+  auto await = cast<AwaitOp>(moving.front());
+  auto first = dyn_cast<MmaOp>(await->getPrevNode());
+  auto last_await = dyn_cast<AwaitOp>(second->getNextNode());
+  if (!first || !last_await || await.getPending() != 0 || !fit_together(first, second, registers)) return;
+  for (Operation* op : llvm::drop_begin(moving)) op->moveBefore(await);
+  await.setPending(1);
+  sink(last_await);
+
+  if (!registers.moved) return;  // There is one warpgroup.
+  OpBuilder builder(first);
+  TakeTurnOp::create(builder, first.getLoc());
+  builder.setInsertionPointAfter(second);
+  PassTurnOp::create(builder, second.getLoc());
+}
+
+}  // namespace
+
+bool fit_together(MmaOp a, MmaOp b, const RegisterShares& registers) {
+  int64_t needed = working_registers;
+  for (MmaOp mma : {a, b}) {
+    needed += count(mma.getAccLayout().getValue().registers);
+    if (mma.getLhsLayout()) needed += count(mma.getLhsLayout()->getValue().registers) / 2;
+  }
+  return needed <= registers.consumer;
+}
+
+LogicalResult overlap_products(func::FuncOp kernel) {
+  SmallVector<MmaOp> products;
+  kernel.walk([&](MmaOp mma) {
+    if (mma->getParentOfType<SplitOp>() && isa<scf::ForOp>(mma->getParentOp())) products.push_back(mma);
+  });
+  const RegisterShares registers(crew_of(kernel).warps);
+  for (MmaOp mma : products) overlap(mma, registers);
+  return success();
+}
+
+}  // namespace inlay::nvidia
