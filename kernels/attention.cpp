@@ -18,7 +18,6 @@ constexpr float lowest = std::numeric_limits<float>::lowest();
 struct Form {
   int rows, keys, key_size, value_size;
   bool causal;
-  bool positive_scale;  ///< Whether the largest product is also the largest score.
   bool operator==(const Form&) const = default;
 };
 
@@ -29,12 +28,26 @@ struct Form {
 /// scale, so one that multiplies exactly takes its place: the next power of two, or 1 if even that overflows.
 class RunningSoftmax {
  public:
-  RunningSoftmax(int rows, const Tile& scale)
-      : scale_(scale), top_(full({rows, 1}, lowest)), error_(zeros({rows, 1})), total_(zeros({rows, 1})) {}
+  /// What the kernel must be told of a positive scale. As its arguments, these numbers take no registers.
+  static std::vector<float> describe(float scale) {
+    const float power_of_two = std::exp2(std::ceil(std::log2(scale)));
+    return {scale, power_of_two, 0x1p28f / scale, 0x1p126f / power_of_two};
+  }
+
+  RunningSoftmax(int rows, const Tiles& scale)
+      : scale_(scale[0]),
+        power_of_two_(scale[1]),
+        large_(scale[2]),
+        huge_(scale[3]),
+        top_(full({rows, 1}, lowest)),
+        error_(zeros({rows, 1})),
+        total_(zeros({rows, 1})) {}
 
   /// The weights of a block. What was summed with earlier weights is shrunk to match them.
   Tile weigh(const Tile& products, Tile& sums) {
-    const Tile top = max(top_, products.max(1)), scale = scale_for(abs(top)), offset = -top * scale;
+    const Tile top = max(top_, products.max(1));
+    const Tile scale = where(abs(top) < large_, scale_, where(abs(top) <= huge_, power_of_two_, 1));
+    const Tile offset = -top * scale;
     const Tile weights = fast::exp2(fma(products, scale, offset));
     const Tile keep = fast::exp2(fma(top_, scale, offset) - error_);
     top_ = top;
@@ -52,33 +65,30 @@ class RunningSoftmax {
   }
 
  private:
-  Tile scale_for(const Tile& magnitude) const {
-    const Tile power_of_two = ((scale_.bitcast(i32) + 0x7fffff) & 0x7f800000).bitcast(f32);
-    const Tile exact = where(magnitude <= fast::div(0x1p126f, power_of_two), power_of_two, 1);
-    return where(magnitude < fast::div(0x1p28f, scale_), scale_, exact);
-  }
-
-  Tile scale_, top_, error_, total_;
+  Tile scale_, power_of_two_;
+  Tile large_, huge_;  ///< The products from which each of those two fails.
+  Tile top_, error_, total_;
 };
 
 /// One block of queries of one head. Each turn of the loop starts the next block's product before it finishes the
 /// last one's, which keeps the tensor cores busy while the softmax runs.
 void attend(const View& q, const View& k, const View& v, const View& out, const View& lse, const Tile& first,
-            const Tile& length, const Tile& shift, const Tile& scale, const Form& form) {
+            const Tile& length, const Tile& shift, const std::optional<Tile>& factor, const Tiles& scale,
+            const Form& form) {
   const Tile queries = q.load({first, 0}, {form.rows, form.key_size});
   const Tile last_seen = first + shift + arange(form.rows).reshape({form.rows, 1});
   auto products = [&](const Tile& j) {
     Tile s = dot(queries, k.load({j, 0}, {form.keys, form.key_size}).t());
-    if (!form.positive_scale) s *= scale;
+    if (factor) s *= *factor;
     const Tile key = j + arange(form.keys);
     return where(form.causal ? key <= last_seen : key < length, s, -inf);
   };
   auto values = [&](const Tile& j) { return v.load({j, 0}, {form.keys, form.value_size}); };
 
-  RunningSoftmax softmax(form.rows, form.positive_scale ? scale : full({}, 1));
+  RunningSoftmax softmax(form.rows, scale);
   Tile sums = zeros({form.rows, form.value_size}), pending = full({}, 0, i64);
   Tile weights = softmax.weigh(products(0), sums).to(v.dtype());
-  sums = zeros(sums.shape());
+  sums = zeros(sums.shape());  // Spares shrinking zeros.
   for (Tile j : range(form.keys, form.causal ? min(first + shift + form.rows, length) : length, form.keys)) {
     const Tile next = products(j);
     sums = dot(weights, values(j - form.keys), sums);
@@ -90,29 +100,33 @@ void attend(const View& q, const View& k, const View& v, const View& out, const 
   lse.store({first}, softmax.log_sum().reshape({form.rows}));
 }
 
-/// Programs take jobs in turn. With two `sides`, a job is a late block of queries and an early one, so that under a
-/// causal mask all jobs cost the same.
-const Kernel forward("attention", [](View q, View k, View v, View out, AnyView lse, Tile scale, Tile sides, Form form) {
-  const Tile heads = q.extent(2).to(u32), group = heads / k.extent(2).to(u32);
-  const Tile blocks = cdiv(q.extent(1), form.rows).to(u32), jobs = cdiv(blocks, sides.to(u32));
-  for (Tile job : range(program_id(0), q.extent(0) * heads * jobs, num_programs(0))) {
+/// Programs take jobs in turn. A head has `jobs` of them for its `blocks` of queries. Where that is half as many, a job
+/// is a late block and an early one, so that under a causal mask all jobs cost the same.
+const Kernel forward("attention", [](View q, View k, View v, View out, AnyView lse, std::optional<Tile> factor,
+                                     Tiles scale, Tile all_jobs, Tile jobs, Tile blocks, Tile group, Form form) {
+  const Tile heads = q.extent(2).to(u32);
+  for (Tile* count : {&jobs, &blocks, &group}) *count = count->to(u32);
+  for (Tile job : range(program_id(0), all_jobs, num_programs(0))) {
     const Tile early = job.to(u32) % jobs, late = blocks - 1 - early, sequence = job.to(u32) / jobs;
     const Tile batch = sequence / heads, head = sequence % heads;
-    for (Tile side : range(0, where(early == late, 1, sides), 1)) {
+    Tile block = late;
+    for ([[maybe_unused]] Tile side : range(0, where(jobs == blocks || early == late, 1, 2), 1)) {
       attend(q(batch, all, head, all), k(batch, all, head / group, all), v(batch, all, head / group, all),
-             out(batch, all, head, all), lse(batch, head, all), where(side == 0, late, early).to(i64) * form.rows,
-             k.extent(1), k.extent(1) - q.extent(1), scale, form);
+             out(batch, all, head, all), lse(batch, head, all), block.to(i64) * form.rows, k.extent(1),
+             k.extent(1) - q.extent(1), factor, scale, form);
+      block = early;
     }
   }
 });
 
 /// Head sizes are rounded up to what matrix instructions take; loads past them give zeros.
-Form choose_tiles(const Target& target, DType dtype, int64_t key_size, int64_t value_size) {
+Form choose_tiles(const Target& target, DType dtype, int64_t queries, int64_t key_size, int64_t value_size) {
   auto padded = [](int64_t size) { return static_cast<int>(std::max<int64_t>(cdiv(size, 32), 1) * 32); };
   Form form{.rows = 64, .keys = 64, .key_size = padded(key_size), .value_size = padded(value_size)};
   const int size = std::max(form.key_size, form.value_size);
   if (target.has_tensor_maps && target.has_matrix(dtype) && dtype != f32) {
-    form.rows = 128;
+    // Small heads leave registers for a third block of 64 rows, which pays where a ragged last tile costs little.
+    form.rows = size <= 64 && queries >= 2048 ? 192 : 128;
     form.keys = size <= 128 ? 128 : 64;
   } else if (target.max_threads > 1) {
     form.rows = size <= 128 ? 64 : 32;
@@ -153,9 +167,8 @@ AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, con
   if (!std::isfinite(scale)) arguments.refuse("scale, " + std::to_string(*options.scale) + ", is not a finite f32");
 
   const Device device = q.device();
-  Form form = choose_tiles(device.target(), q.dtype(), size, v.shape()[3]);
+  Form form = choose_tiles(device.target(), q.dtype(), queries, size, v.shape()[3]);
   form.causal = options.causal;
-  form.positive_scale = scale >= std::numeric_limits<float>::min();
   const int64_t blocks = cdiv(queries, form.rows), tiles = batch * heads * blocks;
   if (tiles > Grid::max_programs) arguments.refuse("q, " + to_string(q) + ", has over 2^31 blocks of queries");
 
@@ -164,9 +177,14 @@ AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, con
   const Tensor lse = arguments.output("lse", options.lse, {batch, heads, queries}, f32, options.stream);
   // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
   const bool persistent = device.target().has_tensor_maps && tiles > device.cores();
-  const int64_t sides = persistent && options.causal ? 2 : 1, jobs = batch * heads * cdiv(blocks, sides);
-  const int64_t programs = persistent ? std::min<int64_t>(jobs, device.cores()) : jobs;
-  forward({.grid = {programs}, .stream = options.stream}, q, k, v, out, lse, scale, sides, form);
+  const int64_t jobs = persistent && options.causal ? cdiv(blocks, 2) : blocks, all_jobs = batch * heads * jobs;
+  const int64_t programs = persistent ? std::min<int64_t>(all_jobs, device.cores()) : all_jobs;
+  const int64_t group = heads / std::max<int64_t>(k.shape()[2], 1);
+  // The softmax takes the largest product for the largest score, so any other scale is applied before it.
+  const bool is_positive = scale >= std::numeric_limits<float>::min();
+  forward({.grid = {programs}, .stream = options.stream}, q, k, v, out, lse,
+          is_positive ? std::nullopt : std::optional(scale), RunningSoftmax::describe(is_positive ? scale : 1),
+          all_jobs, jobs, blocks, group, form);
   return {out, lse};
 }
 

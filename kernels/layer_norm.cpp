@@ -106,7 +106,7 @@ struct Tiling {
 };
 
 Tiling choose_tiling(const Target& target, int64_t width) {
-  constexpr int64_t usual_per_thread = 32, least_per_thread = 16, wide_per_thread = 8;
+  constexpr int64_t usual_per_thread = 32, wide_per_thread = 8;
   constexpr int64_t least_warps = 4, crowded_warps = 8;
   if (target.max_threads == 1) {
     // A lone thread keeps a few `f32` tiles in its cache.
@@ -118,12 +118,14 @@ Tiling choose_tiling(const Target& target, int64_t width) {
   if (width == 0 || width > target.max_threads * usual_per_thread)
     return {1, target.max_threads * wide_per_thread, static_cast<int>(most_warps)};
   int64_t row_warps = std::bit_ceil<uint64_t>(cdiv(width, target.lanes * usual_per_thread));
+  const bool has_ample_registers = target.thread_registers >= 4 * usual_per_thread;
   // Every thread needs some registers besides its part of the row. With half the threads, a second program fits on the
   // core, and loads its row while the first computes.
-  if (row_warps > crowded_warps && target.thread_registers >= 4 * usual_per_thread) row_warps /= 2;
+  if (row_warps > crowded_warps && has_ample_registers) row_warps /= 2;
   const int64_t warps = std::min(std::max(row_warps, least_warps), most_warps);
-  const int64_t warp_rows =
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(target.lanes * least_per_thread / width, 1, target.lanes));
+  // A warp takes several narrow rows, which share its reads of the weights and its scalar work.
+  const int64_t per_warp = target.lanes * (has_ample_registers ? 2 * usual_per_thread : usual_per_thread / 2);
+  const int64_t warp_rows = std::bit_floor<uint64_t>(std::clamp<int64_t>(per_warp / width, 1, target.lanes));
   return {cdiv(warps, row_warps) * warp_rows, width, static_cast<int>(warps)};
 }
 

@@ -64,6 +64,15 @@ TEST_P(Attention, CausalIsAlignedBottomRight) {
   check({f16, 64, 1, 129, true}, device());
 }
 
+TEST_P(Attention, MoreBlocksOfQueriesThanCores) {
+  for (bool causal : {false, true}) {
+    check({.dtype = bf16, .size = 32, .queries = 300, .keys = 150, .causal = causal, .heads = device().cores() / 3 + 1},
+          device());
+  }
+}
+
+TEST_P(Attention, ManyQueriesOfSmallHeads) { check({f16, 64, 2100, 260, true}, device()); }
+
 TEST_P(Attention, Floats) {
   check({f32, 64, 40, 70}, device());
   check({f32, 128, 35, 50, true}, device());
