@@ -20,6 +20,8 @@ struct Work {
   bool uses_xmx = false;
 };
 
+void PrintTo(const Work& work, std::ostream* stream) { *stream << work.name; }
+
 std::vector<Work> library() {
   std::vector<Work> all;
   auto attention = [&](DType dtype, int size, bool causal) {
@@ -31,7 +33,9 @@ std::vector<Work> library() {
   };
   attention(f16, 64, false);
   attention(bf16, 128, true);
+  attention(bf16, 256, false);
   attention(f32, 64, true);
+  attention(f32, 256, false);
 
   for (int width : {768, 4096, 16384, 100000}) {
     all.push_back({"layer_norm_" + std::to_string(width), [=](Device device) {
