@@ -49,7 +49,8 @@ class RunningSoftmax {
     const Tile scale = where(abs(top) < large_, scale_, where(abs(top) <= huge_, power_of_two_, 1));
     const Tile offset = -top * scale;
     const Tile weights = fast::exp2(fma(products, scale, offset));
-    const Tile keep = fast::exp2(fma(top_, scale, offset) - error_);
+    // The bound is never reached. It shows that `keep` is finite, so the total can stay spread over threads.
+    const Tile keep = fast::exp2(min(fma(top_, scale, offset) - error_, 64));
     top_ = top;
     error_ = fma(top, scale, offset);
     total_ = total_ * keep + weights.sum(1);

@@ -250,6 +250,14 @@ TEST_P(Pipelines, IndependentProductsRunTogether) {
   }
 }
 
+TEST_P(Pipelines, ARunningSumTimesInfinityIsInfinite) {
+  check({}, [](View a, View, View out, View) {
+    Tile total = full({4, 1}, 1);
+    for (Tile j : range(0, 2, 1)) total = total * where(j == 0, inf, 1) + a.load({0, j * 64}, {4, 64}).sum(1);
+    out.store({0, 0}, total);
+  });
+}
+
 TEST_P(Pipelines, TheLastOfOverlappingProductsStays) {
   for (int rows : {64, 24}) {
     check({.out_dtype = f16}, [=](View a, View b, View out, View table) {

@@ -7,7 +7,10 @@
 //   for (...) partials = partials * keep + (each thread's own sum of p);
 //   total = partials.sum(1);
 //
-// The factor is optional. Nothing else in the loop may read the total. Runs once layouts are known.
+// The factor is optional, and must be known not to be infinite: that would turn a partial of 0 into NaN. Nothing else
+// in the loop may read the total. Runs once layouts are known.
+#include <cmath>
+
 #include "passes/passes.h"
 #include "simt/passes/passes.h"
 
@@ -19,6 +22,30 @@ bool is_float_sum(tile::ReduceOp reduce) {
   auto add = combiner.getTerminator()->getOperand(0).getDefiningOp<arith::AddFOp>();
   return reduce.getNumResults() == 1 && add && add.getLhs() != add.getRhs() &&
          llvm::all_of(add->getOperands(), llvm::IsaPred<BlockArgument>);
+}
+
+std::optional<double> constant_of(Value value) {
+  APFloat number(0.0);
+  return matchPattern(value, m_ConstantFloat(&number)) ? std::optional(number.convertToDouble()) : std::nullopt;
+}
+
+/// A number that no element exceeds.
+double upper_bound(Value value) {
+  double bound = constant_of(value).value_or(INFINITY);
+  if (auto least = value.getDefiningOp<arith::MinimumFOp>()) bound = constant_of(least.getRhs()).value_or(INFINITY);
+  if (auto difference = value.getDefiningOp<arith::SubFOp>()) {
+    auto most = difference.getRhs().getDefiningOp<arith::MaximumFOp>();
+    if (most && llvm::is_contained(most->getOperands(), difference.getLhs())) bound = 0;
+  }
+  return bound;
+}
+
+bool is_never_infinite(Value value) {
+  constexpr double largest_exponent = 80;
+  Operation* op = value.getDefiningOp();
+  if (isa_and_present<tile::BroadcastOp, tile::SplatOp>(op)) return is_never_infinite(op->getOperand(0));
+  if (isa_and_present<math::ExpOp, math::Exp2Op>(op)) return upper_bound(op->getOperand(0)) <= largest_exponent;
+  return std::isfinite(constant_of(value).value_or(INFINITY));
 }
 
 template <class Op>
@@ -41,6 +68,7 @@ Value as_partials(OpBuilder& builder, Location at, Value total, RankedTensorType
 
 void defer(scf::ForOp loop, BlockArgument total) {
   auto scale = only_user<arith::MulFOp>(total);
+  if (scale && !is_never_infinite(other_operand(scale, total).get())) return;
   Value scaled = scale ? scale.getResult() : Value(total);
   auto add = only_user<arith::AddFOp>(scaled);
   if (!add || !add->hasOneUse() || loop.getTiedLoopYieldedValue(total)->get() != add) return;

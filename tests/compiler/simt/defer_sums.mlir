@@ -9,7 +9,26 @@
 // CHECK: scf.yield
 // CHECK: %[[TOTAL:.*]] = tile.reduce %[[PARTIALS]]
 // CHECK: return %[[TOTAL]]
-func.func @a_scaled_running_sum(%n: i64, %p: !terms, %keep: !total) -> !total {
+func.func @a_scaled_running_sum(%n: i64, %p: !terms, %top: !total, %new: !total) -> !total {
+  %most = arith.maximumf %top, %new : !total
+  %drop = arith.subf %top, %most : !total
+  %keep = math.exp2 %drop : !total
+  %0 = scf.for %i = %n to %n step %n iter_args(%total = %keep) -> !total : i64 {
+    %sum = tile.reduce %p axis 0 : !terms -> !total {
+    ^bb0(%a: f32, %b: f32):
+      %c = arith.addf %a, %b : f32
+      tile.yield %c : f32
+    }
+    %scaled = arith.mulf %total, %keep : !total
+    %next = arith.addf %scaled, %sum : !total
+    scf.yield %next : !total
+  }
+  return %0 : !total
+}
+
+// CHECK-LABEL: @a_factor_that_may_be_infinite
+// CHECK-NOT: simt.partial_sum
+func.func @a_factor_that_may_be_infinite(%n: i64, %p: !terms, %keep: !total) -> !total {
   %0 = scf.for %i = %n to %n step %n iter_args(%total = %keep) -> !total : i64 {
     %sum = tile.reduce %p axis 0 : !terms -> !total {
     ^bb0(%a: f32, %b: f32):
