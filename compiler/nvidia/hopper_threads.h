@@ -36,7 +36,6 @@ class HopperThreads : public CudaThreads {
   void emit_stage(simt::StageOp stage);
   void emit_mma(simt::MmaOp mma);
   void emit_await(simt::AwaitOp await);
-  llvm::Value* descriptor(Value buffer, bool depth_is_contiguous, llvm::Value* first);
   void take_turn();
   void pass_turn();
 

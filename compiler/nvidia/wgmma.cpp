@@ -5,6 +5,48 @@ namespace inlay::nvidia {
 
 using namespace simt;
 
+namespace {
+
+/// How wgmma is told of an operand in shared memory. All distances count 16 bytes.
+///
+///   bits 0-13    the address
+///   bits 16-29   from panel to panel, which only matters if they lie along the product's rows or columns
+///   bits 32-45   from 8 rows to the next 8
+///   bits 62-63   the swizzle: 1, 2 or 3 for 128, 64 or 32 bytes
+class Descriptor {
+ public:
+  /// Of the part of a buffer that starts at the product's row or column `first`.
+  Descriptor(Threads& threads, Value buffer, bool depth_is_contiguous, llvm::Value* first)
+      : builder_(threads.builder),
+        panels_(cast<BufferType>(buffer.getType())),
+        depth_is_contiguous_(depth_is_contiguous) {
+    const int64_t step = depth_is_contiguous ? panels_.swizzle : 2 * panels_.bytes / panels_.swizzle;
+    llvm::Value* address =
+        builder_.CreateAdd(threads.scalar(buffer), builder_.CreateMul(first, builder_.getInt32(step)));
+    const int64_t between_panels = depth_is_contiguous ? 1 : panels_.bytes >> 4;
+    low_ = builder_.CreateOr(builder_.CreateLShr(builder_.CreateAnd(address, 0x3ffff), 4), between_panels << 16);
+  }
+
+  /// From `across` rows or columns further, and from `depth` on.
+  llvm::Value* at(int64_t across, int64_t depth) const {
+    const int64_t offset = depth_is_contiguous_ ? panels_.offset(across, 2 * depth) : panels_.offset(depth, 2 * across);
+    const uint64_t high = 8 * panels_.swizzle >> 4 | (8 - llvm::Log2_64(panels_.swizzle)) << 30;
+    llvm::Value* low = builder_.CreateAdd(low_, builder_.getInt32(offset >> 4));
+    return builder_.CreateOr(builder_.CreateZExt(low, builder_.getInt64Ty()), high << 32);
+  }
+
+  /// The instruction's last immediates.
+  std::string transposition() const { return depth_is_contiguous_ ? ", 0" : ", 1"; }
+
+ private:
+  llvm::IRBuilderBase& builder_;
+  Panels panels_;
+  bool depth_is_contiguous_;
+  llvm::Value* low_;
+};
+
+}  // namespace
+
 void HopperThreads::emit_stage(StageOp stage) {
   const Panels panels(stage.getType());
   const Layout& layout = layout_of(stage.getSource());
@@ -31,54 +73,27 @@ void HopperThreads::emit_stage(StageOp stage) {
   set(stage, {shared_address(SharedRange::of(stage).offset)});
 }
 
-/// The low word of the descriptor of a buffer, from row or column `first` of the product on. It counts 16 bytes: the
-/// address in bits 0 to 13, and from bit 16 the distance between panels, which only matters if they lie along M or N.
-llvm::Value* HopperThreads::descriptor(Value buffer, bool depth_is_contiguous, llvm::Value* first) {
-  const Panels panels(cast<BufferType>(buffer.getType()));
-  const int64_t step = depth_is_contiguous ? panels.swizzle : 2 * panels.bytes / panels.swizzle;
-  llvm::Value* address = builder.CreateAdd(scalar(buffer), builder.CreateMul(first, builder.getInt32(step)));
-  return builder.CreateOr(builder.CreateLShr(builder.CreateAnd(address, 0x3ffff), 4),
-                          (depth_is_contiguous ? 1 : panels.bytes >> 4) << 16);
-}
-
 void HopperThreads::emit_mma(MmaOp mma) {
   const Layout& layout = layout_of(mma);
   const int64_t columns = layout.cover(1) / count(layout.warps, 1), block_rows = warp_rows * count(layout.warps, 0);
   auto rhs = cast<BufferType>(mma.getRhs().getType());
   const int64_t depth = mma.getRhsTransposed() ? rhs.getColumns() : rhs.getRows();
-  const bool lhs_in_registers = tile::is_tile(mma.getLhs());
 
-  // Where this warpgroup's part of the product starts, and how a descriptor moves on from there.
-  const Layout warps{{}, {}, layout.warps};
-  struct Described {
-    Panels panels;
-    bool depth_is_contiguous;
-    llvm::Value* low;
-  };
-  auto describe = [&](Value buffer, bool depth_is_contiguous, llvm::Value* first) {
-    return Described{Panels(cast<BufferType>(buffer.getType())), depth_is_contiguous,
-                     descriptor(buffer, depth_is_contiguous, first)};
-  };
-  auto at = [&](const Described& operand, int64_t across, int64_t k) {
-    const Panels& panels = operand.panels;
-    const int64_t offset = operand.depth_is_contiguous ? panels.offset(across, 2 * k) : panels.offset(k, 2 * across);
-    // The high word: the distance between groups of 8 rows, and the swizzle as 1, 2 or 3 for 128, 64 or 32 bytes.
-    const uint64_t high = 8 * panels.swizzle >> 4 | (8 - llvm::Log2_64(panels.swizzle)) << 30;
-    return builder.CreateOr(
-        builder.CreateZExt(builder.CreateAdd(operand.low, builder.getInt32(offset >> 4)), builder.getInt64Ty()),
-        high << 32);
-  };
-  const Described right = describe(mma.getRhs(), mma.getRhsTransposed(), coordinate(warps, 1));
-  std::optional<Described> left;
-  if (!lhs_in_registers)
-    left = describe(mma.getLhs(), !mma.getLhsTransposed(),
-                    builder.CreateAnd(coordinate(warps, 0), -wgmma_rows & 0xffffffff));
+  // Where this warp's part of the product starts; its warpgroup's is at a multiple of 64 rows.
+  const Layout warps{.warps = layout.warps};
+  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed(), coordinate(warps, 1));
+  std::optional<Descriptor> left;
+  if (!tile::is_tile(mma.getLhs())) {
+    llvm::Value* first = builder.CreateAnd(coordinate(warps, 0), static_cast<uint32_t>(-wgmma_rows));
+    left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed(), first);
+  }
+  const std::string transpositions = (left ? left->transposition() : "") + right.transposition();
 
   // Passing registers through an empty statement keeps LLVM from computing them after the fence.
   Registers sums = get(mma.getAcc()), fragments;
   const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat());
   if (!starts_at_zero && !isa<BlockArgument>(mma.getAcc())) sums = ptx("", {}, sums);
-  if (lhs_in_registers) {
+  if (!left) {
     const Registers elements = get(mma.getLhs());
     for (size_t r = 0; r < elements.size(); r += 2) fragments.push_back(pack(ArrayRef(elements).slice(r, 2)));
     fragments = ptx("", {}, fragments);
@@ -91,18 +106,15 @@ void HopperThreads::emit_mma(MmaOp mma) {
       const int64_t width = std::min(columns - column, wgmma_max_columns), size = width / 2;
       MutableArrayRef<llvm::Value*> part = MutableArrayRef(sums).slice((block * columns + column) / 2, size);
       for (int64_t k = 0; k < depth; k += wgmma_depth) {
-        Registers inputs = left ? Registers{at(*left, block * block_rows, k)}
+        Registers inputs = left ? Registers{left->at(block * block_rows, k)}
                                 : Registers(ArrayRef(fragments).slice((block * depth + k) / 4, 4));
-        inputs.push_back(at(right, column, k));
-        // After the operands: whether to add to the sums, the signs of both factors, and which buffers are MN-major.
+        inputs.push_back(right.at(column, k));
+        // After the operands: whether to add to the sums, and the signs of both factors.
         const bool fresh = starts_at_zero && k == 0;
-        const std::string text = llvm::formatv(
-            "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5}, 1, 1, {6}{7};", width, type,
-            operand_list(0, size), operand_list(size, inputs.size() - 1), size + inputs.size() - 1, int{!fresh},
-            !left                       ? ""
-            : left->depth_is_contiguous ? "0, "
-                                        : "1, ",
-            int{!right.depth_is_contiguous});
+        const std::string text =
+            llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5}, 1, 1{6};", width,
+                          type, operand_list(0, size), operand_list(size, inputs.size() - 1), size + inputs.size() - 1,
+                          int{!fresh}, transpositions);
         llvm::copy(ptx(text, inputs, part, fresh), part.begin());
       }
     }
