@@ -130,9 +130,13 @@ FailureOr<std::string> MachineModule::emit(llvm::CodeGenFileType type) {
   LogicalResult result = guarded([&] {
     std::unique_ptr<llvm::Module> copy = llvm::CloneModule(*module_);
     llvm::raw_svector_ostream stream(code);
+    // A machine that has written SPIR-V keeps pointers into that module, so each file gets a machine of its own.
+    const std::unique_ptr<llvm::TargetMachine> machine(machine_->getTarget().createTargetMachine(
+        machine_->getTargetTriple(), machine_->getTargetCPU(), machine_->getTargetFeatureString(), machine_->Options,
+        machine_->getRelocationModel(), machine_->getCodeModel(), machine_->getOptLevel()));
     llvm::legacy::PassManager passes;
     passes.add(new llvm::TargetLibraryInfoWrapperPass(machine_->getTargetTriple()));
-    if (machine_->addPassesToEmitFile(passes, stream, nullptr, type))
+    if (machine->addPassesToEmitFile(passes, stream, nullptr, type))
       errors_ = "the back end cannot write such a file";
     else
       passes.run(*copy);

@@ -1,5 +1,6 @@
 #include "spirv/binary.h"
 
+#include <llvm/CodeGen/MachineFunction.h>
 #include <llvm/Support/CommandLine.h>
 
 #include <cstring>
@@ -14,6 +15,19 @@ namespace {
 constexpr const char* triple = "spirv64v1.2-unknown-unknown";
 constexpr const char* extensions = "+SPV_INTEL_subgroups,+SPV_EXT_shader_atomic_float_add";
 
+std::vector<uint32_t> words_of(StringRef binary) {
+  std::vector<uint32_t> words(binary.size() / sizeof(uint32_t));
+  std::memcpy(words.data(), binary.data(), words.size() * sizeof(uint32_t));
+  return words;
+}
+
+std::unique_ptr<spvtools::SpirvTools> tools_reporting_to(std::string& text) {
+  auto tools = std::make_unique<spvtools::SpirvTools>(SPV_ENV_UNIVERSAL_1_2);
+  tools->SetMessageConsumer(
+      [&](spv_message_level_t, const char*, const spv_position_t&, const char* message) { text += message; });
+  return tools;
+}
+
 }  // namespace
 
 std::unique_ptr<MachineModule> create_module(Location at) {
@@ -26,21 +40,29 @@ std::unique_ptr<MachineModule> create_module(Location at) {
   return MachineModule::create(at, {.triple = triple, .effort = llvm::CodeGenOptLevel::None});
 }
 
-FailureOr<std::string> translate(MachineModule& unit) {
-  // The back end keeps its analysis of the module in a global.
+// The back end keeps its analysis in a global, and leaves there the labels of earlier functions, by address. A function
+// that is allocated where one of those was may get an ID twice. Validation shows that, and with the freed addresses
+// taken up, another attempt is clear of it.
+FailureOr<std::string> translate(MachineModule& unit, Location at) {
+  constexpr int attempts = 8, addresses_per_attempt = 16;
   static std::mutex mutex;
   std::scoped_lock lock(mutex);
-  return unit.object();
+  std::vector<std::unique_ptr<char[]>> taken;
+  std::string problem;
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    FailureOr<std::string> binary = unit.object();
+    problem.clear();
+    if (failed(binary) || tools_reporting_to(problem)->Validate(words_of(*binary))) return binary;
+    for (int i = 0; i < addresses_per_attempt; ++i)
+      taken.push_back(std::make_unique<char[]>(sizeof(llvm::MachineFunction)));
+  }
+  return emitError(at, "LLVM made invalid SPIR-V: ") << problem;
 }
 
 std::string disassemble(StringRef binary) {
-  std::vector<uint32_t> words(binary.size() / sizeof(uint32_t));
-  std::memcpy(words.data(), binary.data(), words.size() * sizeof(uint32_t));
   std::string text;
-  spvtools::SpirvTools tools(SPV_ENV_UNIVERSAL_1_2);
-  tools.SetMessageConsumer(
-      [&](spv_message_level_t, const char*, const spv_position_t&, const char* message) { text += message; });
-  tools.Disassemble(words, &text, SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES | SPV_BINARY_TO_TEXT_OPTION_INDENT);
+  tools_reporting_to(text)->Disassemble(words_of(binary), &text,
+                                        SPV_BINARY_TO_TEXT_OPTION_FRIENDLY_NAMES | SPV_BINARY_TO_TEXT_OPTION_INDENT);
   return text;
 }
 

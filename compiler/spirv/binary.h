@@ -8,8 +8,8 @@ namespace inlay::spirv {
 /// An empty module. Null after an error.
 std::unique_ptr<MachineModule> create_module(Location at);
 
-/// The binary of a module that has been legalized.
-FailureOr<std::string> translate(MachineModule& unit);
+/// The binary, validated, of a module that has been legalized.
+FailureOr<std::string> translate(MachineModule& unit, Location at);
 
 /// What `spirv-dis` prints.
 std::string disassemble(StringRef binary);

@@ -100,7 +100,7 @@ LogicalResult compile_for_spirv(Compilation& compilation) {
   if (failed(legalize(*unit, at))) return failure();
   compilation.add_stage("legalized.ll", print);
 
-  FailureOr<std::string> binary = translate(*unit);
+  FailureOr<std::string> binary = translate(*unit, at);
   if (failed(binary)) return failure();
   if (compilation.options.keep_stages) compilation.add_final_stage("kernel.spvasm", disassemble(*binary));
   compilation.add_final_stage("kernel.spv", *binary);

@@ -24,7 +24,7 @@ std::string compile(const std::string& body, bool legalized = true) {
   llvm::SMDiagnostic mistake;
   if (llvm::parseAssemblyInto({text, "test"}, &unit->module(), nullptr, mistake)) return mistake.getMessage().str();
   if (legalized && failed(legalize(*unit, UnknownLoc::get(&context)))) return error;
-  FailureOr<std::string> binary = translate(*unit);
+  FailureOr<std::string> binary = translate(*unit, UnknownLoc::get(&context));
   return succeeded(binary) ? disassemble(*binary) : error;
 }
 
