@@ -157,9 +157,10 @@ TEST_F(Simulator, ClipsBulkStoresAndReportsMistakesWithThem) {
     @%first cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%map, {28, 30}], [%s];
     cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;)";
   map.extents[0] = 31;
+  EXPECT_THAT(report(store_box), HasSubstr("edge cuts a bulk store's chunk"));
+  map.extents[0] = 32;
   ASSERT_EQ(report(store_box), "");
-  for (uint32_t i = 0; i < words.size(); ++i)
-    EXPECT_EQ(words[i], i / 32 >= 30 && i % 32 >= 28 && i % 32 < 31 ? 9U : 0U);
+  for (uint32_t i = 0; i < words.size(); ++i) EXPECT_EQ(words[i], i / 32 >= 30 && i % 32 >= 28 ? 9U : 0U);
   EXPECT_THAT(report(replaced(store_box, "fence.proxy.async.shared::cta;")), HasSubstr("missing fence.proxy.async"));
   EXPECT_THAT(report(replaced(store_box, "30}", "-1}")), HasSubstr("negative coordinate"));
   EXPECT_THAT(report(replaced(store_box, "cp.async.bulk.commit_group;")), HasSubstr("bulk store of warp 0 in flight"));
