@@ -131,7 +131,7 @@ Form choose_tiles(const Target& target, DType dtype, int64_t queries, int64_t ke
     form.keys = size <= 128 ? 128 : 64;
   } else if (target.max_threads > 1) {
     form.rows = size <= 128 ? 64 : 32;
-    form.keys = size > 128 && dtype == f32 ? 16 : 32;
+    form.keys = dtype == f32 ? 16 : 32;
   }
   return form;
 }
