@@ -8,6 +8,8 @@
 //   acc = await(acc, 0); if (there was a turn) release
 //
 // If the first product is another one, its wait serves both, and the accumulator must not be needed before that.
+// Warpgroups then start such pairs in turn, as in overlap_products.cpp.
+//
 // Two slots of a ring are then held at once, so this runs when their number is known.
 #include "nvidia/passes.h"
 
@@ -29,6 +31,21 @@ bool may_stay_in_flight(scf::ForOp loop, MmaOp last, bool is_alone) {
     if (tile::is_tile(operand)) return !is_alone;
     return operand.getDefiningOp<TakeOp>() || (is_alone && loop.isDefinedOutsideOfLoop(operand));
   });
+}
+
+/// A warpgroup holds its turn from the last product round to the first, unless it could meet a barrier on the way.
+void take_turns(scf::ForOp loop, MmaOp first, MmaOp last) {
+  for (Operation& op : *loop.getBody()) {
+    const bool is_on_the_way = op.isBeforeInBlock(first) || last->isBeforeInBlock(&op);
+    if (is_on_the_way && !isa<TakeOp>(op) && !stays_in_registers(&op)) return;
+  }
+  OpBuilder builder(loop.getContext());
+  for (auto [before, after] : {std::pair<Operation*, Operation*>(loop, first), {last, loop}}) {
+    builder.setInsertionPoint(before);
+    TakeTurnOp::create(builder, before->getLoc());
+    builder.setInsertionPointAfter(after);
+    PassTurnOp::create(builder, after->getLoc());
+  }
 }
 
 void postpone(scf::ForOp loop, const RegisterShares& registers) {
@@ -79,7 +96,9 @@ void postpone(scf::ForOp loop, const RegisterShares& registers) {
   // A barrier in the loop no longer says that all warps are done with a staged buffer.
   if (last.getLhs().getDefiningOp<StageOp>() || last.getRhs().getDefiningOp<StageOp>()) BarrierOp::create(builder, at);
   for (ReleaseOp release : releases) release.erase();
-  if (!is_alone) last_await.erase();
+  if (is_alone) return;
+  last_await.erase();
+  if (registers.moved && loop->getParentOfType<SplitOp>()) take_turns(loop, first, last);
 }
 
 }  // namespace

@@ -15,13 +15,6 @@ namespace {
 
 using namespace simt;
 
-bool stays_in_registers(Operation* op) {
-  auto uses_shared = [](Operation* inner) {
-    return SharedRange::of(inner).bytes > 0 ? WalkResult::interrupt() : WalkResult::advance();
-  };
-  return isMemoryEffectFree(op) && !op->walk(uses_shared).wasInterrupted();
-}
-
 /// What must move with `second` to take it above the last wait, which is the first of these; nothing if it cannot.
 SmallVector<Operation*> way_up(MmaOp second) {
   SmallVector<Operation*> moving{second};
@@ -74,6 +67,13 @@ void overlap(MmaOp second, const RegisterShares& registers) {
 }
 
 }  // namespace
+
+bool stays_in_registers(Operation* op) {
+  auto uses_shared = [](Operation* inner) {
+    return SharedRange::of(inner).bytes > 0 ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  return isMemoryEffectFree(op) && !op->walk(uses_shared).wasInterrupted();
+}
 
 bool fit_together(MmaOp a, MmaOp b, const RegisterShares& registers) {
   int64_t needed = working_registers;

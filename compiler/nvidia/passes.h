@@ -15,6 +15,9 @@ LogicalResult await_late(func::FuncOp kernel);
 /// Whether a product can start while the last buffer of the same ring is still held.
 inline bool has_spare_slot(Value ring) { return ring.getDefiningOp<simt::RingOp>().getSlots() > 1; }
 
+/// Whether an operation touches no memory, and so has no barrier in it either.
+bool stays_in_registers(Operation* op);
+
 /// Whether a thread has the registers for two products in flight.
 bool fit_together(simt::MmaOp a, simt::MmaOp b, const RegisterShares& registers);
 

@@ -127,11 +127,14 @@ void HopperThreads::emit_await(AwaitOp await) {
   const std::string text = llvm::formatv("wgmma.wait_group.sync.aligned {0};", await.getPending());
   const Registers sums = get(await.getSource());
   Operation* product = await.getSource().getDefiningOp<MmaOp>();
-  if (await.getPending() > 0 && product == await->getPrevNode()) {
+  Operation* before = await->getPrevNode();
+  const bool follows_product =
+      product && product == (isa_and_present<PassTurnOp>(before) ? before->getPrevNode() : before);
+  if (await.getPending() > 0 && follows_product) {
     ptx(text);
     return set(await, sums);  // They are still in flight.
   }
-  if (await.getPending() == 0 && product && product != await->getPrevNode()) {
+  if (await.getPending() == 0 && product && !follows_product) {
     // ptxas would lift the wait above the work that stands before it, unless a block ends here: a loop of one turn.
     ptx("{ .reg .pred never; again: bar.warp.sync 0xffffffff; setp.eq.s32 never, $0, -1; @never bra.uni again; }",
         warp_index());
