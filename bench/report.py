@@ -3,7 +3,15 @@
 import statistics
 from dataclasses import dataclass
 
-from cases import Goal, Throughput
+
+@dataclass(frozen=True)
+class Goal:
+    """Bounds on inlay's figure over its peer's, or on the figure itself. An aim below the must means less is better."""
+
+    must: float
+    aim: float
+    absolute: bool = False
+    of_mean: bool = False  # The goal is for the geometric mean of the section's ratios.
 
 
 @dataclass(frozen=True)
@@ -20,11 +28,6 @@ class Row:
         return self.value / self.peer if self.peer else None
 
 
-def rate_row(case: Throughput, seconds: float, peer_seconds: float | None = None, note: str = "") -> Row:
-    value, unit = case.rate(seconds)
-    return Row(str(case), value, unit, case.rate(peer_seconds)[0] if peer_seconds else None, note)
-
-
 def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
@@ -39,7 +42,7 @@ def verdict(value: float, goal: Goal) -> str:
 
 
 def line(case: str, value: str, peer: str, unit: str, ratio: str, remarks: str) -> str:
-    return f"  {case:<20}{value:>9}{peer:>9} {unit:<8}{ratio:>7}  {remarks}".rstrip()
+    return f"  {case:<26}{value:>9}{peer:>9} {unit:<8}{ratio:>7}  {remarks}".rstrip()
 
 
 HEADER = line("", "inlay", "peer", "", "ratio", "")

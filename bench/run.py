@@ -11,50 +11,23 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
-from dataclasses import asdict, dataclass
-from functools import cache
+from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
-import alone
-import latency
 import report
-from cases import SECTIONS, Case, FirstCall, WarmLaunch, WrongResult
-from report import Row
+from families import all_sections
+from section import Case, Setup, WrongResult
 from shim import Inlay, InlayError, find_library
 
 T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Setup:
-    library: Path
-    device: str
-    with_peers: bool
-    with_triton: bool
-
-
-@cache
-def open_inlay(library: Path, device: str) -> Inlay:
-    return Inlay(library, device)
+SECTIONS = all_sections()
 
 
 def identify(library: Path, device: str) -> tuple[str, str]:
     inlay = Inlay(library, device)
     return inlay.device, inlay.model
-
-
-def measure(setup: Setup, case: Case) -> list[Row]:
-    if isinstance(case, FirstCall):
-        return latency.first_call(case, setup.library, setup.device, setup.with_triton)
-    inlay = open_inlay(setup.library, setup.device)
-    if isinstance(case, WarmLaunch):
-        return [latency.warm_launch(inlay, case)]
-    if not setup.with_peers:
-        return [alone.measure(inlay, case)]
-    import race
-
-    return [race.Race(inlay, setup.with_triton).measure(case)]
 
 
 def within(limit: float, function: Callable[..., T], *arguments: object) -> T:
@@ -97,9 +70,9 @@ def run_section(name: str, cases: list[Case], setup: Setup, worker: Worker) -> l
     print(f"{name}: {section.title}" if setup.with_peers else name)
     for case in cases:
         try:
-            rows = worker.call(measure, setup, case)
+            rows = worker.call(case.measure, setup)
         except Exception as error:
-            print(f"  {case!s:<20}FAILED: {type(error).__name__}: {error}")
+            print(f"  {case!s:<26}FAILED: {type(error).__name__}: {error}")
             records.append({"section": name, "case": str(case), "error": str(error)})
             continue
         for row in rows:

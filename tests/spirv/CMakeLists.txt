@@ -7,7 +7,7 @@ inlay_add_test_run(legalize_test PROGRAM legalize_test)
 
 find_file(INLAY_IGA_LIBRARY libiga64.so.1 PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} /usr/lib64 /usr/local/lib)
 if(INLAY_IGA_LIBRARY)
-  add_executable(intel_compiler_test intel_compiler_test.cpp ${PROJECT_SOURCE_DIR}/bench/matmul.cpp)
+  add_executable(intel_compiler_test intel_compiler_test.cpp ${PROJECT_SOURCE_DIR}/bench/families/matmul.cpp)
   target_include_directories(intel_compiler_test PRIVATE ${PROJECT_SOURCE_DIR}/bench)
   target_compile_definitions(intel_compiler_test PRIVATE INLAY_IGA_LIBRARY="${INLAY_IGA_LIBRARY}")
   target_link_libraries(intel_compiler_test PRIVATE inlay_test_support GTest::gtest_main)

@@ -4,9 +4,12 @@
 #include <inlay/ops.h>
 #include <unistd.h>
 
-#include "kernels.h"
 #include "level_zero/module.h"
 #include "support/process.h"
+
+/// Defined in bench/families/matmul.cpp.
+extern "C" const char* bench_matmul(const inlay::Tensor* a, const inlay::Tensor* b, const inlay::Tensor* c,
+                                    void* stream);
 
 namespace inlay::test {
 namespace {
@@ -52,7 +55,7 @@ std::vector<Work> library() {
   }
   auto matmul = [](Device device) {
     Tensor x = Tensor::empty({1024, 1024}, bf16, device);
-    bench::matmul(x, x, x, {});
+    EXPECT_STREQ(bench_matmul(&x, &x, &x, nullptr), nullptr);
   };
   all.push_back({"matmul", matmul, true});
   return all;

@@ -4,12 +4,12 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels.h"
-
-namespace bench {
-namespace {
+#include "shim.h"
 
 using namespace inlay;
+using namespace bench;
+
+namespace {
 
 constexpr int width = 256;
 
@@ -65,8 +65,6 @@ void* load_bare_kernel(Device device) {
   return kernel;
 }
 
-}  // namespace
-
 void increment(const Tensor& x, int times) {
   const int64_t programs = cdiv(x.elements(), width);
   for (int i = 0; i < times; ++i) add_one({.grid = {programs}}, x);
@@ -86,4 +84,9 @@ void increment_bare(const Tensor& x, int times) {
   x.device().synchronize();
 }
 
-}  // namespace bench
+}  // namespace
+
+/// Adds 1 to each `f32` element of `x`, `times` times over, with a launch for each, and waits.
+extern "C" const char* bench_increment(const Tensor* x, int times, int bare) {
+  return guarded([&] { (bare ? increment_bare : increment)(*x, times); });
+}

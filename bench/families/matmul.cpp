@@ -1,10 +1,10 @@
 // A matrix product as a user would write it for speed, right for any sizes.
-#include "kernels.h"
-
-namespace bench {
-namespace {
+#include "shim.h"
 
 using namespace inlay;
+using namespace bench;
+
+namespace {
 
 // One program for each core takes tile after tile. Tiles are numbered down bands of a few rows, so that the programs
 // which run at the same time share their operands in the cache.
@@ -24,8 +24,7 @@ Kernel product("matmul", [](View a, View b, View c) {
 
 }  // namespace
 
-void matmul(const Tensor& a, const Tensor& b, const Tensor& c, const Stream& stream) {
-  product({.grid = {c.device().cores()}, .stream = stream}, a, b, c);
+/// c = a b^T
+extern "C" const char* bench_matmul(const Tensor* a, const Tensor* b, const Tensor* c, void* stream) {
+  return guarded([&] { product({.grid = {c->device().cores()}, .stream = stream_of(stream, *c)}, *a, *b, *c); });
 }
-
-}  // namespace bench
