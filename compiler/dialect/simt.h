@@ -36,6 +36,12 @@ struct SharedRange {
   bool overlaps(const SharedRange& other) const { return offset < other.end() && other.offset < end(); }
 };
 
+/// The elements of a tile or of a buffer.
+inline Type element_of(Value operand) {
+  auto buffer = dyn_cast<BufferType>(operand.getType());
+  return buffer ? buffer.getElementType() : getElementTypeOrSelf(operand);
+}
+
 /// The operation in the buffer's own block after which nothing reads it.
 Operation* last_use(Value buffer);
 

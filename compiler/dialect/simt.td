@@ -84,9 +84,13 @@ def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
   }];
   let arguments = (ins Simt_Operand:$lhs, Simt_Operand:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
                        OptionalAttr<Simt_LayoutAttr>:$lhs_layout, OptionalAttr<Simt_LayoutAttr>:$rhs_layout,
-                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed);
+                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed, UnitAttr:$is_unsigned);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let extraClassDeclaration = [{
+    /// The extent of the common axis.
+    int64_t depth();
+  }];
   let hasVerifier = 1;
 }
 
@@ -108,10 +112,44 @@ def Simt_PassTurnOp : Simt_Op<"pass_turn"> {
 }
 
 def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {
-  let summary = "A `tile.store` of a product, which each warp hands to the copy engine and does not wait for";
-  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Tile_Tensor:$value);
+  let summary = "Stores a product, or `adds` it atomically: each warp hands its part to the copy engine and goes on";
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Tile_Tensor:$value, UnitAttr:$adds);
   let assemblyFormat = "$view `[` $offsets `]` `,` $value attr-dict `:` qualified(type($view)) `,` type($value)";
   let hasVerifier = 1;
+}
+
+//===--- Copies that the threads start and do not wait for ---===//
+
+def Simt_ReserveOp : Simt_Op<"reserve"> {
+  let summary = "Room for `slots` buffers, which lasts until its last use; the result is the first";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots);
+  let results = (outs Simt_BufferType:$result);
+  let assemblyFormat = "$slots attr-dict `:` qualified(type($result))";
+}
+
+def Simt_SlotOp : Simt_Op<"slot", [Pure, AllTypesMatch<["slots", "result"]>]> {
+  let summary = "One of the buffers of a `reserve`";
+  let arguments = (ins Simt_BufferType:$slots, I64:$index);
+  let results = (outs Simt_BufferType:$result);
+  let assemblyFormat = "$slots `[` $index `]` attr-dict `:` qualified(type($result))";
+}
+
+def Simt_CopyOp : Simt_Op<"copy"> {
+  let summary = "Starts to copy a box of `shape` into a buffer; the view's contiguous axis becomes the rows";
+  let description = [{
+    Elements outside the bounds are 0. The buffer is full once every thread has awaited its copies and met a barrier.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer, DenseI64ArrayAttr:$shape);
+  let assemblyFormat = [{
+    $view `[` $offsets `]` `,` $shape `to` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Simt_AwaitCopiesOp : Simt_Op<"await_copies"> {
+  let summary = "Makes a group of this thread's latest copies, and waits until at most `pending` groups are unfinished";
+  let arguments = (ins I32Attr:$pending);
+  let assemblyFormat = "`pending` $pending attr-dict";
 }
 
 //===--- The producer and its rings ---===//
@@ -146,6 +184,14 @@ def Simt_TakeOp : Simt_Op<"take"> {
   let arguments = (ins Simt_RingType:$ring);
   let results = (outs Simt_BufferType:$result);
   let assemblyFormat = "$ring attr-dict `:` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def Simt_FetchOp : Simt_Op<"fetch"> {
+  let summary = "Reads a buffer of one row into a tile of rank 1";
+  let arguments = (ins Simt_BufferType:$buffer);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
   let hasVerifier = 1;
 }
 

@@ -77,6 +77,8 @@ LogicalResult StageOp::verify() {
   return emitOpError("needs a buffer of its tile's elements, with room for them");
 }
 
+int64_t MmaOp::depth() { return matrix_shape(getRhs(), getRhsTransposed())[0]; }
+
 LogicalResult MmaOp::verify() {
   const Coordinates a = matrix_shape(getLhs(), getLhsTransposed()), b = matrix_shape(getRhs(), getRhsTransposed());
   if (b.size() != 2 || a.size() != 2 || a[1] < b[0] || !holds({a[0], b[1]}, getType().getShape())) {
@@ -101,6 +103,25 @@ LogicalResult BulkStoreOp::verify() {
   return tile::verify_box(*this, getView().getType(), getOffsets(), getValue().getType());
 }
 
+LogicalResult CopyOp::verify() {
+  const BufferType buffer = getBuffer().getType();
+  if (getShape().size() != 2 || llvm::min_element(getShape())[0] < 1 ||
+      llvm::product_of(getShape()) > buffer.getRows() * buffer.getColumns()) {
+    return emitOpError("needs a matrix that fits its buffer");
+  }
+  return tile::verify_box(*this, getView().getType(), getOffsets(),
+                          RankedTensorType::get(getShape(), buffer.getElementType()));
+}
+
+LogicalResult FetchOp::verify() {
+  const BufferType buffer = getBuffer().getType();
+  if (buffer.getRows() == 1 && getType().getShape() == Extents(buffer.getColumns()) &&
+      getType().getElementType() == buffer.getElementType()) {
+    return success();
+  }
+  return emitOpError("must give the one row of its buffer");
+}
+
 LogicalResult SplitOp::verify() {
   if (isa_and_present<func::ReturnOp>((*this)->getNextNode())) return success();
   return emitOpError("must be the last thing that a kernel does");
@@ -108,7 +129,7 @@ LogicalResult SplitOp::verify() {
 
 LogicalResult FillOp::verify() {
   const BufferType buffer = getBuffer();
-  const Type box = RankedTensorType::get({1, 1}, buffer.getElementType());
+  const Type box = RankedTensorType::get(Coordinates(buffer.getRows() == 1 ? 1 : 2, 1), buffer.getElementType());
   if (failed(tile::verify_box(*this, getView().getType(), getOffsets(), box))) return failure();
   return verify_ring_user(*this, getRing(), &SplitOp::getProducer, buffer);
 }

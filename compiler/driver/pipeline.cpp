@@ -30,6 +30,10 @@ DialectRegistry stage_dialects() {
 
 SmallVector<KernelPass> all_passes() {
   SmallVector<KernelPass> passes(hopper_passes());
+  for (const KernelPass& pass : warp_passes()) {
+    if (!llvm::is_contained(llvm::map_range(passes, [](KernelPass known) { return known.name; }), pass.name))
+      passes.push_back(pass);
+  }
   llvm::append_range(passes, spirv_passes());
   llvm::append_range(passes, first_passes);
   return passes;

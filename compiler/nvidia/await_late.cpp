@@ -51,7 +51,9 @@ void take_turns(scf::ForOp loop, MmaOp first, MmaOp last) {
 void postpone(scf::ForOp loop, const RegisterShares& registers) {
   SmallVector<MmaOp> products;
   loop.walk([&](MmaOp mma) { products.push_back(mma); });
-  auto is_plain = [&](MmaOp mma) { return mma->getParentOp() == loop && isa<AwaitOp>(mma->getNextNode()); };
+  auto is_plain = [&](MmaOp mma) {
+    return mma->getParentOp() == loop && isa<AwaitOp>(mma->getNextNode()) && !widens_sums(mma);
+  };
   if (products.empty() || !llvm::all_of(products, is_plain)) return;
   MmaOp first = products.front(), last = products.back();
   auto first_await = cast<AwaitOp>(first->getNextNode()), last_await = cast<AwaitOp>(last->getNextNode());

@@ -4,7 +4,6 @@
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
-#include "nvidia/hopper.h"
 #include "simt/buffers.h"
 
 namespace inlay::nvidia {
@@ -40,7 +39,7 @@ llvm::Value* CudaArithmetic::widen(llvm::Value* value, FloatType from) {
 }
 
 llvm::Value* CudaArithmetic::narrow(llvm::Value* value, FloatType to) {
-  if (!to.isBF16() || generation_ < 80) return Arithmetic::narrow(value, to);
+  if (!to.isBF16() || generation_ < ampere) return Arithmetic::narrow(value, to);
   return builder.CreateBitCast(builder.CreateFPTrunc(value, shaped_like(value, builder.getBFloatTy())),
                                shaped_like(value, builder.getInt16Ty()));
 }
@@ -62,7 +61,7 @@ llvm::Value* CudaArithmetic::approximation(StringRef name, llvm::Value* x) {
   if (name == "exp2") return instruction("ex2.approx.ftz", x);
   if (name == "log2") return instruction("lg2.approx.ftz", x);
   if (name == "rsqrt") return instruction("rsqrt.approx.ftz", x);
-  if (name == "tanh" && generation_ >= 75) return instruction("tanh.approx", x);
+  if (name == "tanh" && generation_ >= turing) return instruction("tanh.approx", x);
   return nullptr;
 }
 
@@ -122,13 +121,47 @@ llvm::Value* CudaThreads::shared_memory() {
   });
 }
 
+llvm::Value* CudaThreads::shared_address(int64_t offset) {
+  return builder.CreateAdd(builder.CreatePtrToInt(shared_memory(), builder.getInt32Ty()), builder.getInt32(offset));
+}
+
+void CudaThreads::emit(Operation* op) {
+  if (auto stage = dyn_cast<simt::StageOp>(op)) return emit_stage(stage);
+  Threads::emit(op);
+}
+
+void CudaThreads::emit_stage(simt::StageOp stage) {
+  const simt::Layout& layout = simt::layout_of(stage.getSource());
+  const int64_t element_bytes = tile::element_bytes(stage.getSource().getType());
+  const int64_t vector = std::gcd(layout.vector(1), vector_bytes / element_bytes);
+  const Registers elements = get(stage.getSource());
+  llvm::Value* buffer = shared_address(simt::SharedRange::of(stage).offset);
+  const Place place(builder, buffer, Panels(stage.getType()), coordinate(layout, 0),
+                    times(coordinate(layout, 1), element_bytes));
+  for (size_t r = 0; r < elements.size(); r += vector) {
+    const simt::Coordinates position = simt::coordinates(layout.registers, r, 2);
+    store_if(both(is_owner(layout), holds_element(layout, tile::shape_of(stage.getSource()), position)),
+             builder.CreateIntToPtr(place(position[0], position[1] * element_bytes), shared_memory()->getType()),
+             pack(ArrayRef(elements).slice(r, vector)));
+  }
+  set(stage, {buffer});
+}
+
+Registers CudaThreads::words_of(ArrayRef<llvm::Value*> elements) {
+  const size_t per_word = 8 * word_bytes / elements[0]->getType()->getPrimitiveSizeInBits();
+  Registers words;
+  for (; !elements.empty(); elements = elements.drop_front(per_word))
+    words.push_back(pack(elements.take_front(per_word)));
+  return words;
+}
+
 AtomicSupport CudaThreads::atomic_support() {
   Builder types(kernel);
   return {builder.getContext().getOrInsertSyncScopeID("device"), true, {types.getF32Type(), types.getF64Type()}};
 }
 
 /// PTX has no registers of 8 bits.
-Registers CudaThreads::words_of(llvm::Value* packed) {
+Registers CudaThreads::registers_of(llvm::Value* packed) {
   if (packed->getType()->isVectorTy()) return unpack(packed, IntegerType::get(kernel.getContext(), 32));
   return {packed->getType()->isIntegerTy(8) ? builder.CreateZExt(packed, builder.getInt16Ty()) : packed};
 }
@@ -136,7 +169,7 @@ Registers CudaThreads::words_of(llvm::Value* packed) {
 // A branch would keep a thread's loads from being in flight together, so these are predicated instead.
 llvm::Value* CudaThreads::load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise) {
   if (isa<llvm::Constant>(condition)) return Threads::load_if(condition, pointer, otherwise);
-  Registers words = words_of(otherwise);
+  Registers words = registers_of(otherwise);
   const size_t size = words.size();
   words = ptx(llvm::formatv("@${0} ld.{1} {2}, [${3}];", size, access_form(pointer, otherwise->getType()),
                             operand_list(0, size), size + 1),
@@ -147,7 +180,7 @@ llvm::Value* CudaThreads::load_if(llvm::Value* condition, llvm::Value* pointer, 
 void CudaThreads::store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value) {
   if (isa<llvm::Constant>(condition)) return Threads::store_if(condition, pointer, value);
   Registers operands{condition, pointer};
-  operands.append(words_of(value));
+  operands.append(registers_of(value));
   ptx("@$0 st." + access_form(pointer, value->getType()) + " [$1], " + operand_list(2, operands.size() - 2) + ";",
       operands);
 }

@@ -1,6 +1,7 @@
-// What every NVIDIA GPU supplies to the thread-level lowering.
+// What every NVIDIA GPU supplies to the thread-level lowering. A buffer is held as its 32-bit address.
 #pragma once
 
+#include "nvidia/place.h"
 #include "simt/lowering/threads.h"
 
 namespace inlay::nvidia {
@@ -39,11 +40,19 @@ class CudaThreads : public simt::Threads {
   llvm::Value* load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise) override;
   void store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value) override;
 
+  using Threads::emit;
+  void emit(Operation* op) override;
+
   /// How many threads a program is launched with.
   virtual int64_t launched_threads() { return crew.threads(); }
 
  protected:
   llvm::Value* thread_index();
+  llvm::Value* shared_address(int64_t offset);
+  llvm::Value* times(llvm::Value* index, int64_t factor) { return builder.CreateMul(index, builder.getInt32(factor)); }
+
+  /// Neighbouring elements, in as many words as they fill.
+  simt::Registers words_of(ArrayRef<llvm::Value*> elements);
 
   /// Inline PTX that stays where it is. Its results start as `updated`, whose values they replace, and then come its
   /// `inputs`; `$0` is the first of all these. `fresh` results have no value before.
@@ -54,7 +63,8 @@ class CudaThreads : public simt::Threads {
   static std::string operand_list(size_t first, size_t size);
 
  private:
-  simt::Registers words_of(llvm::Value* packed);
+  void emit_stage(simt::StageOp stage);
+  simt::Registers registers_of(llvm::Value* packed);
 };
 
 }  // namespace inlay::nvidia

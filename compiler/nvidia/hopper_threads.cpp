@@ -17,7 +17,10 @@ HopperThreads::HopperThreads(func::FuncOp kernel, Arithmetic& arithmetic, ArrayR
 
 void HopperThreads::emit(Operation* op) {
   TypeSwitch<Operation*>(op)
-      .Case([&](StageOp stage) { emit_stage(stage); })
+      .Case([&](StageOp) {
+        CudaThreads::emit(op);
+        ptx("fence.proxy.async.shared::cta;");
+      })
       .Case([&](MmaOp mma) { emit_mma(mma); })
       .Case([&](AwaitOp await) { emit_await(await); })
       .Case([&](TakeTurnOp) { take_turn(); })
@@ -30,10 +33,6 @@ void HopperThreads::emit(Operation* op) {
       .Case([&](BulkStoreOp store) { emit_bulk_store(store); })
       .Default([&](Operation*) { CudaThreads::emit(op); });
   if (op->getNextNode() == kernel.front().getTerminator() && !isa<SplitOp>(op)) finish_bulk_stores();
-}
-
-llvm::Value* HopperThreads::shared_address(int64_t offset) {
-  return builder.CreateAdd(builder.CreatePtrToInt(shared_memory(), builder.getInt32Ty()), builder.getInt32(offset));
 }
 
 llvm::Value* HopperThreads::swizzled(llvm::Value* offset, const Panels& panels) {

@@ -1,7 +1,5 @@
 // What `sm_90a` adds to the thread-level lowering: products (wgmma.cpp), the copy engine (tma.cpp), and the
 // producer with its rings (rings.cpp).
-//
-// A buffer is held as its 32-bit address in shared memory.
 #pragma once
 
 #include "driver/compilation.h"
@@ -33,7 +31,6 @@ class HopperThreads : public CudaThreads {
     Cursor held;  ///< To release.
   };
 
-  void emit_stage(simt::StageOp stage);
   void emit_mma(simt::MmaOp mma);
   void emit_await(simt::AwaitOp await);
   void take_turn();
@@ -54,7 +51,6 @@ class HopperThreads : public CudaThreads {
   void finish_bulk_stores();
   simt::Registers map_operands(Operation* access, const Box& box, int64_t column, llvm::Value* row);
 
-  llvm::Value* shared_address(int64_t offset);
   llvm::Value* swizzled(llvm::Value* offset, const Panels& panels);
   llvm::Value* is_first_lane() { return builder.CreateIsNull(lane_index()); }
   llvm::Value* warpgroup() { return builder.CreateUDiv(warp_index(), builder.getInt32(group_warps)); }

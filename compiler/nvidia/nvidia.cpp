@@ -7,6 +7,7 @@
 #include "codegen/machine.h"
 #include "nvidia/hopper_threads.h"
 #include "nvidia/passes.h"
+#include "nvidia/warp_threads.h"
 #include "passes/passes.h"
 
 namespace inlay {
@@ -14,7 +15,6 @@ namespace {
 
 using namespace nvidia;
 
-constexpr int oldest_generation = 70, hopper_generation = 90;
 constexpr int64_t tensor_map_bytes = 128, tensor_map_alignment = 64;
 
 // The code is unrolled and vectorized already, and ptxas schedules it, which leaves LLVM only the cleaning up.
@@ -42,7 +42,7 @@ llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan) {
   return function;
 }
 
-LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int generation, bool is_hopper) {
+LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int generation, bool in_groups) {
   Plan& plan = compilation.plan;
   plan.tensor_maps = plan_tensor_maps(compilation.kernel);
   llvm::Function* function = declare_kernel(module, plan);
@@ -50,10 +50,13 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   CudaArithmetic arithmetic(builder, generation);
-  const std::unique_ptr<CudaThreads> threads =
-      is_hopper ? std::make_unique<HopperThreads>(compilation.kernel, arithmetic,
-                                                  ArrayRef(parameters).drop_front(plan.slots + 3))
-                : std::make_unique<CudaThreads>(compilation.kernel, arithmetic);
+  std::unique_ptr<CudaThreads> threads;
+  if (in_groups) {
+    threads = std::make_unique<HopperThreads>(compilation.kernel, arithmetic,
+                                              ArrayRef(parameters).drop_front(plan.slots + 3));
+  } else {
+    threads = std::make_unique<WarpThreads>(compilation.kernel, arithmetic, generation);
+  }
   if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 
@@ -95,6 +98,20 @@ LogicalResult link_libdevice(Compilation& compilation, llvm::Module& module) {
 
 }  // namespace
 
+ArrayRef<KernelPass> warp_passes() {
+  static constexpr KernelPass passes[] = {
+      {"guard-masks", guard_masks},
+      {"use-mma-sync", use_mma_sync},
+      {"choose-warps", simt::choose_warps},
+      {"prefetch", prefetch},
+      {"assign-layouts", simt::assign_layouts},
+      {"defer-sums", simt::defer_sums},
+      {"allocate-shared", simt::allocate_shared},
+      {"insert-barriers", simt::insert_barriers},
+  };
+  return passes;
+}
+
 ArrayRef<KernelPass> hopper_passes() {
   static constexpr KernelPass passes[] = {
       {"guard-masks", guard_masks},
@@ -114,18 +131,16 @@ ArrayRef<KernelPass> hopper_passes() {
 
 LogicalResult compile_for_nvidia(Compilation& compilation) {
   const StringRef target = compilation.options.target;
-  const bool is_hopper = target == "sm_90a";
-  int generation = 0;
-  if (target.drop_front(3).take_while(llvm::isDigit).getAsInteger(10, generation) || generation < oldest_generation) {
-    return compilation.kernel.emitError("there is no target '") << target << "'";
-  }
-  if (failed(compilation.run(is_hopper ? hopper_passes() : simt::plain_passes()))) return failure();
+  const int generation = generation_of(target);
+  if (generation < volta) return compilation.kernel.emitError("there is no target '") << target << "'";
+  const bool in_groups = target == "sm_90a" && needs_warpgroups(compilation.kernel);
+  if (failed(compilation.run(in_groups ? hopper_passes() : warp_passes()))) return failure();
 
-  // PTX for an older generation runs on every later one.
-  const std::string processor = generation > hopper_generation ? "sm_90" : target.str();
-  std::unique_ptr<MachineModule> unit =
-      MachineModule::create(compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", processor, "+ptx83"});
-  if (!unit || failed(emit_threads(compilation, unit->module(), generation, is_hopper))) return failure();
+  // PTX for an older generation runs on every later one. `mma.sync` takes 8-bit floats from version 8.4 on.
+  const std::string processor = generation > hopper ? "sm_90" : target.str();
+  std::unique_ptr<MachineModule> unit = MachineModule::create(
+      compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", processor, generation >= ada ? "+ptx84" : "+ptx83"});
+  if (!unit || failed(emit_threads(compilation, unit->module(), generation, in_groups))) return failure();
   auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
   compilation.add_stage("threads.ll", print);
   if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();

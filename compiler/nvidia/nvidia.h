@@ -5,8 +5,9 @@
 
 namespace inlay {
 
-/// The passes for `sm_90a`, in order. Other generations leave out those of this folder.
+/// The passes, in order: for a kernel whose products take Hopper's warpgroups, and for any other.
 ArrayRef<KernelPass> hopper_passes();
+ArrayRef<KernelPass> warp_passes();
 
 /// For a target like "sm_90a".
 LogicalResult compile_for_nvidia(Compilation& compilation);

@@ -79,7 +79,9 @@ bool fit_together(MmaOp a, MmaOp b, const RegisterShares& registers) {
   int64_t needed = working_registers;
   for (MmaOp mma : {a, b}) {
     needed += count(mma.getAccLayout().getValue().registers);
-    if (mma.getLhsLayout()) needed += count(mma.getLhsLayout()->getValue().registers) / 2;
+    if (mma.getLhsLayout())
+      needed +=
+          count(mma.getLhsLayout()->getValue().registers) * tile::element_bytes(mma.getLhs().getType()) / word_bytes;
   }
   return needed <= registers.consumer;
 }
@@ -87,7 +89,8 @@ bool fit_together(MmaOp a, MmaOp b, const RegisterShares& registers) {
 LogicalResult overlap_products(func::FuncOp kernel) {
   SmallVector<MmaOp> products;
   kernel.walk([&](MmaOp mma) {
-    if (mma->getParentOfType<SplitOp>() && isa<scf::ForOp>(mma->getParentOp())) products.push_back(mma);
+    if (mma->getParentOfType<SplitOp>() && isa<scf::ForOp>(mma->getParentOp()) && !widens_sums(mma))
+      products.push_back(mma);
   });
   const RegisterShares registers(crew_of(kernel).warps);
   for (MmaOp mma : products) overlap(mma, registers);

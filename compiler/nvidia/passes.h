@@ -1,4 +1,4 @@
-// The passes that put a kernel on Hopper's tensor cores and copy engine. Each is described at the head of its file.
+// The passes that put a kernel on the tensor cores and feed them. Each is described at the head of its file.
 #pragma once
 
 #include "nvidia/hopper.h"
@@ -6,11 +6,20 @@
 
 namespace inlay::nvidia {
 
+LogicalResult use_mma_sync(func::FuncOp kernel);
+LogicalResult prefetch(func::FuncOp kernel);
+
 LogicalResult use_wgmma(func::FuncOp kernel);
 LogicalResult split_producer(func::FuncOp kernel);
 LogicalResult use_bulk_stores(func::FuncOp kernel);
 LogicalResult overlap_products(func::FuncOp kernel);
 LogicalResult await_late(func::FuncOp kernel);
+
+/// The products that a generation's tensor cores can do.
+SmallVector<tile::DotOp> tensor_core_products(func::FuncOp kernel, int generation);
+
+/// Whether a kernel has a product for whole warpgroups. Any other is compiled on Hopper as it is for Ampere.
+bool needs_warpgroups(func::FuncOp kernel);
 
 /// Whether a product can start while the last buffer of the same ring is still held.
 inline bool has_spare_slot(Value ring) { return ring.getDefiningOp<simt::RingOp>().getSlots() > 1; }

@@ -9,8 +9,9 @@
 //
 // Buffers of one size share a ring if no two are held at once. So a slot is released before the next of its ring is
 // taken, and since both sides keep the program's order, neither can wait for the other for ever.
-#include "analysis/aliasing.h"
+#include "nvidia/operands.h"
 #include "nvidia/passes.h"
+#include "nvidia/skeleton.h"
 #include "passes/passes.h"
 #include "simt/buffers.h"
 
@@ -21,141 +22,11 @@ using namespace simt;
 
 constexpr int64_t most_consumer_groups = 4;
 
-/// The values, and the loops and branches, that the producer must repeat.
-class Skeleton {
- public:
-  explicit Skeleton(const Accesses& accesses) : accesses_(&accesses) {}
-
-  /// Adds what a load needs; false if the producer cannot have all of it.
-  bool add(tile::LoadOp load) {
-    need_place(load);
-    llvm::append_range(work_, load->getOperands());
-    while (!work_.empty()) {
-      Value value = work_.pop_back_val();
-      if (values_.insert(value).second && !need_sources(value)) return false;
-    }
-    return !refused_;
-  }
-
-  bool has(Value value) const { return values_.contains(value); }
-  bool has(Operation* op) const { return ops_.contains(op); }
-
- private:
-  void need_place(Operation* op) {
-    for (; !isa<func::FuncOp>(op) && ops_.insert(op).second; op = op->getParentOp()) {
-      if (auto loop = dyn_cast<scf::ForOp>(op))
-        work_.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
-      if (auto branch = dyn_cast<scf::IfOp>(op)) work_.push_back(branch.getCondition());
-      refused_ |= isa<scf::WhileOp>(op);
-    }
-  }
-
-  bool need_sources(Value value) {
-    if (tile::is_tile(value)) return false;
-    auto argument = dyn_cast<BlockArgument>(value);
-    Operation* op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
-    need_place(op);
-    if (auto loop = dyn_cast<scf::ForOp>(op)) {
-      if (value == loop.getInductionVar()) return true;
-      const unsigned index = argument ? argument.getArgNumber() - 1 : cast<OpResult>(value).getResultNumber();
-      work_.append({loop.getInits()[index], loop.getRegionIterArg(index), loop.getYieldedValues()[index],
-                    loop.getResult(index)});
-    } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
-      const unsigned index = cast<OpResult>(value).getResultNumber();
-      work_.append({branch.thenYield().getOperand(index), branch.elseYield().getOperand(index)});
-    } else if (!argument) {
-      if (!isMemoryEffectFree(op) && !is_steady_read(op)) return false;
-      llvm::append_range(work_, op->getOperands());
-    }
-    return true;
-  }
-
-  bool is_steady_read(Operation* op) const {
-    return isa<tile::GatherOp>(op) && accesses_->is_constant(accessed_root(op));
-  }
-
-  const Accesses* accesses_;
-  DenseSet<Value> values_;
-  DenseSet<Operation*> ops_;
-  SmallVector<Value> work_;
-  bool refused_ = false;
-};
-
 /// A buffer that the producer fills.
 struct Delivery {
   tile::LoadOp load;
   StageOp stage;
   Value ring;
-};
-
-class Producer {
- public:
-  Producer(const Skeleton& skeleton, ArrayRef<Delivery> deliveries) : skeleton_(skeleton) {
-    for (const Delivery& delivery : deliveries) deliveries_[delivery.load] = delivery;
-  }
-
-  void copy(Block& block, OpBuilder builder) {
-    for (Operation& op : block) {
-      if (!skeleton_.has(&op)) continue;
-      if (auto found = deliveries_.find(&op); found != deliveries_.end()) {
-        auto [load, stage, ring] = found->second;
-        FillOp::create(builder, op.getLoc(), copies_.lookup(load.getView()), copied(load.getOffsets()), ring,
-                       stage.getType());
-      } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
-        copy(loop, builder);
-      } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
-        copy(branch, builder);
-      } else {
-        builder.clone(op, copies_);
-      }
-    }
-  }
-
- private:
-  void copy(scf::ForOp loop, OpBuilder& builder) {
-    const auto bounds = copied({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
-    auto body = [&](OpBuilder& inner, Location, Value index, ValueRange carried) {
-      copies_.map(loop.getInductionVar(), index);
-      copies_.map(kept(loop, loop.getRegionIterArgs()), carried);
-      copy_region(loop, *loop.getBody(), inner);
-    };
-    auto twin = scf::ForOp::create(builder, loop.getLoc(), bounds[0], bounds[1], bounds[2],
-                                   copied(kept(loop, loop.getInits())), body);
-    copies_.map(kept(loop, loop.getResults()), twin.getResults());
-  }
-
-  void copy(scf::IfOp branch, OpBuilder& builder) {
-    const SmallVector<Value> results = kept(branch, branch.getResults());
-    auto twin =
-        scf::IfOp::create(builder, branch.getLoc(), ValueRange(results).getTypes(), copied(branch.getCondition())[0],
-                          /*addThenBlock=*/true, /*addElseBlock=*/branch.elseBlock() != nullptr);
-    for (auto [region, twin_region] : llvm::zip(branch.getRegions(), twin.getRegions())) {
-      if (!region->empty()) copy_region(branch, region->front(), OpBuilder(twin_region));
-    }
-    copies_.map(results, twin.getResults());
-  }
-
-  void copy_region(Operation* owner, Block& block, OpBuilder builder) {
-    copy(block, builder);
-    scf::YieldOp::create(builder, owner->getLoc(), copied(kept(owner, block.getTerminator()->getOperands())));
-  }
-
-  /// Of values that correspond to an operation's results, those whose results the producer needs.
-  SmallVector<Value> kept(Operation* owner, ValueRange values) const {
-    SmallVector<Value> some;
-    for (auto [result, value] : llvm::zip(owner->getResults(), values)) {
-      if (skeleton_.has(result)) some.push_back(value);
-    }
-    return some;
-  }
-
-  SmallVector<Value> copied(ValueRange values) const {
-    return llvm::map_to_vector(values, [&](Value value) { return copies_.lookupOrDefault(value); });
-  }
-
-  const Skeleton& skeleton_;
-  DenseMap<Operation*, Delivery> deliveries_;
-  IRMapping copies_;
 };
 
 /// Whether `inner` is taken while `outer` is held.
@@ -170,7 +41,7 @@ int64_t make_rings(func::FuncOp kernel, MutableArrayRef<Delivery> deliveries) {
   llvm::MapVector<Value, SmallVector<StageOp>> rings;
   int64_t total = 0;
   for (Delivery& delivery : deliveries) {
-    const uint64_t bytes = llvm::alignTo(delivery.stage.getType().bytes(), buffer_alignment);
+    const uint64_t bytes = slot_bytes(delivery.stage.getType());
     auto collides = [&](StageOp other) { return is_taken_during(delivery.stage, other); };
     for (auto& [ring, stages] : rings) {
       if (ring.getDefiningOp<RingOp>().getSlotBytes() == bytes && llvm::none_of(stages, collides)) delivery.ring = ring;
@@ -184,6 +55,18 @@ int64_t make_rings(func::FuncOp kernel, MutableArrayRef<Delivery> deliveries) {
   return total;
 }
 
+void build_producer(SplitOp split, const Skeleton& skeleton, ArrayRef<Delivery> deliveries) {
+  DenseMap<Operation*, Delivery> by_load;
+  for (const Delivery& delivery : deliveries) by_load[delivery.load] = delivery;
+  auto fill = [&](OpBuilder& builder, tile::LoadOp load, tile::LoadOp twin) {
+    Delivery& delivery = by_load[load];
+    FillOp::create(builder, load.getLoc(), twin.getView(), twin.getOffsets(), delivery.ring, delivery.stage.getType());
+  };
+  OpBuilder builder(split.getProducer());
+  IRMapping copies;
+  skeleton.copy(split.getConsumers().front(), builder, copies, fill);
+}
+
 void take_and_release(Delivery delivery) {
   OpBuilder builder(delivery.stage);
   Value buffer = TakeOp::create(builder, delivery.load.getLoc(), delivery.stage.getType(), delivery.ring);
@@ -193,31 +76,19 @@ void take_and_release(Delivery delivery) {
   delivery.stage.erase();
 }
 
-/// The load that a buffer holds, if nothing else uses it and its contiguous axis becomes the buffer's rows.
-tile::LoadOp load_behind(StageOp stage, IndexAnalysis& indices) {
-  Value tile = stage.getSource();
-  auto turn = tile.getDefiningOp<tile::PermuteOp>();
-  auto load = (turn ? turn.getSource() : tile).getDefiningOp<tile::LoadOp>();
-  if (!load || !load->hasOneUse() || !tile.hasOneUse() || !is_copyable(load, indices)) return nullptr;
-  return Box(load, indices).contiguous == (turn ? 0U : 1U) ? load : nullptr;
-}
-
 }  // namespace
 
 LogicalResult split_producer(func::FuncOp kernel) {
   if (crew_of(kernel).warps > most_consumer_groups * group_warps) return success();
   const Accesses accesses(kernel);
   IndexAnalysis indices;
-  Skeleton skeleton(accesses);
+  Skeleton skeleton(kernel, accesses);
   SmallVector<Delivery> deliveries;
   size_t stages = 0;
   kernel.walk([&](StageOp stage) {
     ++stages;
     tile::LoadOp load = load_behind(stage, indices);
-    Skeleton larger = skeleton;
-    if (!load || !accesses.is_read_only(accessed_root(load)) || !larger.add(load)) return;
-    skeleton = std::move(larger);
-    deliveries.push_back({load, stage, nullptr});
+    if (load && is_copyable(load, indices) && skeleton.add(load)) deliveries.push_back({load, stage, nullptr});
   });
 
   // A ring holds its memory from start to end, so rings can need more than the buffers that they replace.
@@ -236,7 +107,7 @@ LogicalResult split_producer(func::FuncOp kernel) {
   split.getProducer().emplaceBlock();
   Block& consumers = split.getConsumers().emplaceBlock();
   consumers.getOperations().splice(consumers.end(), body.getOperations(), first->getIterator(), split->getIterator());
-  Producer(skeleton, deliveries).copy(consumers, OpBuilder(split.getProducer()));
+  build_producer(split, skeleton, deliveries);
   for (const Delivery& delivery : deliveries) take_and_release(delivery);
   erase_unused(kernel);
   return success();

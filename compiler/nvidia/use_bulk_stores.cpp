@@ -20,7 +20,7 @@ bool is_in_fragments(Value tile) {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
   const Layout& layout = layout_of(tile);
   const int64_t rows = warp_rows * count(layout.warps);
-  if (shape.size() != 2 || shape[0] % rows != 0 || shape[1] % wgmma_depth != 0) return false;
+  if (shape.size() != 2 || shape[0] % rows != 0 || shape[1] % warp_rows != 0) return false;
   Layout fragments = warp_fragment(shape[1]);
   fragments.registers.push_back({shape[0] / rows, 0, rows});
   fragments.warps = {{count(layout.warps), 0, warp_rows}};

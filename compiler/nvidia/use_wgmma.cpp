@@ -3,6 +3,7 @@
 // The right operand is staged in shared memory. So is the left if the copy engine could bring it; otherwise it stays
 // in registers, where one product's result is the next one's operand as it stands. A transposition is a bit in the
 // instruction. A product whose buffers do not fit stays a `tile.dot`.
+#include "nvidia/operands.h"
 #include "nvidia/passes.h"
 #include "passes/passes.h"
 #include "simt/buffers.h"
@@ -12,11 +13,11 @@ namespace {
 
 using namespace simt;
 
-bool has_wgmma_form(tile::DotOp dot) {
-  Type element = getElementTypeOrSelf(dot.getLhs());
-  ArrayRef<int64_t> rhs = tile::shape_of(dot.getRhs());
-  return rhs.size() == 2 && (element.isF16() || element.isBF16()) && element == getElementTypeOrSelf(dot.getRhs()) &&
-         getElementTypeOrSelf(dot).isF32() && rhs[0] % wgmma_depth == 0 && rhs[1] % wgmma_column_step == 0;
+SmallVector<tile::DotOp> wgmma_products(func::FuncOp kernel) {
+  return llvm::filter_to_vector(tensor_core_products(kernel, hopper), [](tile::DotOp dot) {
+    return tile::shape_of(dot)[1] % (getElementTypeOrSelf(dot).isF32() ? wgmma_column_step : 2 * wgmma_column_step) ==
+           0;
+  });
 }
 
 int64_t groups_for(tile::DotOp dot) {
@@ -37,8 +38,8 @@ struct Sharing {
   }
 
   /// Of a tile with the product's rows, whose `columns` are shared by `parts` groups.
-  Layout layout(int64_t columns, int64_t parts) const {
-    Layout layout = warp_fragment(columns / parts);
+  Layout layout(int64_t columns, int64_t parts, int64_t per_word = 2) const {
+    Layout layout = warp_fragment(columns / parts, per_word);
     layout.registers.push_back({repeats, 0, down * wgmma_rows});
     layout.warps = {{down * group_warps, 0, warp_rows}, {parts, 1, columns / parts}, {spare / parts}};
     return layout.merged();
@@ -47,94 +48,54 @@ struct Sharing {
   int64_t down, repeats, spare, across;
 };
 
-/// A matrix, or the transposition of one.
-struct Operand {
-  Value matrix;
-  bool transposed = false;
-};
+void rewrite(tile::DotOp dot, int64_t warps, Stager& stager) {
+  ArrayRef<int64_t> shape = tile::shape_of(dot), lhs_shape = tile::shape_of(dot.getLhs());
+  const Sharing sharing(shape, warps / group_warps);
+  const int64_t sums = std::min(shape[1] / sharing.across, wgmma_max_columns) / 2;
+  if ((sums + working_registers) * (warps * warp_lanes + group_threads) > core_registers) return;
 
-class Rewriter {
- public:
-  explicit Rewriter(func::FuncOp kernel) : options_(Options::of(kernel)) {}
+  auto load = Operand::behind(dot.getLhs()).matrix.getDefiningOp<tile::LoadOp>();
+  const bool stages_lhs =
+      load && is_copyable(load, stager.indices) && shape[0] == sharing.down * sharing.repeats * wgmma_rows;
+  const Operand left = stages_lhs ? stager.stage(dot.getLhs(), lhs_shape, 1) : Operand{dot.getLhs()};
+  const Operand right = stager.stage(dot.getRhs(), tile::shape_of(dot.getRhs()), 0);
 
-  void rewrite(tile::DotOp dot) {
-    ArrayRef<int64_t> shape = tile::shape_of(dot);
-    const Sharing sharing(shape, options_.warps / group_warps);
-    const int64_t sums = std::min(shape[1] / sharing.across, wgmma_max_columns) / 2;
-    if (shape[0] == 1 || (sums + working_registers) * (options_.warps * warp_lanes + group_threads) > core_registers)
-      return;
-
-    const Operand lhs = bare(dot.getLhs());
-    auto load = lhs.matrix.getDefiningOp<tile::LoadOp>();
-    const bool stages_lhs =
-        load && is_copyable(load, indices_) && shape[0] == sharing.down * sharing.repeats * wgmma_rows;
-    const Operand left = stages_lhs ? stage(lhs) : Operand{dot.getLhs()}, right = stage(bare(dot.getRhs()));
-
-    OpBuilder builder(dot);
-    auto attribute = [&](const Layout& layout) { return LayoutAttr::get(dot.getContext(), layout); };
-    auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix, dot.getAcc(),
-                             attribute(sharing.layout(shape[1], sharing.across)),
-                             stages_lhs ? nullptr : attribute(sharing.layout(tile::shape_of(dot.getLhs())[1], 1)),
-                             nullptr, left.transposed, right.transposed);
-    replace_if_room(dot, mma);
-  }
-
- private:
-  static Operand bare(Value tile) {
-    auto permute = tile.getDefiningOp<tile::PermuteOp>();
-    return permute ? Operand{permute.getSource(), true} : Operand{tile};
-  }
-
-  /// A buffer's rows run the way that the tile lies in memory, if they are long enough to swizzle.
-  Operand stage(Operand operand) {
-    ArrayRef<int64_t> shape = tile::shape_of(operand.matrix);
-    auto load = operand.matrix.getDefiningOp<tile::LoadOp>();
-    const bool by_columns = load && Box(load, indices_).contiguous == 0U;
-    const bool turn = shape[!by_columns] % wgmma_depth == 0 ? by_columns : !by_columns;
-
-    Type element = getElementTypeOrSelf(operand.matrix);
-    Value tile = turn ? turned_.lookup(operand.matrix) : operand.matrix;
-    if (!tile) {
-      OpBuilder builder(element.getContext());
-      builder.setInsertionPointAfterValue(operand.matrix);
-      tile = turned_[operand.matrix] =
-          tile::PermuteOp::create(builder, operand.matrix.getLoc(),
-                                  RankedTensorType::get({shape[1], shape[0]}, element), operand.matrix, {1, 0});
-    }
-    return {staged(tile, BufferType::get(element.getContext(), shape[turn], shape[!turn], element)),
-            operand.transposed != turn};
-  }
-
-  Options options_;
-  IndexAnalysis indices_;
-  DenseMap<Value, Value> turned_;
-};
+  OpBuilder builder(dot);
+  auto attribute = [&](const Layout& layout) { return LayoutAttr::get(dot.getContext(), layout); };
+  const int64_t per_word = word_bytes / tile::element_bytes(dot.getLhs().getType());
+  auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix, dot.getAcc(),
+                           attribute(sharing.layout(shape[1], sharing.across)),
+                           stages_lhs ? nullptr : attribute(sharing.layout(lhs_shape[1], 1, per_word)), nullptr,
+                           left.transposed, right.transposed, dot.getIsUnsigned());
+  replace_if_room(dot, mma, reserved_bytes);
+}
 
 }  // namespace
 
 bool is_copyable(tile::LoadOp load, IndexAnalysis& indices) {
   const Box box(load, indices);
-  if (!has_tensor_map(box) || !matchPattern(load.getFill(), m_PosZeroFloat())) return false;
   // TMA clips at the tensor's edge, and not at a slice's.
-  return llvm::none_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }) &&
-         box.aligned * tile::element_bytes(load.getType()) == vector_bytes &&
+  return has_tensor_map(box) && moves_in_chunks(load, box) &&
+         llvm::none_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }) &&
          tile::shape_of(load)[1 - *box.contiguous] <= max_box_extent;
+}
+
+bool needs_warpgroups(func::FuncOp kernel) {
+  auto is_tall = [](tile::DotOp dot) { return tile::shape_of(dot)[0] > wgmma_rows / 2; };
+  return Options::of(kernel).warps % group_warps == 0 && llvm::any_of(wgmma_products(kernel), is_tall);
 }
 
 LogicalResult use_wgmma(func::FuncOp kernel) {
   if (failed(require_no_layouts(kernel))) return failure();
-  SmallVector<tile::DotOp> dots;
-  kernel.walk([&](tile::DotOp dot) {
-    if (has_wgmma_form(dot)) dots.push_back(dot);
-  });
+  const SmallVector<tile::DotOp> dots = wgmma_products(kernel);
   Options options = Options::of(kernel);
   if (options.warps == 0) {
     for (tile::DotOp dot : dots) options.warps = std::max(options.warps, groups_for(dot) * group_warps);
     options.attach_to(kernel);
   }
   if (options.warps <= 0 || options.warps % group_warps != 0) return success();
-  Rewriter rewriter(kernel);
-  for (tile::DotOp dot : dots) rewriter.rewrite(dot);
+  Stager stager;
+  for (tile::DotOp dot : dots) rewrite(dot, options.warps, stager);
   erase_unused(kernel);
   return success();
 }

@@ -1,4 +1,4 @@
-// Products on the tensor cores, and the buffers that threads write for them.
+// Products that a warpgroup starts together and awaits later.
 #include "nvidia/hopper_threads.h"
 
 namespace inlay::nvidia {
@@ -19,6 +19,7 @@ class Descriptor {
   Descriptor(Threads& threads, Value buffer, bool depth_is_contiguous, llvm::Value* first)
       : builder_(threads.builder),
         panels_(cast<BufferType>(buffer.getType())),
+        element_bytes_(tile::element_bytes(element_of(buffer))),
         depth_is_contiguous_(depth_is_contiguous) {
     const int64_t step = depth_is_contiguous ? panels_.swizzle : 2 * panels_.bytes / panels_.swizzle;
     llvm::Value* address =
@@ -29,55 +30,30 @@ class Descriptor {
 
   /// From `across` rows or columns further, and from `depth` on.
   llvm::Value* at(int64_t across, int64_t depth) const {
-    const int64_t offset = depth_is_contiguous_ ? panels_.offset(across, 2 * depth) : panels_.offset(depth, 2 * across);
+    const int64_t offset = depth_is_contiguous_ ? panels_.offset(across, element_bytes_ * depth)
+                                                : panels_.offset(depth, element_bytes_ * across);
     const uint64_t high = 8 * panels_.swizzle >> 4 | (8 - llvm::Log2_64(panels_.swizzle)) << 30;
     llvm::Value* low = builder_.CreateAdd(low_, builder_.getInt32(offset >> 4));
     return builder_.CreateOr(builder_.CreateZExt(low, builder_.getInt64Ty()), high << 32);
   }
 
   /// The instruction's last immediates.
-  std::string transposition() const { return depth_is_contiguous_ ? ", 0" : ", 1"; }
+  std::string transposition() const { return element_bytes_ != 2 ? "" : depth_is_contiguous_ ? ", 0" : ", 1"; }
 
  private:
   llvm::IRBuilderBase& builder_;
   Panels panels_;
+  int64_t element_bytes_;
   bool depth_is_contiguous_;
   llvm::Value* low_;
 };
 
 }  // namespace
 
-void HopperThreads::emit_stage(StageOp stage) {
-  const Panels panels(stage.getType());
-  const Layout& layout = layout_of(stage.getSource());
-  ArrayRef<int64_t> shape = tile::shape_of(stage.getSource());
-  const int64_t element_bytes = tile::element_bytes(stage.getSource().getType());
-  const int64_t vector = std::gcd(layout.vector(1), vector_bytes / element_bytes);
-  const Registers elements = get(stage.getSource());
-  auto constant = [&](int64_t value) { return builder.getInt32(value); };
-
-  llvm::Value *owner = is_owner(layout), *own_row = coordinate(layout, 0), *own_column = coordinate(layout, 1);
-  for (size_t r = 0; r < elements.size(); r += vector) {
-    const Coordinates position = coordinates(layout.registers, r, 2);
-    llvm::Value* row = builder.CreateAdd(own_row, constant(position[0]));
-    llvm::Value* byte =
-        builder.CreateMul(builder.CreateAdd(own_column, constant(position[1])), constant(element_bytes));
-    llvm::Value* offset = builder.CreateMul(builder.CreateUDiv(byte, constant(panels.swizzle)), constant(panels.bytes));
-    offset = builder.CreateAdd(offset, builder.CreateMul(row, constant(panels.swizzle)));
-    offset = builder.CreateAdd(offset, builder.CreateURem(byte, constant(panels.swizzle)));
-    store_if(both(owner, holds_element(layout, shape, position)),
-             builder.CreatePtrAdd(shared_at(SharedRange::of(stage).offset), swizzled(offset, panels)),
-             pack(ArrayRef(elements).slice(r, vector)));
-  }
-  ptx("fence.proxy.async.shared::cta;");
-  set(stage, {shared_address(SharedRange::of(stage).offset)});
-}
-
 void HopperThreads::emit_mma(MmaOp mma) {
   const Layout& layout = layout_of(mma);
   const int64_t columns = layout.cover(1) / count(layout.warps, 1), block_rows = warp_rows * count(layout.warps, 0);
-  auto rhs = cast<BufferType>(mma.getRhs().getType());
-  const int64_t depth = mma.getRhsTransposed() ? rhs.getColumns() : rhs.getRows();
+  const int64_t depth = mma.depth(), step = depth_bytes / tile::element_bytes(element_of(mma.getRhs()));
 
   // Where this warp's part of the product starts; its warpgroup's is at a multiple of 64 rows.
   const Layout warps{.warps = layout.warps};
@@ -87,38 +63,57 @@ void HopperThreads::emit_mma(MmaOp mma) {
     llvm::Value* first = builder.CreateAnd(coordinate(warps, 0), static_cast<uint32_t>(-wgmma_rows));
     left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed(), first);
   }
-  const std::string transpositions = (left ? left->transposition() : "") + right.transposition();
+  // The signs of both factors, which integers lack, and then whether each is transposed.
+  const std::string immediates =
+      (element_of(mma).isF32() ? ", 1, 1" : "") + (left ? left->transposition() : "") + right.transposition();
 
   // Passing registers through an empty statement keeps LLVM from computing them after the fence.
-  Registers sums = get(mma.getAcc()), fragments;
-  const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat());
-  if (!starts_at_zero && !isa<BlockArgument>(mma.getAcc())) sums = ptx("", {}, sums);
-  if (!left) {
-    const Registers elements = get(mma.getLhs());
-    for (size_t r = 0; r < elements.size(); r += 2) fragments.push_back(pack(ArrayRef(elements).slice(r, 2)));
-    fragments = ptx("", {}, fragments);
-  }
-  ptx("wgmma.fence.sync.aligned;");
-
-  const StringRef type = rhs.getElementType().isF16() ? "f16" : "bf16";
-  for (int64_t block = 0; block < layout.cover(0) / block_rows; ++block) {
-    for (int64_t column = 0; column < columns; column += wgmma_max_columns) {
-      const int64_t width = std::min(columns - column, wgmma_max_columns), size = width / 2;
-      MutableArrayRef<llvm::Value*> part = MutableArrayRef(sums).slice((block * columns + column) / 2, size);
-      for (int64_t k = 0; k < depth; k += wgmma_depth) {
-        Registers inputs = left ? Registers{left->at(block * block_rows, k)}
-                                : Registers(ArrayRef(fragments).slice((block * depth + k) / 4, 4));
-        inputs.push_back(right.at(column, k));
-        // After the operands: whether to add to the sums, and the signs of both factors.
-        const bool fresh = starts_at_zero && k == 0;
-        const std::string text =
-            llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5}, 1, 1{6};", width,
-                          type, operand_list(0, size), operand_list(size, inputs.size() - 1), size + inputs.size() - 1,
-                          int{!fresh}, transpositions);
-        llvm::copy(ptx(text, inputs, part, fresh), part.begin());
-      }
+  const Registers fragments = left ? Registers() : ptx("", {}, words_of(get(mma.getLhs())));
+  auto issue = [&](int64_t block, int64_t column, int64_t begin, int64_t end, MutableArrayRef<llvm::Value*> sums,
+                   bool afresh) {
+    for (int64_t k = begin; k < end; k += step) {
+      Registers inputs = left ? Registers{left->at(block * block_rows, k)}
+                              : Registers(ArrayRef(fragments).slice((block * depth + k) / step * 4, 4));
+      inputs.push_back(right.at(column, k));
+      const bool fresh = afresh && k == begin;
+      const size_t size = sums.size();
+      const std::string text = llvm::formatv(
+          "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{4} {5}, {6}, ${7}, {8}{9};", 2 * size, step,
+          type_name(mma, mma), type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), operand_list(0, size),
+          operand_list(size, inputs.size() - 1), size + inputs.size() - 1, int{!fresh}, immediates);
+      llvm::copy(ptx(text, inputs, sums, fresh), sums.begin());
     }
+  };
+
+  Registers sums = get(mma.getAcc());
+  auto for_each_part = [&](int64_t widest, function_ref<void(int64_t, int64_t, MutableArrayRef<llvm::Value*>)> visit) {
+    for (int64_t block = 0; block < layout.cover(0) / block_rows; ++block) {
+      for (int64_t column = 0; column < columns; column += widest)
+        visit(block, column,
+              MutableArrayRef(sums).slice((block * columns + column) / 2, std::min(columns - column, widest) / 2));
+    }
+  };
+  if (widens_sums(mma)) {
+    for_each_part(narrow_columns, [&](int64_t block, int64_t column, MutableArrayRef<llvm::Value*> part) {
+      for (int64_t k = 0; k < depth; k += most_narrow_steps) {
+        Registers narrow(part.begin(), part.end());
+        ptx("wgmma.fence.sync.aligned;");
+        issue(block, column, k, std::min(k + most_narrow_steps, depth), narrow, true);
+        ptx("wgmma.commit_group.sync.aligned;");
+        for (auto [sum, term] : llvm::zip(part, ptx("wgmma.wait_group.sync.aligned 0;", {}, narrow)))
+          sum = builder.CreateFAdd(sum, term);
+        llvm::copy(ptx("", {}, part), part.begin());
+      }
+    });
+    return set(mma, sums);
   }
+
+  const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat()) || matchPattern(mma.getAcc(), m_Zero());
+  if (!starts_at_zero && !isa<BlockArgument>(mma.getAcc())) sums = ptx("", {}, sums);
+  ptx("wgmma.fence.sync.aligned;");
+  for_each_part(wgmma_max_columns, [&](int64_t block, int64_t column, MutableArrayRef<llvm::Value*> part) {
+    issue(block, column, 0, depth, part, starts_at_zero);
+  });
   ptx("wgmma.commit_group.sync.aligned;");
   set(mma, sums);
 }

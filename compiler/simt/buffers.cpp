@@ -9,12 +9,13 @@ struct Placer {
   void place(Block& block) {
     for (Operation& op : block) {
       SharedRange range;
-      if (auto stage = dyn_cast<StageOp>(op)) {
-        range.bytes = llvm::alignTo(stage.getType().bytes(), buffer_alignment);
+      if (isa<StageOp, ReserveOp>(op)) {
+        range.bytes = slot_bytes(cast<BufferType>(op.getResult(0).getType()));
+        if (auto reserve = dyn_cast<ReserveOp>(op)) range.bytes *= reserve.getSlots();
         for (const auto& [offset, other] : live) {
           if (range.overlaps(other.range)) range.offset = other.range.end();
         }
-        live[range.offset] = {range, last_use(stage)};
+        live[range.offset] = {range, last_use(op.getResult(0))};
         peak = std::max(peak, range.end());
       }
       if (visit) visit(&op, range, live.empty() ? 0 : live.rbegin()->second.range.end());
@@ -52,13 +53,19 @@ Value staged(Value tile, BufferType type) {
   return StageOp::create(builder, tile.getLoc(), type, tile);
 }
 
-void replace_if_room(tile::DotOp dot, MmaOp mma) {
+Operation* holder_of(Value operand) {
+  if (auto slot = operand.getDefiningOp<SlotOp>()) return slot.getSlots().getDefiningOp();
+  return operand.getDefiningOp<StageOp>();
+}
+
+bool replace_if_room(tile::DotOp dot, MmaOp mma, int64_t reserved) {
   auto kernel = dot->getParentOfType<func::FuncOp>();
   OpBuilder builder(dot);
   auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
-  if (place_buffers(kernel) <= Options::of(kernel).shared_bytes - reserved_bytes) {
+  if (place_buffers(kernel) <= Options::of(kernel).shared_bytes - reserved) {
     dot.replaceAllUsesWith(await.getResult());
-    return dot.erase();
+    dot.erase();
+    return true;
   }
   const llvm::SmallPtrSet<Operation*, 2> sources{mma.getLhs().getDefiningOp(), mma.getRhs().getDefiningOp()};
   await.erase();
@@ -66,6 +73,7 @@ void replace_if_room(tile::DotOp dot, MmaOp mma) {
   for (Operation* source : sources) {
     if (isa_and_present<StageOp>(source) && source->use_empty()) source->erase();
   }
+  return false;
 }
 
 }  // namespace inlay::simt

@@ -8,19 +8,25 @@ namespace inlay::simt {
 /// Swizzled buffers start at a multiple of this.
 inline constexpr int64_t buffer_alignment = 1024;
 
-/// What the choice of buffers and rings must leave for scratch memory, barriers and bulk stores.
-inline constexpr int64_t reserved_bytes = 34 * 1024;
+inline int64_t slot_bytes(BufferType buffer) { return llvm::alignTo(buffer.bytes(), buffer_alignment); }
 
-/// Places every `simt.stage` at the lowest offset that is free for as long as it lives. `visit` sees each operation
-/// in order, with its range if it is such a one, and the end of the buffers that are live there. Gives the peak.
+/// What the choice of buffers must leave for scratch memory.
+inline constexpr int64_t scratch_reserve = 4 * 1024;
+
+/// Places every `simt.stage` and `simt.reserve` at the lowest offset that is free for as long as it lives. `visit` sees
+/// each operation in order, with its range if it is such a one, and the end of the buffers that are live there. Gives
+/// the peak.
 int64_t place_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedRange, int64_t top)> visit = nullptr);
 
 /// The buffer of this type that holds `tile`. Unless there is one, it is staged right after the tile is made.
 Value staged(Value tile, BufferType type);
 
-/// Puts `mma`, and a wait for it, in the place of `dot`. If its buffers do not fit, it is erased instead, with those
-/// that nothing else uses.
-void replace_if_room(tile::DotOp dot, MmaOp mma);
+/// The `simt.stage` or `simt.reserve` whose memory a product's operand is in, if any.
+Operation* holder_of(Value operand);
+
+/// Puts `mma`, and a wait for it, in the place of `dot`, and gives true. If its buffers do not leave `reserved` bytes,
+/// it is erased instead, with those that nothing else uses.
+bool replace_if_room(tile::DotOp dot, MmaOp mma, int64_t reserved = scratch_reserve);
 
 /// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. The ring's
 /// `simt.barriers` is the offset of the first slot's.

@@ -4,6 +4,7 @@
 // of the product. A product whose buffers do not fit stays a `tile.dot`.
 #include "passes/passes.h"
 #include "simt/buffers.h"
+#include "simt/sharing.h"
 #include "spirv/xmx.h"
 
 namespace inlay::spirv {
@@ -22,40 +23,10 @@ bool has_xmx_form(tile::DotOp dot) {
          getElementTypeOrSelf(dot).isF32();
 }
 
-/// How the warps share a product: `down` by `across` of them have `rows` by `columns` each, and the rest are replicas.
-struct Sharing {
-  /// Takes the fewest registers, and then the fewest reads of operands or, if asked, the longest rows.
-  static Sharing choose(ArrayRef<int64_t> shape, int64_t warps, bool whole_rows) {
-    SmallVector<Sharing> candidates;
-    for (int64_t down = 1; down <= warps; ++down) {
-      for (int64_t across = 1; down * across <= warps; ++across) {
-        if (warps % (down * across) != 0) continue;
-        const int64_t rows = llvm::alignTo(llvm::divideCeil(shape[0], down), xmx_rows);
-        const int64_t columns = llvm::alignTo(llvm::divideCeil(shape[1], across), xmx_columns);
-        candidates.push_back({warps, down, across, rows, columns});
-      }
-    }
-    return *std::ranges::min_element(candidates, {}, [&](const Sharing& each) {
-      return std::pair(each.rows * each.columns, whole_rows ? each.across : each.rows + each.columns);
-    });
-  }
-
-  /// Of a tile with the product's rows, of which `parts` warps side by side hold `width` columns each.
-  Layout layout(int64_t width, int64_t parts) const {
-    return Layout{
-        .registers = {{xmx_rows, 0, 1}, {width / xmx_columns, 1, xmx_columns}, {rows / xmx_rows, 0, xmx_rows}},
-        .lanes = {{xmx_columns, 1, 1}},
-        .warps = {{down, 0, rows}, {parts, 1, width}, {warps / down / parts}}}
-        .merged();
-  }
-
-  int64_t warps, down, across, rows, columns;
-};
-
-bool comes_from_memory(Value tile) {
-  while (isa_and_nonnull<tile::PermuteOp, tile::ReshapeOp>(tile.getDefiningOp()))
-    tile = tile.getDefiningOp()->getOperand(0);
-  return tile.getDefiningOp<tile::LoadOp>();
+/// Of a tile with the product's rows, of which `parts` warps side by side hold `width` columns each.
+Layout layout_for(const Sharing& sharing, int64_t width, int64_t parts) {
+  return sharing.spread(
+      {.registers = {{xmx_rows, 0, 1}, {width / xmx_columns, 1, xmx_columns}}, .lanes = {{xmx_columns, 1, 1}}}, parts);
 }
 
 /// A buffer with room for `rows` by `columns`, surplus included.
@@ -72,8 +43,8 @@ void rewrite(tile::DotOp dot, const Sharing& sharing) {
   OpBuilder builder(dot);
   auto attribute = [&](const Layout& layout) { return LayoutAttr::get(dot.getContext(), layout); };
   auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), lhs, rhs, dot.getAcc(),
-                           attribute(sharing.layout(sharing.columns, sharing.across)),
-                           stages_lhs ? nullptr : attribute(sharing.layout(depth, 1)), nullptr, false, false);
+                           attribute(layout_for(sharing, sharing.columns, sharing.across)),
+                           stages_lhs ? nullptr : attribute(layout_for(sharing, depth, 1)), nullptr);
   replace_if_room(dot, mma);
 }
 
@@ -83,12 +54,10 @@ LogicalResult use_xmx(func::FuncOp kernel) {
   Options options = Options::of(kernel);
   if (options.target != "pvc" || options.lanes != xmx_columns) return success();
   SmallVector<tile::DotOp> dots;
-  bool whole_rows = false;  // Reductions and chained products then stay inside a warp.
-  kernel.walk([&](Operation* op) {
-    auto dot = dyn_cast<tile::DotOp>(op);
-    if (dot && has_xmx_form(dot)) dots.push_back(dot);
-    whole_rows |= isa<tile::ReduceOp>(op) || (dot && !comes_from_memory(dot.getLhs()));
+  kernel.walk([&](tile::DotOp dot) {
+    if (has_xmx_form(dot)) dots.push_back(dot);
   });
+  const bool whole_rows = wants_whole_rows(kernel);
 
   const int64_t most_warps = options.max_threads / options.lanes;
   if (options.warps == 0) {
@@ -101,7 +70,9 @@ LogicalResult use_xmx(func::FuncOp kernel) {
     options.attach_to(kernel);
   }
   if (options.warps <= 0 || options.warps > most_warps) return success();  // `choose_warps` has the message.
-  for (tile::DotOp dot : dots) rewrite(dot, Sharing::choose(tile::shape_of(dot), options.warps, whole_rows));
+  for (tile::DotOp dot : dots) {
+    rewrite(dot, Sharing::choose(tile::shape_of(dot), {xmx_rows, xmx_columns}, options.warps, whole_rows));
+  }
   return success();
 }
 

@@ -32,8 +32,10 @@ struct Assembled {
 Assembled assemble(const TracedKernel& kernel, const Target& target) {
   const Stages compiled = compile_stages(kernel, target);
   if (!compiled.error.empty()) throw Error(compiled.error);
+  // CUDA 13 assembles Volta's PTX only for later GPUs.
+  const Target machine = target.name == "sm_70" ? Target::parse("sm_75") : target;
   Assembled result{.ptx = compiled.stages.back().contents,
-                   .log = assembler_report(compiled.stages.back().contents, target)};
+                   .log = assembler_report(compiled.stages.back().contents, machine)};
   const std::string total = "simt.bytes = ";  // The first is the kernel's own.
   for (const Stage& stage : compiled.stages) {
     const size_t at = stage.contents.find(total);
@@ -134,6 +136,39 @@ TEST_F(Ptx, AUsersKernelsFitOlderGpusAnd48Kilobytes) {
     for (const TracedKernel& kernel : kernels) {
       EXPECT_LE(assemble(kernel, target).shared_bytes, target.shared_bytes) << kernel.name << " on " << name;
     }
+  }
+}
+
+TEST_F(Ptx, EachGenerationUsesItsOwnTensorCores) {
+  const Kernel matmul("matmul", [](View a, View c) {
+    Tile acc = zeros({128, 128}, c.dtype());
+    for (Tile k : range(0, a.extent(1), 32))
+      acc = dot(a.load({0, k}, {128, 32}), a.load({128, k}, {128, 32}).t(), acc, Precision::tf32);
+    c.store({0, 0}, acc);
+  });
+  const std::tuple<const char*, DType, const char*> cases[] = {{"sm_70", f16, "m8n8k4.row.col.f32.f16"},
+                                                               {"sm_75", f16, "m16n8k8.row.col.f32.f16"},
+                                                               {"sm_75", u8, "m8n8k16.row.col.s32.u8"},
+                                                               {"sm_80", bf16, "m16n8k16.row.col.f32.bf16"},
+                                                               {"sm_86", f32, "m16n8k8.row.col.f32.tf32"},
+                                                               {"sm_86", i8, "m16n8k32.row.col.s32.s8"},
+                                                               {"sm_89", f8e4m3, "m16n8k32.row.col.f32.e4m3"},
+                                                               {"sm_90", f16, "m16n8k16.row.col.f32.f16"},
+                                                               {"sm_120", bf16, "m16n8k16.row.col.f32.bf16"},
+                                                               {"sm_90a", f8e5m2, "m64n128k32.f32.e5m2"},
+                                                               {"sm_90a", i8, "m64n128k32.s32.s8"},
+                                                               {"sm_90a", f32, "m64n128k8.f32.tf32"}};
+  for (const auto& [name, dtype, instruction] : cases) {
+    SCOPED_TRACE(instruction);
+    const Target target = Target::parse(name);
+    const std::vector<TracedKernel> kernels = trace_kernels(target, [&, dtype = dtype](Device device) {
+      matmul({.grid = {1}}, Tensor::empty({256, 256}, dtype, device),
+             Tensor::empty({128, 128}, is_integer(dtype) ? i32 : f32, device));
+    });
+    const Assembled kernel = assemble(kernels.at(0), target);
+    expect_instruction(kernel, instruction);
+    if (target.has_matrix(bf16) && !target.has_tensor_maps) expect_instruction(kernel, "cp.async.cg");
+    expect_clean(kernel);
   }
 }
 

@@ -39,6 +39,7 @@ struct Matmul {
   bool a_transposed = false, b_transposed = false;
   int warps = 0, stages = 0, misalignment = 0;
   std::optional<DType> b_dtype = {};
+  Precision precision = Precision::exact;
 
   bool operator==(const Matmul&) const = default;
 };
@@ -50,7 +51,7 @@ const Kernel matmul("matmul", [](View a, View b, View c, Matmul how) {
   for (Tile k : range(0, a.extent(how.a_transposed ? 0 : 1), depth)) {
     const Tile left = how.a_transposed ? a.load({k, i}, {depth, m}).t() : a.load({i, k}, {m, depth});
     const Tile right = how.b_transposed ? b.load({j, k}, {n, depth}).t() : b.load({k, j}, {depth, n});
-    acc = dot(left, right, acc);
+    acc = dot(left, right, acc, how.precision);
   }
   c.store({i, j}, acc);
 });
@@ -87,6 +88,16 @@ TEST_P(Dot, ColumnsByColumns) {
         device());
 }
 
+// On the simulator, this also shows that the operands pass through shared memory without a bank conflict.
+TEST_P(Dot, EveryOrientation) {
+  for (const int64_t size : {32, 64}) {
+    for (int turned = 0; turned < 4; ++turned) {
+      check({.dtype = f16, .tile = {64, size, size}, .a_transposed = turned % 2 == 1, .b_transposed = turned >= 2},
+            {64, size, 2 * size}, device());
+    }
+  }
+}
+
 TEST_P(Dot, ExtentsThatAreNoPowersOfTwo) {
   check({.dtype = bf16, .tile = {192, 40, 48}, .b_transposed = true}, {192, 40, 96}, device());
   check({.dtype = f16, .tile = {64, 96, 24}, .stages = 1}, {64, 96, 48}, device());
@@ -114,6 +125,45 @@ TEST_P(Dot, Bytes) {
   check({.dtype = i8, .tile = {64, 16, 32}, .b_transposed = true}, {64, 16, 80}, device());
   check({.dtype = u8, .tile = {10, 12, 7}}, {10, 12, 20}, device());
   check({.dtype = f8e4m3, .tile = {64, 16, 32}, .b_transposed = true, .b_dtype = f8e5m2}, {64, 16, 48}, device());
+}
+
+TEST_P(Dot, BytesAndTf32InAnyOrientation) {
+  for (const DType dtype : {i8, u8, f8e4m3, f32}) {
+    for (const auto& [rows, turned] : {std::pair(128, 2), {64, 1}, {24, 0}}) {
+      check({.dtype = dtype,
+             .tile = {rows, 48, 64},
+             .a_transposed = turned % 2 == 1,
+             .b_transposed = turned >= 2,
+             .precision = Precision::tf32},
+            {80, 48, 144}, device());
+    }
+  }
+}
+
+TEST_P(Dot, LongSumsOfF8KeepEveryBit) {
+  // The sum needs 16 bits, which is more than tensor cores keep for 8-bit floats.
+  const Kernel kernel("long_sum", [](View a, View out, int depth) {
+    Tile acc = full({64, 144}, 1);
+    for (Tile k : range(0, 768, depth)) acc = dot(a.load({0, k}, {64, depth}), a.load({0, k}, {144, depth}).t(), acc);
+    out.store({0, 0}, acc);
+  });
+  for (int depth : {64, 384}) {
+    const Guarded out({64, 144}, f32, device());
+    kernel({.grid = {1}}, Filled(Array::full({144, 768}, 7), f8e4m3, device()).tensor(), out.tensor(), depth);
+    EXPECT_TRUE(matches(out, Array::full({64, 144}, 1 + 768 * 49))) << depth;
+  }
+}
+
+TEST_P(Dot, ComputedBytes) {
+  const Kernel kernel("computed_bytes", [](View a, View b, View out) {
+    out.store({0, 0}, dot((-a.load({0, 0}, {64, 64})).to(b.dtype()), b.load({0, 0}, {64, 16}), Precision::tf32));
+  });
+  const Array a = small({64, 64}, 1), b = small({64, 16}, 2);
+  for (const DType dtype : {i8, f8e5m2, f32}) {
+    const Guarded out({64, 16}, f32, device());
+    kernel({.grid = {1}}, Filled(a, f32, device()).tensor(), Filled(b, dtype, device()).tensor(), out.tensor());
+    EXPECT_TRUE(matches(out, product(a, b).map([](double x) { return -x; }))) << to_string(dtype);
+  }
 }
 
 TEST_P(Dot, F32IsExactUnlessTf32IsAllowed) {

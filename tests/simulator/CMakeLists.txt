@@ -1,7 +1,7 @@
 # A stand-in for the CUDA driver that interprets PTX. It has a folder to itself, so only LD_LIBRARY_PATH selects it.
 add_library(inlay_simulated_gpu OBJECT
-  accesses.cpp control.cpp copy_engine.cpp decoder.cpp floats.cpp integers.cpp parser.cpp scheduler.cpp
-  shared_memory.cpp tensor_cores.cpp types.cpp)
+  accesses.cpp control.cpp copy_engine.cpp decoder.cpp floats.cpp integers.cpp mma_sync.cpp parser.cpp
+  scheduler.cpp shared_memory.cpp types.cpp wgmma.cpp)
 add_library(inlay_simulator SHARED driver.cpp driver_kernels.cpp driver_memory.cpp driver_streams.cpp)
 target_link_libraries(inlay_simulator PRIVATE inlay_simulated_gpu)
 set_target_properties(inlay_simulator PROPERTIES
@@ -16,5 +16,17 @@ set(simulated INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DI
 foreach(suite language_test kernels_test)
   inlay_add_test_run(${suite}_simulated PROGRAM ${suite} FILTER "*/cuda" ENVIRONMENT ${simulated})
 endforeach()
+# The paths of older generations, which differ mostly in their products.
+foreach(target sm_70 sm_75 sm_80 sm_89)
+  set(older ${simulated} INLAY_CUDA_TARGET=${target})
+  inlay_add_test_run(products_${target} PROGRAM language_test FILTER "On/Dot.*" ENVIRONMENT ${older})
+  inlay_add_test_run(banks_${target} PROGRAM language_test FILTER "On/Dot.EveryOrientation*"
+    ENVIRONMENT ${older} INLAY_SIMULATOR_BANKS=1)
+  foreach(suite language_test kernels_test)
+    inlay_add_test_run(${suite}_${target} PROGRAM ${suite} FILTER "*/cuda" ENVIRONMENT ${older} SLOW)
+  endforeach()
+endforeach()
+inlay_add_test_run(pipelines_sm_80 PROGRAM language_test FILTER "On/Pipelines.*"
+  ENVIRONMENT ${simulated} INLAY_CUDA_TARGET=sm_80)
 add_test(NAME first_program_simulated COMMAND first_program)
 set_tests_properties(first_program_simulated PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE};${simulated}")

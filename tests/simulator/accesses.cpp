@@ -64,8 +64,21 @@ uint64_t read(const std::byte* from, int bytes) {
   return value;
 }
 
+/// Shared memory has 32 banks of one word, and serves together as many lanes as fill them once.
+void check_banks(Warp& warp, const Address& address, size_t size) {
+  if (!warp.block->launch.forbids_bank_conflicts || address.space != window::shared) return;
+  const int together = warp_size / std::max<int>(int(size) / 4, 1);
+  std::map<std::pair<int, uint64_t>, uint64_t> words;
+  warp.each([&](int lane) {
+    const uint64_t word = address.of(warp, lane) / 4;
+    if (words.try_emplace({lane / together, word % warp_size}, word).first->second != word)
+      throw Violation("bank conflict");
+  });
+}
+
 Action load(Decoder& d) {
   return [address = Address(d, 1), to = take_vector(d, 0), type = d.type()](Warp& warp) {
+    check_banks(warp, address, type.bytes() * to.size());
     warp.each([&](int lane) {
       const int bytes = type.bytes();
       const std::byte* from = warp.memory(address.of(warp, lane), bytes * to.size(), Access::read);
@@ -79,11 +92,38 @@ Action store(Decoder& d) {
   const size_t bytes = d.type().bytes(), size = bytes * from.size();
   d.require(size <= 16);
   return [=, address = Address(d, 0)](Warp& warp) {
+    check_banks(warp, address, size);
     warp.each([&](int lane) {
       std::array<std::byte, 24> data;
       for (size_t i = 0; i < from.size(); ++i) std::memcpy(&data[i * bytes], &warp[from[i]][lane], 8);
       std::memcpy(warp.memory(address.of(warp, lane), size, Access::write, data.data()), data.data(), size);
     });
+  };
+}
+
+/// `cp.async` copies at once, but its bytes stay off limits until the `wait_group` that covers it.
+Action copy_async(Decoder& d) {
+  d.require(d.take("global") && d.operands() == 4);
+  return [to = Address(d, 0), from = d.operand(1), size = d.constant(2), given = d.reg(3)](Warp& warp) {
+    check_banks(warp, to, size);
+    const Access access{Access::write, uint8_t(agent::copies + warp.index), warp.pending.copy_groups + 1,
+                        warp.instruction->line};
+    warp.pending.last_copy = access.time;
+    warp.each([&](int lane) {
+      const uint64_t source = warp[from.registers[0]][lane] + from.offset, bytes = uint32_t(warp[given][lane]);
+      if (bytes > size) throw Violation("cp.async is given more bytes than it copies");
+      if (source % size) refuse("misaligned", source, size);
+      std::byte* place = warp.block->shared.access(uint32_t(to.of(warp, lane)), size, access, warp.clock);
+      std::memset(place, 0, size);
+      if (bytes > 0) std::memcpy(place, warp.block->global(source, bytes), bytes);
+    });
+  };
+}
+
+Action wait_for_copies(Decoder& d) {
+  return [allowed = uint32_t(d.constant(0))](Warp& warp) {
+    uint32_t& known = warp.clock.time[agent::copies + warp.index];
+    known = std::max(known, std::max(warp.pending.copy_groups, allowed) - allowed);
   };
 }
 
@@ -150,6 +190,7 @@ Action move_matrices(Decoder& d, bool stores) {
       const int row = lane % 8, major = transposed ? column : row, minor = transposed ? row : column;
       return reinterpret_cast<std::byte*>(&warp[matrices[lane / 8]][4 * major + minor / 2]) + minor % 2 * 2;
     };
+    check_banks(warp, address, 16);
     std::array<uint64_t, warp_size> rows;
     for (int lane = 0; lane < warp_size; ++lane) rows[lane] = address.of(warp, lane);
     for (int& lane = warp.lane = 0; lane < 8 * int(matrices.size()); ++lane) {
@@ -193,6 +234,9 @@ Rules access_rules() {
       {"ld", load},
       {"ldu", load},
       {"st", store},
+      {"cp.async", copy_async},
+      {"cp.async.commit_group", [](Decoder&) { return [](Warp& warp) { ++warp.pending.copy_groups; }; }},
+      {"cp.async.wait_group", wait_for_copies},
       {"pass", pass},
       {"cvta", convert_address},
       {"atom", [](Decoder& d) { return atomic(d, true); }},

@@ -57,7 +57,8 @@ Rules float_rules();
 Rules access_rules();
 Rules control_rules();
 Rules copy_engine_rules();
-Rules tensor_core_rules();
+Rules mma_sync_rules();
+Rules wgmma_rules();
 
 void decode(const Module& module, Instruction& instruction);
 

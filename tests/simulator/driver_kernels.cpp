@@ -111,6 +111,7 @@ DRIVER_API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, 
     Launch launch{
         kernel,       {grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, gather_parameters(kernel, pointers, extra),
         d.allocations};
+    launch.forbids_bank_conflicts = std::getenv("INLAY_SIMULATOR_BANKS") != nullptr;
     d.enqueue(stream, [&d, launch]() mutable { run_and_report(d, launch); });
   });
 }

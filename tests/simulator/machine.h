@@ -26,6 +26,7 @@ struct Launch {
   uint32_t dynamic_shared_bytes;
   std::vector<std::byte> parameters;
   const Allocations& allocations;
+  bool forbids_bank_conflicts = false;
 };
 
 /// Throws a Violation that names the line, the block and the thread, if the kernel breaks a rule.
@@ -147,6 +148,8 @@ struct Warp {
     bool wgmma_fenced = false;
     uint32_t wgmmas = 0, bulk_stores = 0;  ///< How many were issued: the times of these two agents.
     uint32_t wgmmas_awaited = 0;
+    uint32_t copy_groups = 0;  ///< How many were committed. A copy's time is the number of its group.
+    uint32_t last_copy = 0;
     std::deque<uint32_t> wgmma_groups;
     std::deque<BulkStore> stores;
   } pending;

@@ -10,10 +10,12 @@ std::string describe(int who) {
   if (who >= agent::mbarriers) return "a bulk load";
   if (who >= agent::stores) return "a bulk store of warp " + std::to_string(who - agent::stores);
   if (who >= agent::tensor_cores) return "a wgmma of warpgroup " + std::to_string(who - agent::tensor_cores);
+  if (who >= agent::copies) return "a cp.async of warp " + std::to_string(who - agent::copies);
   return "warp " + std::to_string(who);
 }
 
-bool is_asynchronous(const Access& access) { return access.agent >= agent::tensor_cores; }
+bool is_asynchronous(const Access& access) { return access.agent >= agent::copies; }
+bool has_own_proxy(const Access& access) { return access.agent >= agent::tensor_cores; }
 
 }  // namespace
 
@@ -53,7 +55,7 @@ std::byte* SharedMemory::access(uint64_t address, uint32_t size, const Access& a
       const bool replica = !ordered && data && earlier.kind == Access::write && !is_asynchronous(earlier) &&
                            std::memcmp(data, &bytes_[address], size) == 0;
       if (!ordered && !replica) report(address, earlier, "race");
-      if (is_asynchronous(access) && !is_asynchronous(earlier) && earlier.kind != Access::read &&
+      if (has_own_proxy(access) && !is_asynchronous(earlier) && earlier.kind != Access::read &&
           earlier.time > clock.fenced[earlier.agent])
         report(address, earlier, "missing fence.proxy.async");
       if (ordered && access.kind == Access::write) record.bytes &= ~bytes;

@@ -33,7 +33,8 @@ class Simulator : public testing::Test {
           ld.param.u64 %word, [words]; mad.wide.u32 %word, %t, 4, %word; cvta.param.u64 %map, map;
           )" + body + "\nret; }");
       const Allocations allocations = {{map.address, words.size() * 4}};
-      Launch launch{module.functions.at("test"), {1, 1, 1}, {threads, 1, 1}, 16384, {}, allocations};
+      Launch launch{module.functions.at("test"), {1, 1, 1}, {threads, 1, 1}, 16384, {}, allocations,
+                    forbids_bank_conflicts};
       launch.parameters.resize(TensorMap::bytes + 8);
       std::memcpy(launch.parameters.data(), &map, sizeof map);
       std::memcpy(&launch.parameters[TensorMap::bytes], &map.address, 8);
@@ -49,6 +50,7 @@ class Simulator : public testing::Test {
     return words[0];
   }
 
+  bool forbids_bank_conflicts = false;
   alignas(16) std::array<uint32_t, 1024> words{};
   TensorMap map{.rank = 2,
                 .element_bytes = 4,
@@ -114,6 +116,27 @@ TEST_F(Simulator, ReportsRacesBetweenWarps) {
   EXPECT_EQ(report("add.u32 %r0, %s, %t; st.shared.b8 [%r0+1], %t;"), "");
   EXPECT_EQ(report("st.shared.b32 [%s], 7;"), "");
   EXPECT_THAT(report("st.shared.b32 [%s], %warpid;"), HasSubstr("race"));
+}
+
+TEST_F(Simulator, KeepsACopyOffLimitsUntilItIsAwaited) {
+  const std::string copy = R"(@%first cp.async.cg.shared.global [%s], [%word], 16, 4; cp.async.commit_group;
+    cp.async.wait_group 0; bar.sync 0; ld.shared.v2.b32 {%r0, %r1}, [%s]; add.u32 %r0, %r0, %r1;
+    bar.sync 1; st.global.b32 [%word], %r0;)";
+  words[0] = words[1] = 5;
+  EXPECT_EQ(report(copy), "");
+  EXPECT_EQ(words[63], 5U);
+  EXPECT_THAT(report(replaced(copy, "wait_group 0", "wait_group 1")), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(copy, "cp.async.commit_group;")), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(copy, "bar.sync 0;")), HasSubstr("race"));
+  EXPECT_THAT(report(copy.substr(0, copy.find('\n'))), HasSubstr("exit with a cp.async in flight"));
+}
+
+TEST_F(Simulator, ReportsBankConflictsIfAsked) {
+  const std::string rows = "mad.lo.u32 %r0, %t, 144, %s; ld.shared.v4.b32 {%r1, %r2, %r3, %r4}, [%r0];";
+  EXPECT_EQ(report(replaced(rows, "144", "160")), "");
+  forbids_bank_conflicts = true;
+  EXPECT_EQ(report(rows), "");
+  EXPECT_THAT(report(replaced(rows, "144", "160")), HasSubstr("bank conflict"));
 }
 
 TEST_F(Simulator, ReportsWhatDeadlockedWarpsWaitFor) {

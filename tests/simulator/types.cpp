@@ -34,7 +34,7 @@ std::optional<Type> Type::parse(std::string_view name) {
       {"s64", {signed_integer, 64}},   {"e4m3", {floating, 8, 3}},
       {"e5m2", {floating, 8, 2}},      {"f16", {floating, 16, 10}},
       {"bf16", {floating, 16, 7}},     {"f32", {floating, 32, 23}},
-      {"f64", {floating, 64, 52}}};
+      {"f64", {floating, 64, 52}},     {"tf32", {floating, 32, 23}}};
   const bool packed = name.ends_with("x2");
   const auto found = types.find(packed ? name.substr(0, name.size() - 2) : name);
   if (found == types.end()) return std::nullopt;

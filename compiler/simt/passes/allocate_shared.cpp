@@ -48,7 +48,8 @@ class Allocator {
   }
 
   LogicalResult run() {
-    if (total() > options_.shared_bytes) return refuse("its tiles", "make them smaller");
+    const bool reserves_stages = options_.stages > 0 && has_reserves_;
+    if (!reserves_stages && total() > options_.shared_bytes) return refuse("its tiles", "make them smaller");
     if (options_.stages > 0) {
       for (Ring& ring : rings_) ring.op.setSlots(is_streaming(ring) ? options_.stages * ring.takes : 1);
       if (total() > options_.shared_bytes)
@@ -71,6 +72,7 @@ class Allocator {
 
   void note(Operation* op, SharedRange buffer, int64_t top) {
     if (buffer.bytes > 0) buffer.give_to(op);
+    has_reserves_ |= isa<ReserveOp>(op);
     if (auto ring = dyn_cast<RingOp>(op)) {
       rings_.emplace_back(ring);
       deepest_ = std::max(deepest_, rings_.back().depth);
@@ -145,6 +147,7 @@ class Allocator {
   SmallVector<Operation*> bulk_stores_;
   int64_t shared_ = 0, bulk_bytes_ = 0, small_bytes_ = 0;
   int deepest_ = 0;
+  bool has_reserves_ = false;
 };
 
 }  // namespace

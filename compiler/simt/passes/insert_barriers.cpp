@@ -1,8 +1,10 @@
 // Puts a barrier wherever one thread could overtake another's access to shared or global memory.
 //
 // It follows the accesses that are *pending*, those since the last barrier on some path, and inserts one as late as
-// it can. An operation with scratch memory has a barrier inside, between writing and reading. Rings have their own.
+// it can. An operation with scratch memory has a barrier inside, between writing and reading. Rings and
+// copies have their own.
 #include "passes/passes.h"
+#include "simt/buffers.h"
 #include "simt/hazards.h"
 #include "simt/passes/passes.h"
 
@@ -25,6 +27,7 @@ class Barriers {
  private:
   void visit(Operation* op, Pending& pending) {
     if (isa<BarrierOp>(op)) return pending.clear();
+    if (isa<CopyOp>(op)) return;
     if (auto split = dyn_cast<SplitOp>(op)) return visit(split.getConsumers(), pending);
     if (isa<LoopLikeOpInterface>(op)) return visit_loop(op, pending);
     if (auto branch = dyn_cast<scf::IfOp>(op)) {
@@ -34,8 +37,8 @@ class Barriers {
       pending.set_union(otherwise);
       return;
     }
-    const bool has_scratch = SharedRange::of(op).bytes > 0 && !isa<StageOp, RingOp, BulkStoreOp>(op);
-    if (!has_scratch && !isa<StageOp, MmaOp>(op) && !accessed_root(op)) return;
+    const bool has_scratch = SharedRange::of(op).bytes > 0 && !isa<StageOp, ReserveOp, RingOp, BulkStoreOp>(op);
+    if (!has_scratch && !isa<StageOp, ReserveOp, MmaOp>(op) && !accessed_root(op)) return;
 
     // An ordered atomic speaks for the accesses of all threads, before it and after.
     auto atomic = dyn_cast<tile::AtomicOp>(op);
@@ -76,8 +79,7 @@ class Barriers {
     const SharedRange written = SharedRange::of(later);
     auto is_overwritten = [&](Operation* holder) { return holder && SharedRange::of(holder).overlaps(written); };
     if (!isa<MmaOp>(earlier)) return is_overwritten(earlier);
-    return llvm::any_of(earlier->getOperands(),
-                        [&](Value operand) { return is_overwritten(operand.getDefiningOp<StageOp>()); });
+    return llvm::any_of(earlier->getOperands(), [&](Value operand) { return is_overwritten(holder_of(operand)); });
   }
 
   Hazards hazards_;

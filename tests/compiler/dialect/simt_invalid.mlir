@@ -183,3 +183,19 @@ func.func @f() {
   }
   return
 }
+
+// -----
+
+func.func @f(%v: !tile.view<2, f16>, %i: i64, %b: !simt.buffer<16, 16, f16>) {
+  // expected-error @below {{needs a matrix that fits its buffer}}
+  simt.copy %v[%i, %i], [32, 16] to %b : !tile.view<2, f16>, !simt.buffer<16, 16, f16>
+  return
+}
+
+// -----
+
+func.func @f(%b: !simt.buffer<2, 16, f32>) {
+  // expected-error @below {{must give the one row of its buffer}}
+  %0 = simt.fetch %b : !simt.buffer<2, 16, f32> -> tensor<16xf32>
+  return
+}

@@ -1,0 +1,65 @@
+// `cp.async`, which copies 16 bytes to shared memory, or fewer and then zeros, without passing a register.
+#include "nvidia/warp_threads.h"
+#include "simt/buffers.h"
+#include "simt/lowering/frame.h"
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+void WarpThreads::emit(Operation* op) {
+  TypeSwitch<Operation*>(op)
+      .Case([&](MmaOp mma) { emit_mma(mma); })
+      .Case([&](AwaitOp await) { set(await, get(await.getSource())); })
+      .Case([&](ReserveOp reserve) { set(reserve, {shared_address(SharedRange::of(reserve).offset)}); })
+      .Case([&](SlotOp slot) {
+        llvm::Value* index = builder.CreateTrunc(scalar(slot.getIndex()), builder.getInt32Ty());
+        set(slot, {builder.CreateAdd(scalar(slot.getSlots()), times(index, slot_bytes(slot.getType())))});
+      })
+      .Case([&](CopyOp copy) { emit_copy(copy); })
+      .Case([&](AwaitCopiesOp await) {
+        ptx("cp.async.commit_group;");
+        ptx("cp.async.wait_group " + Twine(await.getPending()) + ";");
+      })
+      .Default([&](Operation*) { CudaThreads::emit(op); });
+}
+
+void WarpThreads::emit_copy(CopyOp copy) {
+  const Box box(copy, indices);
+  const Frame frame(*this, box, copy.getShape());
+  const unsigned inner = box.contiguous.value_or(1), outer = 1 - inner;
+  const int64_t element_bytes = tile::element_bytes(element_of(copy.getBuffer())), chunk = vector_bytes / element_bytes;
+  const Coordinates chunks{copy.getShape()[outer], llvm::divideCeilSigned(copy.getShape()[inner], chunk)};
+  const Layout layout = Layout::coalesced(chunks, 1, 1, crew);
+
+  Registers own(2);
+  own[outer] = coordinate(layout, 0);
+  own[inner] = times(coordinate(layout, 1), chunk);
+  llvm::Value* first = frame.pointer_to(*this, own);
+  const Place to(builder, scalar(copy.getBuffer()), Panels(copy.getBuffer().getType()), own[outer],
+                 times(own[inner], element_bytes));
+
+  auto seen_from_own = [&](llvm::Value* bound, unsigned axis) { return builder.CreateNSWSub(bound, own[axis]); };
+  auto has_begun = [&](unsigned axis, int64_t at) -> llvm::Value* {
+    if (frame.axes[axis].begin == builder.getInt32(0)) return builder.getTrue();
+    return builder.CreateICmpSLE(seen_from_own(frame.axes[axis].begin, axis), builder.getInt32(at));
+  };
+  for (int64_t r = 0; r < count(layout.registers); ++r) {
+    const Coordinates position = coordinates(layout.registers, r, 2);
+    const int64_t row = position[0], column = position[1] * chunk;
+    llvm::Value* size = builder.CreateNSWSub(seen_from_own(frame.axes[inner].end, inner), builder.getInt32(column));
+    size = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, size, builder.getInt32(chunk));
+    size = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, size, builder.getInt32(0));
+    llvm::Value* inside = builder.CreateICmpSGT(seen_from_own(frame.axes[outer].end, outer), builder.getInt32(row));
+    inside = both(inside, both(has_begun(outer, row), has_begun(inner, column)));
+
+    llvm::Value* down = builder.CreateMul(frame.axes[outer].stride, builder.getInt64(row));
+    llvm::Value* from =
+        builder.CreateConstGEP1_64(frame.element, builder.CreateGEP(frame.element, first, down), column);
+    ptx("@$0 cp.async.cg.shared.global [$1], [$2], 16, $3;",
+        {both(is_owner(layout), holds_element(layout, chunks, position)), to(row, column * element_bytes), from,
+         builder.CreateSelect(inside, times(size, element_bytes), builder.getInt32(0))});
+  }
+}
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,85 @@
+// How matrices lie in registers and in shared memory for NVIDIA's tensor cores, and which elements those take.
+#pragma once
+
+#include "analysis/box.h"
+#include "dialect/simt.h"
+
+namespace inlay::nvidia {
+
+inline constexpr int64_t warp_lanes = 32;
+inline constexpr int64_t word_bytes = 4;
+inline constexpr int64_t core_registers = 64 * 1024, core_schedulers = 4;
+
+/// Compute capabilities.
+inline constexpr int volta = 70, turing = 75, ampere = 80, ada = 89, hopper = 90;
+
+/// The number in a target's name; 0 if there is none.
+inline int generation_of(StringRef target) {
+  int generation = 0;
+  return target.consume_front("sm_") && !target.consumeInteger(10, generation) ? generation : 0;
+}
+
+/// A warp multiplies 16 rows at a time, by 32 bytes of the common axis.
+inline constexpr int64_t warp_rows = 16, depth_bytes = 32;
+
+/// Products of 8-bit floats are summed in about 14 bits, so their sums are moved to `f32` after so many steps at most.
+inline constexpr int64_t most_narrow_steps = 128;
+
+inline bool is_f8(Type element) { return isa<Float8E4M3FNType, Float8E5M2Type>(element); }
+
+/// Whether a generation's tensor cores can do a product.
+inline bool suits_tensor_cores(tile::DotOp dot, int generation) {
+  Type element = getElementTypeOrSelf(dot.getLhs());
+  const int first = element.isF16()                                          ? volta
+                    : element.isInteger(8)                                   ? turing
+                    : is_f8(element)                                         ? ada
+                    : element.isBF16() || (element.isF32() && dot.getTf32()) ? ampere
+                                                                             : INT_MAX;
+  ArrayRef<int64_t> shape = tile::shape_of(dot);
+  return generation >= first && shape.size() == 2 && shape[0] > 1 && shape[1] > 1 &&
+         tile::element_bytes(dot.getType()) == word_bytes &&
+         tile::shape_of(dot.getRhs())[0] * tile::element_bytes(element) % depth_bytes == 0;
+}
+
+/// PTX's name for the elements of a product's operand, or of its sums.
+inline StringRef type_name(simt::MmaOp mma, Value operand) {
+  Type element = simt::element_of(operand);
+  if (operand == mma.getResult()) return element.isF32() ? "f32" : "s32";
+  if (element.isInteger()) return mma.getIsUnsigned() ? "u8" : "s8";
+  if (is_f8(element)) return isa<Float8E5M2Type>(element) ? "e5m2" : "e4m3";
+  return element.isF32() ? "tf32" : element.isF16() ? "f16" : "bf16";
+}
+
+/// A warp's 16 rows of a left operand in registers, from Turing on. Lane l has word l % 4 of row l / 4, then the same
+/// of the row 8 below, and so on for every 4 words. Sums lie like 16-bit operands, whatever their size.
+inline simt::Layout warp_fragment(int64_t columns, int64_t per_word = 2) {
+  return {.registers = {{per_word, 1, 1}, {2, 0, 8}, {columns / (4 * per_word), 1, 4 * per_word}},
+          .lanes = {{4, 1, per_word}, {8, 0, 1}}};
+}
+
+/// A warp's 16 rows of sums on Volta. Bits 2 and 3 of a lane's number say which of four 8 x 8 products it shares in.
+/// Those are interleaved in fours, so that the lanes which read shared memory together read different rows of 8.
+inline simt::Layout volta_fragment(int64_t columns) {
+  return {.registers = {{2, 1, 1}, {2, 0, 2}, {columns / 8, 1, 8}},
+          .lanes = {{2, 0, 1}, {2, 1, 2}, {2, 0, 4}, {2, 1, 4}, {2, 0, 8}}};
+}
+
+/// A buffer is cut into *panels* of whole columns, one after another. A panel's rows are `swizzle` bytes long, and
+/// the 16-byte chunks in it are exchanged, by XOR with the number of their 128-byte line, so that 8 rows of one
+/// column lie in different banks.
+struct Panels {
+  /// The exchange repeats after this many rows.
+  static constexpr int64_t period = 8;
+
+  Panels(int64_t rows, int64_t row_bytes)
+      : swizzle(std::gcd<int64_t>(row_bytes, 128)), bytes(rows * swizzle), count(row_bytes / swizzle) {}
+  explicit Panels(simt::BufferType buffer)
+      : Panels(buffer.getRows(), buffer.getColumns() * tile::element_bytes(buffer.getElementType())) {}
+
+  /// Where a byte of a row is before the exchange.
+  int64_t offset(int64_t row, int64_t byte) const { return byte / swizzle * bytes + row * swizzle + byte % swizzle; }
+
+  int64_t swizzle, bytes, count;
+};
+
+}  // namespace inlay::nvidia

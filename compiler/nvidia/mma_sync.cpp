@@ -1,0 +1,142 @@
+// Products by `mma.sync`. A warp goes through its part in blocks of 16 x 16 sums, a step of the common axis at a time.
+// For each step, every lane holds four words of each operand's block.
+#include "nvidia/warp_threads.h"
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+namespace {
+
+constexpr int64_t block_words = 4, block_sums = warp_rows * warp_rows / warp_lanes;
+
+/// Volta's lanes each hold whole rows of a block, and so a step is half as long.
+int64_t step_bytes(int generation) { return generation < turing ? vector_bytes : depth_bytes; }
+
+}  // namespace
+
+/// Reads an operand's blocks. Its *outer* axis is the product's rows or columns, and the other one is the *depth*.
+class WarpThreads::Fragments {
+ public:
+  Fragments(WarpThreads& threads, MmaOp mma, int outer_axis)
+      : threads_(threads),
+        operand_(mma->getOperand(outer_axis)),
+        element_bytes_(tile::element_bytes(element_of(operand_))),
+        steps_(mma.depth() * element_bytes_ / step_bytes(threads.generation_)),
+        along_depth_(outer_axis == 0 ? !mma.getLhsTransposed() : mma.getRhsTransposed()) {
+    if (tile::is_tile(operand_)) {
+      held_ = threads.words_of(threads.get(operand_));
+      return;
+    }
+    // The lanes' digits, with axis 0 for the outer and axis 1 for the depth, say where each lane points.
+    Layout lanes{.lanes = threads.generation_ < turing ? volta_lanes(outer_axis) : ldmatrix_lanes(outer_axis)};
+    llvm::Value* outer = threads.builder.CreateAdd(threads.coordinate({.warps = layout_of(mma).warps}, outer_axis),
+                                                   threads.coordinate(lanes, 0));
+    llvm::Value* depth = threads.coordinate(lanes, 1);
+    place_.emplace(threads.builder, threads.scalar(operand_), Panels(cast<BufferType>(operand_.getType())),
+                   along_depth_ ? outer : depth, threads.times(along_depth_ ? depth : outer, element_bytes_));
+  }
+
+  Registers read(int64_t block, int64_t step) const {
+    if (!place_) return Registers(ArrayRef(held_).slice((block * steps_ + step) * block_words, block_words));
+    const int64_t depth = step * step_bytes(threads_.generation_) / element_bytes_;
+    if (threads_.generation_ >= turing) {
+      return load(Twine("ldmatrix.sync.aligned.m8n8.x4") + (along_depth_ ? "" : ".trans") + ".shared.b16", 4, block,
+                  depth);
+    }
+    if (along_depth_) return load("ld.shared.v4.b32", 4, block, depth);
+    Registers words = load("ld.shared.v2.b32", 2, block, depth);
+    words.append(load("ld.shared.v2.b32", 2, block, depth + 4));
+    return words;
+  }
+
+  int64_t steps() const { return steps_; }
+
+ private:
+  /// Each 8 lanes point at the rows of a quarter of the block. The left operand's quarters go down first, and the
+  /// right one's along the depth, so that each instruction finds its words side by side.
+  Digits ldmatrix_lanes(int outer_axis) const {
+    Digits digits{{8, along_depth_ ? 0 : 1, 1}, {2, 0, 8}, {2, 1, vector_bytes / element_bytes_}};
+    if (outer_axis == 1) std::swap(digits[1], digits[2]);
+    return digits;
+  }
+
+  /// Four lanes have a row each, or a step of the depth each. See `volta_fragment` for the rest.
+  Digits volta_lanes(int outer_axis) const {
+    Digits digits{{4, along_depth_ ? 0 : 1, 1}, {2, 0, 4}, {2}, {2, 0, 8}};
+    if (outer_axis == 1) std::swap(digits[1], digits[2]);
+    return digits;
+  }
+
+  Registers load(const Twine& opcode, size_t words, int64_t block, int64_t depth) const {
+    const int64_t outer = block * warp_rows;
+    llvm::Value* address =
+        along_depth_ ? (*place_)(outer, depth * element_bytes_) : (*place_)(depth, outer * element_bytes_);
+    return threads_.ptx(opcode + " " + operand_list(0, words) + ", [$" + Twine(words) + "];", address,
+                        Registers(words, threads_.builder.getInt32(0)), /*fresh=*/true);
+  }
+
+  WarpThreads& threads_;
+  Value operand_;
+  int64_t element_bytes_, steps_;
+  bool along_depth_;  ///< Whether the buffer's rows run along the depth.
+  std::optional<Place> place_;
+  Registers held_;
+};
+
+void WarpThreads::emit_mma(MmaOp mma) {
+  const Layout& layout = layout_of(mma);
+  auto blocks = [&](int axis) { return layout.cover(axis) / count(layout.warps, axis) / warp_rows; };
+  const Fragments left(*this, mma, 0), right(*this, mma, 1);
+  Registers sums = get(mma.getAcc());
+  for (int64_t step = 0; step < left.steps(); ++step) {
+    const auto rows = llvm::map_to_vector(llvm::seq(blocks(0)), [&](int64_t block) { return left.read(block, step); });
+    for (int64_t across = 0; across < blocks(1); ++across) {
+      const Registers columns = right.read(across, step);
+      for (auto [down, words] : llvm::enumerate(rows))
+        multiply(mma, words, columns,
+                 MutableArrayRef(sums).slice((down * blocks(1) + across) * block_sums, block_sums));
+    }
+  }
+  set(mma, sums);
+}
+
+/// One step of one block, in as many instructions as the generation needs.
+void WarpThreads::multiply(MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
+                           MutableArrayRef<llvm::Value*> sums) {
+  Type element = element_of(mma.getLhs());
+  const int64_t depth = depth_bytes / tile::element_bytes(element);
+  for (int half = 0; half < 2; ++half) {
+    const ArrayRef<llvm::Value*> words = b.slice(2 * half, 2);
+    const MutableArrayRef<llvm::Value*> part = sums.slice(4 * half, 4);
+    if (generation_ < turing) {
+      auto order = [](bool transposed) { return transposed ? ".col" : ".row"; };
+      instruction(mma, Twine("m8n8k4") + order(mma.getLhsTransposed()) + order(mma.getRhsTransposed()),
+                  a.slice(2 * half, 2), words, sums);
+    } else if (generation_ < ampere && element.isF16()) {
+      for (int k = 0; k < 2; ++k) instruction(mma, "m16n8k8.row.col", a.slice(2 * k, 2), words[k], part);
+    } else if (generation_ < ampere) {
+      for (int i = 0; i < 4; ++i) instruction(mma, "m8n8k16.row.col", a[i], words[i / 2], part.slice(i % 2 * 2, 2));
+    } else if (is_f8(element)) {
+      Registers narrow(part.size(), llvm::Constant::getNullValue(part[0]->getType()));
+      instruction(mma, "m16n8k32.row.col", a, words, narrow);
+      for (auto [sum, term] : llvm::zip(part, narrow)) sum = builder.CreateFAdd(sum, term);
+    } else {
+      instruction(mma, "m16n8k" + Twine(depth) + ".row.col", a, words, part);
+    }
+  }
+}
+
+void WarpThreads::instruction(MmaOp mma, const Twine& form, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
+                              MutableArrayRef<llvm::Value*> sums) {
+  auto vector = [](size_t first, size_t size) {
+    return size > 1 ? operand_list(first, size) : "{" + operand_list(first, size) + "}";
+  };
+  const std::string text =
+      llvm::formatv("mma.sync.aligned.{0}.{1}.{2}.{3}.{1} {4}, {5}, {6}, {4};", form.str(), type_name(mma, mma),
+                    type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), vector(0, sums.size()),
+                    vector(sums.size(), a.size()), vector(sums.size() + a.size(), b.size()));
+  llvm::copy(ptx(text, llvm::to_vector(llvm::concat<llvm::Value* const>(a, b)), sums), sums.begin());
+}
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,114 @@
+#include "nvidia/skeleton.h"
+
+namespace inlay::nvidia {
+
+SmallVector<Value> copies_of(ValueRange values, const IRMapping& copies) {
+  return llvm::map_to_vector(values, [&](Value value) { return copies.lookupOrDefault(value); });
+}
+
+bool Skeleton::add(tile::LoadOp load) {
+  const size_t old_values = values_.size(), old_ops = ops_.size();
+  SmallVector<Value> work(load->getOperands());
+  bool possible = accesses_.is_read_only(accessed_root(load)) && need_place(load, work);
+  while (possible && !work.empty()) {
+    Value value = work.pop_back_val();
+    if (scope_->isAncestor(value.getParentBlock()->getParentOp()) && values_.insert(value))
+      possible = need_sources(value, work);
+  }
+  while (!possible && values_.size() > old_values) values_.pop_back();
+  while (!possible && ops_.size() > old_ops) ops_.pop_back();
+  return possible;
+}
+
+bool Skeleton::need_place(Operation* op, SmallVector<Value>& work) {
+  for (; op != scope_ && ops_.insert(op); op = op->getParentOp()) {
+    if (isa<scf::WhileOp>(op)) return false;
+    if (auto loop = dyn_cast<scf::ForOp>(op)) work.append({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()});
+    if (auto branch = dyn_cast<scf::IfOp>(op)) work.push_back(branch.getCondition());
+  }
+  return true;
+}
+
+bool Skeleton::need_sources(Value value, SmallVector<Value>& work) {
+  auto argument = dyn_cast<BlockArgument>(value);
+  Operation* op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
+  if (tile::is_tile(value) || !need_place(op, work)) return false;
+  if (auto loop = dyn_cast<scf::ForOp>(op)) {
+    if (value == loop.getInductionVar()) return true;
+    const unsigned index = argument ? argument.getArgNumber() - 1 : cast<OpResult>(value).getResultNumber();
+    work.append({loop.getInits()[index], loop.getRegionIterArg(index), loop.getYieldedValues()[index]});
+    values_.insert(loop.getResult(index));
+  } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+    const unsigned index = cast<OpResult>(value).getResultNumber();
+    work.append({branch.thenYield().getOperand(index), branch.elseYield().getOperand(index)});
+  } else if (!argument) {
+    const bool is_steady_read = isa<tile::GatherOp>(op) && accesses_.is_constant(accessed_root(op));
+    if (!isMemoryEffectFree(op) && !is_steady_read) return false;
+    llvm::append_range(work, op->getOperands());
+  }
+  return true;
+}
+
+SmallVector<Value> Skeleton::kept(Operation* owner, ValueRange values) const {
+  SmallVector<Value> some;
+  for (auto [result, value] : llvm::zip(owner->getResults(), values)) {
+    if (values_.contains(result)) some.push_back(value);
+  }
+  return some;
+}
+
+struct Skeleton::Copier {
+  void copy(Block& block, OpBuilder& builder) {
+    for (Operation& op : block) {
+      if (!skeleton.ops_.contains(&op)) continue;
+      if (auto load = dyn_cast<tile::LoadOp>(op)) {
+        issue(builder, load, cast<tile::LoadOp>(builder.clone(op, copies)));
+      } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        copy(loop, builder);
+      } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+        copy(branch, builder);
+      } else {
+        builder.clone(op, copies);
+      }
+    }
+  }
+
+  void copy(scf::ForOp loop, OpBuilder& builder) {
+    const auto bounds = copies_of({loop.getLowerBound(), loop.getUpperBound(), loop.getStep()}, copies);
+    auto body = [&](OpBuilder& inner, Location, Value index, ValueRange carried) {
+      copies.map(loop.getInductionVar(), index);
+      copies.map(skeleton.kept(loop, loop.getRegionIterArgs()), carried);
+      copy_region(loop, *loop.getBody(), inner);
+    };
+    auto twin = scf::ForOp::create(builder, loop.getLoc(), bounds[0], bounds[1], bounds[2],
+                                   copies_of(skeleton.kept(loop, loop.getInits()), copies), body);
+    copies.map(skeleton.kept(loop, loop.getResults()), twin.getResults());
+  }
+
+  void copy(scf::IfOp branch, OpBuilder& builder) {
+    const SmallVector<Value> results = skeleton.kept(branch, branch.getResults());
+    auto twin = scf::IfOp::create(builder, branch.getLoc(), ValueRange(results).getTypes(),
+                                  copies.lookupOrDefault(branch.getCondition()),
+                                  /*addThenBlock=*/true, /*addElseBlock=*/branch.elseBlock() != nullptr);
+    for (auto [region, twin_region] : llvm::zip(branch.getRegions(), twin.getRegions())) {
+      if (!region->empty()) copy_region(branch, region->front(), OpBuilder(twin_region));
+    }
+    copies.map(results, twin.getResults());
+  }
+
+  void copy_region(Operation* owner, Block& block, OpBuilder builder) {
+    copy(block, builder);
+    scf::YieldOp::create(builder, owner->getLoc(),
+                         copies_of(skeleton.kept(owner, block.getTerminator()->getOperands()), copies));
+  }
+
+  const Skeleton& skeleton;
+  IRMapping& copies;
+  Issue issue;
+};
+
+void Skeleton::copy(Block& block, OpBuilder& builder, IRMapping& copies, Issue issue) const {
+  Copier{*this, copies, issue}.copy(block, builder);
+}
+
+}  // namespace inlay::nvidia
