@@ -6,7 +6,7 @@ inlay_dialect(dialect/tile)
 inlay_dialect(dialect/simt)
 
 add_library(inlay_compiler_objects OBJECT
-  analysis/aliasing.cpp analysis/box.cpp analysis/indices.cpp analysis/window.cpp
+  analysis/aliasing.cpp analysis/box.cpp analysis/indices.cpp analysis/runs.cpp analysis/window.cpp
   codegen/arithmetic.cpp codegen/atomics.cpp codegen/conversions.cpp codegen/machine.cpp
   cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp cpu/object.cpp
   cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
@@ -17,9 +17,10 @@ add_library(inlay_compiler_objects OBJECT
   nvidia/skeleton.cpp nvidia/split_producer.cpp nvidia/tma.cpp nvidia/use_bulk_stores.cpp nvidia/use_mma_sync.cpp
   nvidia/use_wgmma.cpp nvidia/wgmma.cpp
   passes/guard_masks.cpp passes/resolve_views.cpp passes/simplify.cpp
-  simt/buffers.cpp simt/hazards.cpp simt/layout.cpp simt/scratch.cpp simt/sharing.cpp
-  simt/lowering/control.cpp simt/lowering/dot.cpp simt/lowering/memory.cpp simt/lowering/reduce.cpp
-  simt/lowering/shared.cpp simt/lowering/threads.cpp
+  simt/buffers.cpp simt/hazards.cpp simt/layout.cpp simt/rearrangements.cpp simt/scratch.cpp simt/sharing.cpp
+  simt/lowering/combiner.cpp simt/lowering/control.cpp simt/lowering/dot.cpp simt/lowering/indexed.cpp
+  simt/lowering/memory.cpp simt/lowering/reduce.cpp simt/lowering/scan.cpp simt/lowering/shared.cpp
+  simt/lowering/tables.cpp simt/lowering/threads.cpp
   simt/passes/allocate_shared.cpp simt/passes/assign_layouts.cpp simt/passes/choose_warps.cpp
   simt/passes/defer_sums.cpp simt/passes/insert_barriers.cpp simt/passes/layout_choice.cpp
   spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp spirv/spirv.cpp

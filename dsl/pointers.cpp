@@ -2,6 +2,8 @@
 #include <inlay/elementwise.h>
 #include <inlay/view.h>
 
+#include <bit>
+
 #include "elementwise.h"
 
 namespace inlay {
@@ -16,6 +18,15 @@ Value as_pointer(Value address, DType pointee, int origin) {
 }
 
 bool are_alike(const Value& a, const Value& b) { return a.kind == b.kind && a.pointee == b.pointee; }
+
+/// All memory as one array of what `pointers` point to, and their indices in it.
+std::pair<View, Tile> in_all_memory(const Value& pointers) {
+  check_usable(pointers);
+  if (pointers.kind != Kind::pointer) fail("needs pointers, from pointer() or data(), not ", Shown{pointers});
+  const Value zero = convert(literal(0), i64), one = convert(literal(1), i64);
+  return {View(emit_view(pointers.pointee, zero, {zero}, {one}, pointers.origin, "unbounded")),
+          Tile(address_of(pointers)) >> std::countr_zero<unsigned>(size_of(pointers.pointee))};
+}
 
 }  // namespace
 
@@ -62,6 +73,18 @@ Tile View::data(Location at) const {
   const Value view = value();
   check_usable(view);
   return Tile(as_pointer(emit(type(i64), "tile.address ", view, " : ", TypeOf{view}), view.dtype, view.origin));
+}
+
+Tile load(const Tile& pointers, const Tile& mask, const Tile& fill, Location at) {
+  const Operation operation("load", at);
+  const auto [memory, indices] = in_all_memory(pointers.value());
+  return memory.gather({indices}, fill, mask);
+}
+
+void store(const Tile& pointers, const Tile& tile, const Tile& mask, Location at) {
+  const Operation operation("store", at);
+  const auto [memory, indices] = in_all_memory(pointers.value());
+  memory.scatter({indices}, tile, mask);
 }
 
 Tile assume_multiple(const Tile& tile, int64_t multiple, Location at) {

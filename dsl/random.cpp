@@ -34,6 +34,23 @@ std::array<Tile, 4> philox(const Tile& seed, const Tile& offsets) {
 
 Tile fraction(const Tile& bits) { return (bits >> 8).to(f32) * 0x1p-24; }
 
+/// The Box-Muller transform, before its cosine or sine. The logarithm's argument is in (0, 1].
+std::pair<Tile, Tile> radius_and_angle(const Tile& first, const Tile& second) {
+  return {sqrt(-2 * log(1 - fraction(first))), 2 * std::numbers::pi * fraction(second)};
+}
+
+/// Four tiles of one shape, taking turns along the last axis. Only broadcasts and reshapes are used, so each thread of
+/// a GPU computes the elements that it is to hold.
+Tile interleave(const std::array<Tile, 4>& parts) {
+  Shape shape = parts[0].shape();
+  if (shape.empty()) shape.push_back(1);
+  auto with_turns = [&](const Tile& part) { return part.reshape({-1, shape[-1], 1}); };
+  Tile result = with_turns(parts[0]);
+  for (int turn = 1; turn < 4; ++turn) result = where(arange(4) == turn, with_turns(parts[turn]), result);
+  shape[-1] *= 4;
+  return result.reshape(shape);
+}
+
 }  // namespace
 
 Tile random_bits(const Tile& seed, const Tile& offsets, Location at) {
@@ -48,10 +65,27 @@ Tile uniform(const Tile& seed, const Tile& offsets, Location at) {
 
 Tile normal(const Tile& seed, const Tile& offsets, Location at) {
   const Operation operation("normal", at);
-  // The Box-Muller transform; the logarithm's argument is in (0, 1].
   const std::array<Tile, 4> bits = philox(seed, offsets);
-  const Tile radius = sqrt(-2 * log(1 - fraction(bits[0])));
-  return radius * cos(2 * std::numbers::pi * fraction(bits[1]));
+  const auto [radius, angle] = radius_and_angle(bits[0], bits[1]);
+  return radius * cos(angle);
+}
+
+Tile random_bits4(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("random_bits4", at);
+  return interleave(philox(seed, offsets));
+}
+
+Tile uniform4(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("uniform4", at);
+  return fraction(random_bits4(seed, offsets));
+}
+
+Tile normal4(const Tile& seed, const Tile& offsets, Location at) {
+  const Operation operation("normal4", at);
+  const std::array<Tile, 4> bits = philox(seed, offsets);
+  const auto [r, a] = radius_and_angle(bits[0], bits[1]);
+  const auto [s, b] = radius_and_angle(bits[2], bits[3]);
+  return interleave({r * cos(a), r * sin(a), s * cos(b), s * sin(b)});
 }
 
 }  // namespace inlay

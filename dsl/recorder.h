@@ -2,6 +2,7 @@
 #pragma once
 
 #include <inlay/location.h>
+#include <inlay/trace.h>
 #include <inlay/variable.h>
 
 #include <string>
@@ -66,6 +67,12 @@ class Recorder {
   std::vector<Region*> regions;  ///< The open ones, outermost first. The kernel's body is not among them.
   std::vector<int> depths{0};    ///< By region id: how deep it is, or -1 once it has ended. The body has id 0.
   int exits = 0;                 ///< Each `exit_if` leaves an `scf.if` open until the kernel ends.
+
+  std::vector<Report> reports;
+  struct {
+    Value address, first_number;
+    int origin = -1;
+  } journal;
 
  private:
   Recorder* outer_;

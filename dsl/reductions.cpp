@@ -1,4 +1,4 @@
-// Reductions and products. The named reductions are `reduce` with a combiner written in the language itself.
+// Reductions, scans and products. The named reductions are `reduce` with a combiner written in the language itself.
 #include <inlay/elementwise.h>
 
 #include <optional>
@@ -32,10 +32,14 @@ Tile fold(const Tile& tile, DType dtype, std::optional<int> axis, Binary op) {
   return reduce_along({tile.to(dtype)}, axis, [op](Tiles a, Tiles b) { return Tiles{binary(op, a[0], b[0])}; })[0];
 }
 
+DType summed_as(const Tile& tile) {
+  const DType dtype = numeric(tile.value()).dtype;
+  return size_of(dtype) >= 4 ? dtype : is_float(dtype) ? f32 : i32;
+}
+
 Tile sum_of(const Tile& tile, std::optional<int> axis, Location at) {
   const Operation operation("sum", at);
-  const DType dtype = numeric(tile.value()).dtype;
-  return fold(tile, size_of(dtype) >= 4 ? dtype : is_float(dtype) ? f32 : i32, axis, Binary::add);
+  return fold(tile, summed_as(tile), axis, Binary::add);
 }
 
 Tile extreme(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {
@@ -78,18 +82,21 @@ DType accumulator_of(const Value& a, const Value& b) {
   return i32;
 }
 
-}  // namespace
+Combiner of_one_tile(const std::function<Tile(Tile, Tile)>& combine) {
+  return [&](Tiles a, Tiles b) { return Tiles{combine(a[0], b[0])}; };
+}
 
-Tiles reduce(const Tiles& tiles, int axis, const Combiner& combine, Location at) {
+/// `op` is "reduce" or "scan".
+Tiles combine_along(const char* op, const Tiles& tiles, int axis, const Combiner& combine, Location at) {
   // The user's combiner must report its own lines, so no operation is marked while it runs.
-  std::optional<Operation> operation(std::in_place, "reduce", at);
+  std::optional<Operation> operation(std::in_place, op, at);
   if (tiles.empty()) fail("there are no tiles");
   Values sources, left, right, results;
   for (const Tile& tile : tiles) sources.push_back(materialize(numeric(tile.value())));
   Shape shape = common_shape(sources);
   for (Value& source : sources) source = broadcast(source, shape);
   axis = checked_axis(axis, shape.rank(), sources[0]);
-  shape[axis] = 1;
+  if (std::string_view(op) == "reduce") shape[axis] = 1;
   for (const Value& source : sources) {
     left.push_back(recorder().define(type(source.dtype)));
     right.push_back(recorder().define(type(source.dtype)));
@@ -99,7 +106,7 @@ Tiles reduce(const Tiles& tiles, int axis, const Combiner& combine, Location at)
   Region combiner(Region::Kind::combiner);
   operation.reset();
   const Tiles combined = combine(as_tiles(left), as_tiles(right));
-  operation.emplace("reduce", at);
+  operation.emplace(op, at);
   if (combined.size() != tiles.size()) fail("the combiner gives ", combined.size(), " tiles for ", tiles.size());
   Values yielded;
   for (size_t i = 0; i < combined.size(); ++i) {
@@ -111,7 +118,7 @@ Tiles reduce(const Tiles& tiles, int axis, const Combiner& combine, Location at)
   combiner.close();
 
   left.insert(left.end(), right.begin(), right.end());
-  emit_effect(results, " = tile.reduce ", sources, " axis ", axis, " : ", TypesOf{sources}, " -> ", TypesOf{results},
+  emit_effect(results, " = tile.", op, " ", sources, " axis ", axis, " : ", TypesOf{sources}, " -> ", TypesOf{results},
               " {");
   emit_effect("^bb0(", Declared{left}, "):");
   combiner.splice();
@@ -120,8 +127,34 @@ Tiles reduce(const Tiles& tiles, int axis, const Combiner& combine, Location at)
   return as_tiles(results);
 }
 
+}  // namespace
+
+Tiles reduce(const Tiles& tiles, int axis, const Combiner& combine, Location at) {
+  return combine_along("reduce", tiles, axis, combine, at);
+}
 Tile reduce(const Tile& tile, int axis, const std::function<Tile(Tile, Tile)>& combine, Location at) {
-  return reduce(Tiles{tile}, axis, [&](Tiles a, Tiles b) { return Tiles{combine(a[0], b[0])}; }, at)[0];
+  return reduce(Tiles{tile}, axis, of_one_tile(combine), at)[0];
+}
+
+Tiles scan(const Tiles& tiles, int axis, const Combiner& combine, Location at) {
+  return combine_along("scan", tiles, axis, combine, at);
+}
+Tile scan(const Tile& tile, int axis, const std::function<Tile(Tile, Tile)>& combine, Location at) {
+  return scan(Tiles{tile}, axis, of_one_tile(combine), at)[0];
+}
+
+Tile Tile::cumsum(int axis, Location at) const {
+  const Operation operation("cumsum", at);
+  return scan(to(summed_as(*this)), axis, [](const Tile& a, const Tile& b) { return a + b; });
+}
+
+Tile histogram(const Tile& tile, int64_t bins, const Tile& mask, Location at) {
+  const Operation operation("histogram", at);
+  const Value result = type(i32, {bins});
+  if (bins < 1 || bins > Tile::max_elements) fail("there must be 1 to ", Tile::max_elements, " bins, not ", bins);
+  Value counted = where(mask, Tile(index(tile.value(), "each element")), -1).value();
+  if (counted.shape.empty()) counted = reshape(counted, {1});
+  return Tile(emit(result, "tile.histogram ", counted, " : ", TypeOf{counted}, " -> ", TypeOf{result}));
 }
 
 Tile Tile::sum(int axis, Location at) const { return sum_of(*this, axis, at); }

@@ -67,6 +67,12 @@ Value ramp(const Value& base, const Shape& steps, const Shape& shape) {
   return emit(result, "tile.ramp ", base, ", ", steps, " : ", TypeOf{result});
 }
 
+Value coordinate(const Shape& shape, int axis) {
+  Shape steps;
+  for (int i = 0; i < shape.rank(); ++i) steps.push_back(i == axis ? 1 : 0);
+  return ramp(convert(literal(0), i32), steps, shape);
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -83,7 +89,7 @@ Tile full(const Shape& shape, const Tile& value, DType dtype, Location at) {
 
 Tile arange(int64_t extent, Location at) {
   const Operation operation("arange", at);
-  return Tile(ramp(convert(literal(0), i32), {1}, {extent}));
+  return Tile(coordinate({extent}, 0));
 }
 
 Tile Tile::reshape(const Shape& shape, Location at) const {
@@ -165,6 +171,26 @@ Tile Tile::flip(int axis, Location at) const {
   const Operation operation("flip", at);
   const Value source = materialize(value());
   return slice(axis, source.shape[checked_axis(axis, rank(), source)] - 1, -1, -1);
+}
+
+Tile Tile::gather(int axis, const Tile& indices, Location at) const {
+  const Operation operation("gather", at);
+  const Value source = materialize(value());
+  Value positions = indices.value();
+  axis = checked_axis(axis, rank(), source);
+  if (positions.shape.rank() > rank())
+    fail("the indices' rank is above the tile's: ", Shown{positions}, " into ", Shown{source});
+  Shape from = source.shape, to = with_leading_ones(positions.shape, rank());
+  for (int i = 0; i < rank(); ++i) {
+    if (i == axis) continue;
+    if (from[i] != to[i] && from[i] != 1 && to[i] != 1)
+      fail("shapes do not broadcast off axis ", axis, ": ", Shown{source}, " and ", Shown{positions});
+    to[i] = std::max(from[i], to[i]);
+  }
+  positions = detail::broadcast(index(positions, "an index"), to);
+  const Value result = shaped(source, to);
+  return Tile(emit(result, "tile.lookup ", source, "[", positions, "] axis ", axis, " : ", TypeOf{source}, "[",
+                   TypeOf{positions}, "] -> ", TypeOf{result}));
 }
 
 Tile concat(const Tiles& tiles, int axis, Location at) {

@@ -25,14 +25,6 @@ std::string symbol_of(std::string_view name) {
   return symbol + "_kernel";
 }
 
-Value add_argument(DType dtype, int multiple = 1, bool is_extent = false) {
-  const Value argument = recorder().define(type(dtype));
-  std::string facts = is_extent ? "tile.extent" : "";
-  if (multiple > 1) write(facts, is_extent ? ", " : "", "tile.multiple = ", multiple);
-  recorder().arguments.push_back(text(argument, ": ", TypeOf{argument}, facts.empty() ? "" : text(" {", facts, "}")));
-  return argument;
-}
-
 void check_current(const Recorder& trace) {
   if (Recorder::current() != &trace)
     throw Error(trace.describe("this trace is finished, or not this thread's innermost"));
@@ -45,6 +37,14 @@ Tile grid_query(const char* op, int axis, Location at) {
 }
 
 }  // namespace
+
+Value detail::add_argument(DType dtype, int multiple, bool is_extent) {
+  const Value argument = recorder().define(type(dtype));
+  std::string facts = is_extent ? "tile.extent" : "";
+  if (multiple > 1) write(facts, is_extent ? ", " : "", "tile.multiple = ", multiple);
+  recorder().arguments.push_back(text(argument, ": ", TypeOf{argument}, facts.empty() ? "" : text(" {", facts, "}")));
+  return argument;
+}
 
 Trace::Trace(std::string_view name, Location at) : recorder_(std::make_unique<Recorder>(name, at)) {}
 
@@ -62,7 +62,8 @@ View Trace::view_parameter(const ViewKind& kind) {
     const Value stride = add_argument(i64, axis != kind.unit_axis && kind.strides_aligned ? vector_elements : 1);
     strides.push_back(axis == kind.unit_axis ? convert(literal(1), i64) : stride);
   }
-  return View(emit_view(kind.dtype, address, extents, strides, recorder_->new_origin(), kind.mappable));
+  return View(
+      emit_view(kind.dtype, address, extents, strides, recorder_->new_origin(), kind.mappable ? "mappable" : ""));
 }
 
 Tile Trace::scalar_parameter(DType dtype, bool stays_a_number) {
@@ -91,6 +92,8 @@ std::string Trace::finish() {
 }
 
 std::string Trace::with_locations() const { return recorder_->print(true); }
+
+const std::vector<Report>& Trace::reports() const { return recorder_->reports; }
 
 Tile program_id(int axis, Location at) { return grid_query("program_id", axis, at); }
 Tile num_programs(int axis, Location at) { return grid_query("num_programs", axis, at); }

@@ -23,6 +23,9 @@ Value emit(const Value& type, const auto&... parts) { return emit_line(type, tex
 void emit_effect_line(std::string line);
 void emit_effect(const auto&... parts) { emit_effect_line(text(parts...)); }
 
+/// A further argument of the traced function.
+Value add_argument(DType dtype, int multiple = 1, bool is_extent = false);
+
 /// Throws unless the value is set, belongs to this kernel and can be seen from here.
 void check_usable(const Value& value);
 
@@ -73,14 +76,18 @@ Value reshape(const Value& value, const Shape& shape);
 /// Integers that are `base` plus the coordinates times `steps`.
 Value ramp(const Value& base, const Shape& steps, const Shape& shape);
 
+/// Each element's `i32` index along an axis.
+Value coordinate(const Shape& shape, int axis);
+
 inline Value coerce(const Value& value, DType dtype, const Shape& shape) {
   return broadcast(convert(value, dtype), shape);
 }
 
 //===--- Memory: view.cpp and pointers.cpp ---===//
 
+/// `flag` is one of the unit attributes of `tile.view`, or empty.
 Value emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin,
-                bool mappable);
+                std::string_view flag = "");
 
 /// A pointer as `i64`.
 Value address_of(const Value& pointer);

@@ -120,14 +120,16 @@ View View::from(const Tile& pointer, const Indices& extents, const Indices& stri
   Values sizes, steps;
   for (const Tile& extent : extents) sizes.push_back(max(Tile(scalar_index(extent.value(), "an extent")), 0).value());
   for (const Tile& stride : strides) steps.push_back(scalar_index(stride.value(), "a stride"));
-  return View(emit_view(address.pointee, address, sizes, steps, address.origin, false));
+  return View(emit_view(address.pointee, address, sizes, steps, address.origin));
 }
 
 Value detail::emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin,
-                        bool mappable) {
+                        std::string_view flag) {
   const Value view = {
       .kind = Kind::view, .dtype = dtype, .view_rank = static_cast<int>(extents.size()), .origin = origin};
-  const std::string attributes = origin < 0 ? "" : text(" {", mappable ? "mappable, " : "", "origin = ", origin, "}");
+  std::string attributes(flag);
+  if (origin >= 0) write(attributes, flag.empty() ? "" : ", ", "origin = ", origin);
+  if (!attributes.empty()) attributes = text(" {", attributes, "}");
   return emit(view, "tile.view ", address, ", [", extents, "], [", strides, "]", attributes, " : ", TypeOf{view});
 }
 

@@ -97,8 +97,12 @@ const std::string& Device::model() const { return driver_->facts.model; }
 const Target& Device::target() const { return driver_->facts.target; }
 int Device::cores() const { return driver_->facts.cores; }
 bool Device::is_cpu() const { return driver_->facts.is_host; }
-void Device::synchronize() const { driver_->synchronize(); }
 void Device::release_memory() const { driver_->pool.trim(0); }
+
+void Device::synchronize() const {
+  driver_->synchronize();
+  driver_->journal.deliver();
+}
 
 std::vector<Backend> Backend::all() {
   std::vector<Backend> backends;

@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "journal.h"
 #include "memory_pool.h"
 #include "plan.h"
 
@@ -102,7 +103,7 @@ class Driver {
     bool is_host = false;
   };
 
-  explicit Driver(Facts facts) : facts(std::move(facts)), pool(*this) {}
+  explicit Driver(Facts facts) : facts(std::move(facts)), pool(*this), journal(*this) {}
   virtual ~Driver() = default;
 
   /// Aligned to 256 bytes. Null if there is not enough.
@@ -137,6 +138,7 @@ class Driver {
 
   const Facts facts;
   MemoryPool pool;
+  Journal journal;
 };
 
 using Drivers = std::vector<std::unique_ptr<Driver>>;

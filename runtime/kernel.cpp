@@ -1,6 +1,6 @@
 // A kernel's call: pack the arguments, find their specialization, launch it.
 //
-// Once the specialization exists, this takes no lock and allocates nothing.
+// Once the specialization exists, this allocates nothing, and takes a lock only for `print` and `check`.
 #include <inlay/error.h>
 #include <inlay/kernel.h>
 
@@ -22,6 +22,7 @@ struct Specialization {
   std::vector<uint64_t> signature;
   std::shared_ptr<const void> keys;
   Specialization* next = nullptr;  // In its bucket.
+  std::vector<uint64_t> journal_slots;
 
   std::atomic<Module*> ready = nullptr;
   std::mutex loading;
@@ -64,7 +65,8 @@ class Specializations {
   Specializations(std::string name, Location at) : name_(std::move(name)), at_(at) {}
 
   /// The reference lasts as long as the kernel.
-  Specialization& find_or_trace(Signature signature, const Launch& launch, const Invocation& invocation) {
+  Specialization& find_or_trace(Signature signature, const Launch& launch, const Invocation& invocation,
+                                Driver& driver) {
     std::atomic<Specialization*>& bucket = bucket_of(signature);
     if (Specialization* found = find(bucket, signature, invocation)) return *found;
 
@@ -74,11 +76,17 @@ class Specializations {
     if (!invocation.has_keys(keys.get())) {
       fail_in_kernel(name_, "a constant argument is not equal to its own copy, as a struct with a NaN in it is not");
     }
-    TracedKernel traced = trace(signature, launch, invocation);
+    const auto trace = std::make_shared<Trace>(name_, at_);
+    Replay replay = {*trace, signature};
+    invocation.trace(replay);
+    TracedKernel traced = {name_, trace->finish(), launch.warps, launch.stages,
+                           [trace] { return trace->with_locations(); }};
+    std::vector<uint64_t> journal_slots = driver.journal.enter(trace->reports());
 
     Specialization& added = all_.emplace_back();
     added.signature.assign(signature.begin(), signature.end());
     added.keys = std::move(keys);
+    added.journal_slots = std::move(journal_slots);
     added.traced = std::move(traced);
     added.next = bucket.load(std::memory_order_relaxed);
     bucket.store(&added, std::memory_order_release);
@@ -102,13 +110,6 @@ class Specializations {
       if (std::ranges::equal(at->signature, signature) && invocation.has_keys(at->keys.get())) return at;
     }
     return nullptr;
-  }
-
-  TracedKernel trace(Signature signature, const Launch& launch, const Invocation& invocation) const {
-    const auto trace = std::make_shared<Trace>(name_, at_);
-    Replay replay = {*trace, signature};
-    invocation.trace(replay);
-    return {name_, trace->finish(), launch.warps, launch.stages, [trace] { return trace->with_locations(); }};
   }
 
   const std::string name_;
@@ -136,8 +137,12 @@ void launch(Specializations& kernel, const Launch& launch, const Invocation& inv
 
   call.signature.push_back(reinterpret_cast<uintptr_t>(&queue->driver));
   call.signature.push_back(uint64_t(launch.warps) << 32 | uint64_t(launch.stages));
-  Module& module = kernel.find_or_trace(call.signature.items(), launch, invocation).load(queue->driver);
+  Specialization& found = kernel.find_or_trace(call.signature.items(), launch, invocation, queue->driver);
+  Module& module = found.load(queue->driver);
 
+  std::shared_lock<std::shared_mutex> journal;
+  if (!found.journal_slots.empty()) journal = queue->driver.journal.keep_open();
+  std::ranges::copy(found.journal_slots, call.slots.grow(found.journal_slots.size()));
   std::ranges::copy(launch.grid.sizes, call.slots.grow(3));
   try {
     Access access(*queue);

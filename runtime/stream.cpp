@@ -15,7 +15,11 @@ std::atomic<uint64_t> last_queue_id = 0;
 runtime::Queue::Queue(Driver& driver) : driver(driver), id(++last_queue_id) {}
 
 bool Event::done() const { return marker_->done(); }
-void Event::synchronize() const { marker_->synchronize(); }
+
+void Event::synchronize() const {
+  marker_->synchronize();
+  device_.driver().journal.deliver();
+}
 
 double Event::seconds_since(const Event& start) const {
   if (start.device_ != device_) {
@@ -33,9 +37,13 @@ Stream Stream::borrow(void* native, Device device) { return Stream(device.driver
 
 Device Stream::device() const { return queue_ ? Device(queue_->driver) : Device::best(); }
 void* Stream::native() const { return queue(device()).native(); }
-void Stream::synchronize() const { queue(device()).synchronize(); }
 Event Stream::record() const { return {queue(device()).record(true), device()}; }
 bool Stream::capturing() const { return queue_ && queue_->capturing(); }
+
+void Stream::synchronize() const {
+  queue(device()).synchronize();
+  device().driver().journal.deliver();
+}
 
 void Stream::wait(const Event& event) const {
   if (event.device_ != device()) return event.synchronize();

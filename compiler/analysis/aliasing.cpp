@@ -1,6 +1,12 @@
 #include "analysis/aliasing.h"
 
 namespace inlay {
+namespace {
+
+/// Any other view may show a tensor in any rank.
+bool is_parameter(tile::ViewOp root) { return llvm::all_of(root.getExtents(), llvm::IsaPred<BlockArgument>); }
+
+}  // namespace
 
 tile::ViewOp accessed_root(Operation* op) {
   if (op->getNumRegions() > 0 || isMemoryEffectFree(op)) return nullptr;
@@ -14,7 +20,10 @@ bool same_origin(tile::ViewOp a, tile::ViewOp b) {
   return !a.getOrigin() || !b.getOrigin() || a.getOrigin() == b.getOrigin();
 }
 
-bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b) { return same_origin(a, b) || a.getType() == b.getType(); }
+bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b) {
+  if (same_origin(a, b) || a.getType() == b.getType()) return true;
+  return a.getType().getElementType() == b.getType().getElementType() && !(is_parameter(a) && is_parameter(b));
+}
 
 Accesses::Accesses(func::FuncOp kernel) {
   kernel.walk([&](Operation* op) {

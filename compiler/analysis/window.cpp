@@ -43,6 +43,9 @@ Window window_of(OpBuilder& builder, Location at, Value view) {
   Value zero = scalars.constant(0);
   for (auto [index, extent, stride] : llvm::enumerate(window.root.getExtents(), window.root.getStrides())) {
     window.axes.push_back({.origin = zero, .lower = zero, .upper = extent, .stride = stride, .kept = index});
+    if (!window.root.getUnbounded()) continue;
+    window.axes.back().lower = scalars.constant(INT64_MIN);
+    window.axes.back().upper = scalars.constant(INT64_MAX);
   }
   return window;
 }

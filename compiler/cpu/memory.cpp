@@ -30,8 +30,10 @@ Program::Place Program::locate(Operation* access, ArrayRef<llvm::Value*> indices
     exists = builder_.CreateAnd(exists, builder_.CreateICmpSLT(index, scalars_.at(axis.upper)));
     offset = builder_.CreateAdd(offset, builder_.CreateMul(index, scalars_.at(axis.stride)));
   }
-  llvm::Value* base = builder_.CreateIntToPtr(scalars_.at(window.root.getAddress()), builder_.getPtrTy());
-  return {exists, builder_.CreateGEP(arithmetic_.memory_type_of(window.root.getType().getElementType()), base, offset)};
+  // The address may be 0, and LLVM takes an offset from a null pointer for a mistake.
+  offset = builder_.CreateMul(offset, builder_.getInt64(tile::element_bytes(window.root.getType().getElementType())));
+  llvm::Value* address = builder_.CreateAdd(scalars_.at(window.root.getAddress()), offset);
+  return {exists, builder_.CreateIntToPtr(address, builder_.getPtrTy())};
 }
 
 Program::Place Program::locate(Operation* access, ValueRange indices, Value mask, Strip& strip) {

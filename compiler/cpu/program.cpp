@@ -63,7 +63,8 @@ void Program::emit(Operation* op) {
 
   TypeSwitch<Operation*>(op)
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp, tile::LoadOp, tile::StoreOp, tile::GatherOp, tile::ScatterOp,
-            tile::AtomicOp, tile::ConcatOp, tile::ReduceOp, tile::DotOp>([&](auto known) { emit(known); })
+            tile::AtomicOp, tile::ConcatOp, tile::LookupOp, tile::ReduceOp, tile::ScanOp, tile::HistogramOp,
+            tile::DotOp>([&](auto known) { emit(known); })
       .Case([&](tile::ProgramIdOp id) { scalars_[id] = program_id_[id.getAxis()]; })
       .Case([&](tile::NumProgramsOp size) { scalars_[size] = grid_[size.getAxis()]; })
       .Case([&](tile::ItemOp item) {

@@ -51,6 +51,7 @@ class Program {
   llvm::Value* elements_of(tile::SliceOp op, const Strip& strip);
   void emit_elements(Operation* op);
   void emit(tile::ConcatOp op);
+  void emit(tile::LookupOp op);
   void assign(const Buffer& buffer, Value value);
   void define(Value result, const Strip& strip, llvm::Value* elements);
   llvm::Value* address_of(const Buffer& buffer, const Strip& strip);
@@ -77,8 +78,10 @@ class Program {
 
   // reduce.cpp
   void emit(tile::ReduceOp op);
-  Values combine(tile::ReduceOp op, Values left, ArrayRef<llvm::Value*> right);
-  Values evaluate_sources(tile::ReduceOp op, Strip strip, llvm::Value* index);
+  void emit(tile::ScanOp op);
+  void emit(tile::HistogramOp op);
+  Values combine(Operation* op, Values left, ArrayRef<llvm::Value*> right);
+  Values evaluate_sources(Operation* op, unsigned axis, Strip strip, llvm::Value* index);
   Values fold(tile::ReduceOp op, const Strip& strip, int64_t extent, int64_t step);
   Values fold_lanes(tile::ReduceOp op, Strip strip, int64_t extent);
 

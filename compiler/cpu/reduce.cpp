@@ -1,5 +1,6 @@
-// Reductions. Strips are combined lane by lane; along the inner axis, the lanes are then combined in halves.
+// Reductions, scans and histograms.
 //
+// A reduction combines strips lane by lane; along the inner axis, it then combines the lanes in halves.
 // No chain of combinations is longer than `chain_length`: runs of that many are combined, then runs of runs. So the
 // rounding error of a sum grows with the logarithm of its length.
 #include <llvm/Analysis/VectorUtils.h>
@@ -18,16 +19,16 @@ Values map(ArrayRef<llvm::Value*> values, Function function) {
 
 }  // namespace
 
-Values Program::combine(tile::ReduceOp op, Values left, ArrayRef<llvm::Value*> right) {
+Values Program::combine(Operation* op, Values left, ArrayRef<llvm::Value*> right) {
   llvm::append_range(left, right);
-  return Values(arithmetic_.emit(op.getCombiner().front(), left));
+  return Values(arithmetic_.emit(op->getRegion(0).front(), left));
 }
 
-/// The sources at `strip`, moved to `index` along the reduced axis.
-Values Program::evaluate_sources(tile::ReduceOp op, Strip strip, llvm::Value* index) {
-  strip.position[op.getAxis()] = index;
+/// The sources at `strip`, moved to `index` along `axis`.
+Values Program::evaluate_sources(Operation* op, unsigned axis, Strip strip, llvm::Value* index) {
+  strip.position[axis] = index;
   Values elements;
-  for (Value source : op.getSources()) elements.push_back(evaluate(source, strip));
+  for (Value source : op->getOperands()) elements.push_back(evaluate(source, strip));
   return elements;
 }
 
@@ -42,7 +43,7 @@ Values Program::fold(tile::ReduceOp op, const Strip& strip, int64_t extent, int6
     return builder_.count(begin, end, span, nothing, [&](llvm::Value* index, Values sofar) {
       Values next;
       if (span == step)
-        next = evaluate_sources(op, strip, index);
+        next = evaluate_sources(op, op.getAxis(), strip, index);
       else
         next = run(index, builder_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, builder_.plus(index, span), end),
                    span / chain_length);
@@ -74,9 +75,10 @@ Values Program::fold_lanes(tile::ReduceOp op, Strip strip, int64_t extent) {
       merged.push_back(lane < rest ? lanes + lane : lane);
     }
     strip.lanes = rest;
-    Values tail = map(evaluate_sources(op, strip, builder_.getInt64(extent - rest)), [&](llvm::Value* elements) {
-      return rest == 1 ? builder_.spread(elements, lanes) : builder_.CreateShuffleVector(elements, repeated);
-    });
+    Values tail =
+        map(evaluate_sources(op, op.getAxis(), strip, builder_.getInt64(extent - rest)), [&](llvm::Value* elements) {
+          return rest == 1 ? builder_.spread(elements, lanes) : builder_.CreateShuffleVector(elements, repeated);
+        });
     for (auto [value, combined] : llvm::zip_equal(sofar, combine(op, sofar, tail)))
       value = builder_.CreateShuffleVector(value, combined, merged);
   }
@@ -101,6 +103,35 @@ void Program::emit(tile::ReduceOp op) {
   builder_.sweep(tile::shape_of(op.getResult(0)), along_lanes ? 1 : strip_lanes, [&](Strip& strip) {
     Values results = along_lanes ? fold_lanes(op, strip, extent) : fold(op, strip, extent, 1);
     for (auto [result, elements] : llvm::zip_equal(op.getResults(), results)) define(result, strip, elements);
+  });
+}
+
+void Program::emit(tile::ScanOp op) {
+  const unsigned axis = op.getAxis();
+  SmallVector<int64_t> lines(tile::shape_of(op.getResult(0)));
+  const unsigned lanes = axis == inner_axis(lines) ? 1 : strip_lanes;
+  const int64_t extent = std::exchange(lines[axis], 1);
+  builder_.sweep(lines, lanes, [&](Strip& strip) {
+    auto keep = [&](llvm::Value* index, const Values& running) {
+      strip.position[axis] = index;
+      for (auto [result, elements] : llvm::zip_equal(op.getResults(), running)) define(result, strip, elements);
+      return running;
+    };
+    const Values first = keep(builder_.getInt64(0), evaluate_sources(op, axis, strip, builder_.getInt64(0)));
+    if (extent == 1) return;
+    builder_.count(builder_.getInt64(1), builder_.getInt64(extent), 1, first, [&](llvm::Value* index, Values sofar) {
+      return keep(index, combine(op, std::move(sofar), evaluate_sources(op, axis, strip, index)));
+    });
+  });
+}
+
+void Program::emit(tile::HistogramOp op) {
+  const Buffer counts = buffers_.at(op);
+  builder_.CreateMemSet(address_of(counts, {}), builder_.getInt8(0), counts.bytes(), llvm::Align(Scratch::alignment));
+  builder_.sweep(tile::shape_of(op.getSource()), 1, [&](Strip& strip) {
+    const Strip bin{.position = {evaluate(op.getSource(), strip)}};
+    builder_.when(builder_.CreateICmpULT(bin.position[0], builder_.getInt64(op.getType().getNumElements())),
+                  [&] { write(counts, bin, builder_.CreateAdd(read(counts, bin), builder_.getInt32(1))); });
   });
 }
 

@@ -10,6 +10,14 @@ namespace {
 /// The same elements, without what is known of them, to be moved.
 Strip copy_of(const Strip& strip) { return {strip.position, strip.axis, strip.lanes, strip.step}; }
 
+/// Where a strip's elements are in a tile of `shape` whose axes of extent 1 are repeated.
+Strip repeated_from(ArrayRef<int64_t> shape, const Strip& strip) {
+  Strip source = copy_of(strip);
+  for (auto [index, extent] : llvm::zip_equal(source.position, shape))
+    if (extent == 1) index = llvm::Constant::getNullValue(index->getType());
+  return source;
+}
+
 /// How many elements lie from one lane to the next.
 int64_t lane_distance(const Buffer& buffer, const Strip& strip) {
   return strip.lanes == 1 ? 1 : computeStrides(buffer.type.getShape())[strip.axis] * strip.step;
@@ -58,9 +66,7 @@ llvm::Value* Program::elements_of(tile::RampOp op, const Strip& strip) {
 
 llvm::Value* Program::elements_of(tile::BroadcastOp op, const Strip& strip) {
   ArrayRef<int64_t> shape = tile::shape_of(op.getSource());
-  Strip source = copy_of(strip);
-  for (auto [index, extent] : llvm::zip_equal(source.position, shape))
-    if (extent == 1) index = builder_.getInt64(0);
+  Strip source = repeated_from(shape, strip);
   if (shape[strip.axis] != 1) return evaluate(op.getSource(), source);
   source.lanes = 1;
   return builder_.spread(evaluate(op.getSource(), source), strip.lanes);
@@ -113,6 +119,18 @@ void Program::emit(tile::ConcatOp op) {
     });
     begin += tile::shape_of(source)[op.getAxis()];
   }
+}
+
+void Program::emit(tile::LookupOp op) {
+  ArrayRef<int64_t> shape = tile::shape_of(op.getSource());
+  builder_.sweep(tile::shape_of(op), 1, [&](Strip& strip) {
+    llvm::Value* index = evaluate(op.getIndices(), strip);
+    llvm::Value* is_inside = builder_.CreateICmpULT(index, builder_.getInt64(shape[op.getAxis()]));
+    Strip source = repeated_from(shape, strip);
+    source.position[op.getAxis()] = builder_.CreateSelect(is_inside, index, builder_.getInt64(0));
+    llvm::Value* found = evaluate(op.getSource(), source);
+    define(op, strip, builder_.CreateSelect(is_inside, found, llvm::Constant::getNullValue(found->getType())));
+  });
 }
 
 void Program::assign(const Buffer& buffer, Value value) {

@@ -34,6 +34,34 @@ LogicalResult verify_indexed(Operation* op, ViewType view, ValueRange indices, T
   return verify_access(op, view, indices.size(), value);
 }
 
+bool repeats_to(ArrayRef<int64_t> source, ArrayRef<int64_t> result) {
+  return std::ranges::equal(source, result, [](int64_t from, int64_t to) { return from == to || from == 1; });
+}
+
+template <class Op>
+LogicalResult verify_combining(Op op, StringRef results) {
+  if (op.getSources().empty() || op.getSources().size() != op.getNumResults())
+    return op.emitOpError("needs a result a source");
+  ArrayRef<int64_t> shape = shape_of(op.getSources()[0]);
+  if (failed(verify_axis(op, op.getAxis(), shape.size()))) return failure();
+  const int64_t extent = std::is_same_v<Op, ReduceOp> ? 1 : shape[op.getAxis()];
+  SmallVector<Type> elements;
+  for (auto [source, result] : llvm::zip(op.getSources(), op.getResults())) {
+    elements.push_back(getElementTypeOrSelf(source));
+    if (shape_of(source) != shape || with_extent(shape, op.getAxis(), extent) != shape_of(result) ||
+        getElementTypeOrSelf(result) != elements.back()) {
+      return op.emitOpError("needs sources of one shape, and ") << results;
+    }
+  }
+  Block& block = op.getCombiner().front();
+  auto yield = dyn_cast<YieldOp>(block.back());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), elements) ||
+      !llvm::equal(block.getArgumentTypes(), llvm::concat<Type>(elements, elements))) {
+    return op.emitOpError("needs a combiner from two scalars of each source to one");
+  }
+  return success();
+}
+
 /// Moving the elements of a constant changes nothing but its shape.
 OpFoldResult fold_constant(Attribute source, RankedTensorType result) {
   auto splat = dyn_cast_or_null<SplatElementsAttr>(source);
@@ -98,8 +126,7 @@ OpFoldResult ItemOp::fold(FoldAdaptor adaptor) {
 }
 
 LogicalResult BroadcastOp::verify() {
-  auto repeats = [](int64_t from, int64_t to) { return from == to || from == 1; };
-  if (std::ranges::equal(shape_of(getSource()), shape_of(getType()), repeats)) return success();
+  if (repeats_to(shape_of(getSource()), shape_of(getType()))) return success();
   return emitOpError("can only repeat axes of extent 1");
 }
 
@@ -158,25 +185,20 @@ LogicalResult ConcatOp::verify() {
   return total == result[getAxis()] ? success() : emitOpError("has the wrong shape");
 }
 
-LogicalResult ReduceOp::verifyRegions() {
-  if (getSources().empty() || getSources().size() != getNumResults()) return emitOpError("needs a result a source");
-  ArrayRef<int64_t> shape = shape_of(getSources()[0]);
-  if (failed(verify_axis(*this, getAxis(), shape.size()))) return failure();
-  SmallVector<Type> elements;
-  for (auto [source, result] : llvm::zip(getSources(), getResults())) {
-    elements.push_back(getElementTypeOrSelf(source));
-    if (shape_of(source) != shape || with_extent(shape, getAxis(), 1) != shape_of(result) ||
-        getElementTypeOrSelf(result) != elements.back()) {
-      return emitOpError("needs sources of one shape, and results like them with extent 1");
-    }
-  }
-  Block& block = getCombiner().front();
-  auto yield = dyn_cast<YieldOp>(block.back());
-  if (!yield || !llvm::equal(yield.getOperandTypes(), elements) ||
-      !llvm::equal(block.getArgumentTypes(), llvm::concat<Type>(elements, elements))) {
-    return emitOpError("needs a combiner from two scalars of each source to one");
-  }
-  return success();
+LogicalResult LookupOp::verify() {
+  ArrayRef<int64_t> source = shape_of(getSource()), result = shape_of(getType());
+  if (failed(verify_axis(*this, getAxis(), source.size()))) return failure();
+  if (!getElementTypeOrSelf(getIndices()).isInteger(64)) return emitOpError("needs i64 indices");
+  return repeats_to(with_extent(source, getAxis(), 1), result) ? success() : emitOpError("has the wrong shape");
+}
+
+LogicalResult ReduceOp::verifyRegions() { return verify_combining(*this, "results like them with extent 1"); }
+LogicalResult ScanOp::verifyRegions() { return verify_combining(*this, "results like them"); }
+
+LogicalResult HistogramOp::verify() {
+  const bool counts = getType().getRank() == 1 && getType().getElementType().isInteger(32);
+  return counts && getElementTypeOrSelf(getSource()).isInteger(64) ? success()
+                                                                   : emitOpError("counts i64 in a line of i32");
 }
 
 LogicalResult DotOp::verify() {

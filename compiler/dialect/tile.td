@@ -127,9 +127,29 @@ def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_LookupOp : Tile_Op<"lookup", [Pure, AllElementTypesMatch<["source", "result"]>,
+                                       AllShapesMatch<["indices", "result"]>]> {
+  let summary = "Along `axis`, the elements of the source that `i64` indices name; 0 for an index outside it";
+  let description = [{ Along each other axis, the source has the result's extent or is repeated from an extent of 1. }];
+  let arguments = (ins Tile_Tensor:$source, Tile_Tensor:$indices, I32Attr:$axis);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $source `[` $indices `]` `axis` $axis attr-dict `:` type($source) `[` type($indices) `]` `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 //===--- Reductions and products ---===//
 
-def Tile_ReduceOp : Tile_Op<"reduce", [Pure, IsolatedFromAbove, SingleBlock]> {
+class Tile_CombiningOp<string mnemonic> : Tile_Op<mnemonic, [Pure, IsolatedFromAbove, SingleBlock]> {
+  let arguments = (ins Variadic<Tile_Tensor>:$sources, I32Attr:$axis);
+  let results = (outs Variadic<Tile_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$combiner);
+  let assemblyFormat = "$sources `axis` $axis attr-dict `:` type($sources) `->` type($results) $combiner";
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_CombiningOp<"reduce"> {
   let summary = "Combines the elements along an axis, which keeps extent 1";
   let description = [{
     The sources have one shape. The combiner takes a scalar of each source, then another of each, and yields one of
@@ -141,11 +161,19 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, IsolatedFromAbove, SingleBlock]> {
           tile.yield %c : f32
         }
   }];
-  let arguments = (ins Variadic<Tile_Tensor>:$sources, I32Attr:$axis);
-  let results = (outs Variadic<Tile_Tensor>:$results);
-  let regions = (region SizedRegion<1>:$combiner);
-  let assemblyFormat = "$sources `axis` $axis attr-dict `:` type($sources) `->` type($results) $combiner";
-  let hasRegionVerifier = 1;
+}
+
+def Tile_ScanOp : Tile_CombiningOp<"scan"> {
+  let summary = "Combines each element with all before it along an axis";
+  let description = [{ The combiner is like a reduction's, but need not be commutative: it takes the earlier first. }];
+}
+
+def Tile_HistogramOp : Tile_Op<"histogram", [Pure]> {
+  let summary = "Element i counts the integers of the source that are i";
+  let arguments = (ins Tile_Tensor:$source);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
@@ -176,9 +204,12 @@ def Tile_ViewOp : Tile_Op<"view", [Pure, SameVariadicOperandSize]> {
 
     `mappable` promises that the tensor fits a tensor map: the address and each stride but the one of 1 are kernel
     arguments and multiples of 16 bytes, strides are in (0, 2^40) bytes, and extents are arguments in [1, 2^31 - 2^21].
+
+    An `unbounded` view ignores its extents, and has an element at every index but the greatest. Pointer tiles are
+    indices into one that starts at address 0.
   }];
   let arguments = (ins I64:$address, Variadic<I64>:$extents, Variadic<I64>:$strides, OptionalAttr<I64Attr>:$origin,
-                       UnitAttr:$mappable);
+                       UnitAttr:$mappable, UnitAttr:$unbounded);
   let results = (outs Tile_ViewType:$result);
   let assemblyFormat = "$address `,` `[` $extents `]` `,` `[` $strides `]` attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;

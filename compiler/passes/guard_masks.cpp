@@ -55,13 +55,13 @@ class Masks {
     if (most - least >= limit / 2) return nullptr;
 
     OpBuilder& builder = scalars.builder;
-    Value base = scalars.add(scalars.subtract(order->low.base, order->high.base), scalars.constant(order->gap));
+    Value base = scalars.subtract(order->low.base, order->high.base);
     base = scalars.max(scalars.min(base, scalars.constant(limit)), scalars.constant(-limit));
     base = builder.createOrFold<arith::TruncIOp>(scalars.at, builder.getI32Type(), base);
     Type type = tile::with_element(comparison.getType(), builder.getI32Type());
     Value ramp = tile::RampOp::create(builder, scalars.at, type, base, excess.steps);
     Value zero = arith::ConstantOp::create(builder, scalars.at, builder.getZeroAttr(type));
-    return arith::CmpIOp::create(builder, scalars.at, Predicate::sle, ramp, zero);
+    return arith::CmpIOp::create(builder, scalars.at, order->gap ? Predicate::slt : Predicate::sle, ramp, zero);
   }
 
  private:

@@ -64,8 +64,8 @@ Value put_together(const Scalars& scalars, tile::ViewType type, ValueRange parts
     strides.push_back(axis[2]);
   }
   auto root_type = tile::ViewType::get(type.getContext(), type.getRank() + 1, type.getElementType());
-  Value view =
-      tile::ViewOp::create(builder, scalars.at, root_type, address, extents, strides, IntegerAttr(), UnitAttr());
+  Value view = tile::ViewOp::create(builder, scalars.at, root_type, address, extents, strides, IntegerAttr(),
+                                    UnitAttr(), UnitAttr());
   view = tile::SelectOp::create(builder, scalars.at, type, view, 0, zero);
   for (auto [axis, begin] : llvm::enumerate(begins)) {
     view = tile::NarrowOp::create(builder, scalars.at, type, view, axis, begin, extents[axis + 1]);

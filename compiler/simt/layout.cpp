@@ -96,6 +96,35 @@ bool unflatten(int64_t size, int64_t step, Extents shape, Digits& digits) {
   return size == 1;
 }
 
+/// A reshape regroups some runs of axes, and the first axis of each may grow without moving an element. Grows those of
+/// `from` to what the layout covers, and those of `to` to match; false if they cannot.
+bool include_surplus(const Layout& layout, Coordinates& from, Coordinates& to) {
+  const auto old_axes = long_axes(from), new_axes = long_axes(to);
+  for (size_t i = 0, j = 0; i < old_axes.size();) {
+    const int old_first = old_axes[i++], new_first = new_axes[j++];
+    int64_t old_rest = 1, new_rest = 1;
+    while (from[old_first] * old_rest != to[new_first] * new_rest) {
+      if (from[old_first] * old_rest < to[new_first] * new_rest) {
+        old_rest *= from[old_axes[i++]];
+      } else {
+        new_rest *= to[new_axes[j++]];
+      }
+    }
+    from[old_first] = layout.cover(old_first);
+    if (from[old_first] * old_rest % new_rest != 0) return false;
+    to[new_first] = from[old_first] * old_rest / new_rest;
+  }
+  return true;
+}
+
+/// With one element along `axis` for each `factor`, which divides the lowest digit.
+Layout thinned(Layout layout, int axis, int64_t factor) {
+  for (Digit& digit : llvm::concat<Digit>(layout.registers, layout.lanes, layout.warps)) {
+    if (digit.axis == axis) (digit.step == 1 ? digit.size : digit.step) /= factor;
+  }
+  return layout.merged();
+}
+
 }  // namespace
 
 int64_t count(const Digits& digits) {
@@ -123,6 +152,11 @@ int64_t reach(const Digits& digits, int axis) {
   int64_t sum = 0;
   for (const Digit& digit : digits) sum += digit.axis == axis ? (digit.size - 1) * digit.step : 0;
   return sum;
+}
+
+const Digit* lowest(const Digits& digits, int axis) {
+  const auto* found = llvm::find_if(digits, [&](const Digit& digit) { return digit.axis == axis && digit.step == 1; });
+  return found == digits.end() ? nullptr : found;
 }
 
 Coordinates row_major(Extents shape) {
@@ -200,15 +234,27 @@ Layout Layout::partials(int axis) const {
   return result.merged();
 }
 
+Layout Layout::blocks(int axis) const {
+  if (const Digit* digit = lowest(registers, axis)) return thinned(*this, axis, digit->size);
+  Layout result = *this;
+  int64_t size = 1;
+  for (Digit& digit : llvm::concat<Digit>(result.lanes, result.warps)) {
+    if (digit.axis == axis && digit.step == 1) digit = {size = digit.size};
+  }
+  return thinned(result, axis, size);
+}
+
 Layout Layout::permuted(Extents order) const {
   return renamed(*this, [&](int axis) { return llvm::find(order, axis) - order.begin(); });
 }
 
-std::optional<Layout> Layout::reshaped(Extents from, Extents to) const {
+std::optional<Layout> Layout::reshaped(Extents old_shape, Extents new_shape) const {
+  Coordinates from(old_shape), to(new_shape);
   if (same_but_for_units(from, to)) {
     const auto old_axes = long_axes(from), new_axes = long_axes(to);
     return renamed(*this, [&](int axis) { return new_axes[llvm::find(old_axes, axis) - old_axes.begin()]; });
   }
+  if (!include_surplus(*this, from, to)) return std::nullopt;
   const Coordinates strides = row_major(from);
   Layout flat = *this, result;
   for (auto level : levels) {
@@ -229,6 +275,23 @@ std::optional<Layout> Layout::reshaped(Extents from, Extents to) const {
     }
   }
   return result.merged();
+}
+
+std::optional<Layout> Layout::sliced(Extents to, int axis, int64_t begin, int64_t step) const {
+  const Digit* first = lowest(registers, axis);
+  if (step > 1 && (!first || first->size % step != 0)) return std::nullopt;
+  Layout result = thinned(*this, axis, step);
+  begin /= step;
+  const int64_t whole = result.cover(axis);
+  for (Digit& digit : result.registers) {
+    if (digit.axis != axis || digit.size * digit.step != whole) continue;
+    digit.size = llvm::divideCeilSigned(to[axis], digit.step);
+    begin %= digit.step;
+  }
+  result = result.merged();
+  // A layout that is mostly surplus would leave most threads idle.
+  if (begin != 0 || result.cover(axis) > 2 * to[axis] || !result.fits(to)) return std::nullopt;
+  return result;
 }
 
 int64_t Layout::vector(int axis) const {

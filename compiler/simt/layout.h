@@ -50,6 +50,9 @@ Coordinates coordinates(const Digits& digits, int64_t number, size_t rank);
 /// The furthest that the digits step along an axis.
 int64_t reach(const Digits& digits, int axis);
 
+/// The digit that steps along an axis by 1; null if it is not among these.
+const Digit* lowest(const Digits& digits, int axis);
+
 /// The threads of a program.
 struct Crew {
   int64_t lanes, warps;
@@ -78,11 +81,17 @@ struct Layout {
   /// With one element along `axis` for each thread that has a share of it: what is left once each has reduced its own.
   Layout partials(int axis) const;
 
+  /// With one element for each block that the lowest digit along `axis` covers.
+  Layout blocks(int axis) const;
+
   /// Axis i becomes what `order[i]` was.
   Layout permuted(Extents order) const;
 
   /// The layout of the reshaped tile in which no element moves, if there is one.
-  std::optional<Layout> reshaped(Extents from, Extents to) const;
+  std::optional<Layout> reshaped(Extents old_shape, Extents new_shape) const;
+
+  /// The same for the slice, of shape `to`, that takes every `step`th element from `begin` on. The step is positive.
+  std::optional<Layout> sliced(Extents to, int axis, int64_t begin, int64_t step) const;
 
   int64_t cover(int axis) const { return count(registers, axis) * count(lanes, axis) * count(warps, axis); }
   bool has_replicas() const { return cover(Digit::replica) > 1; }

@@ -1,6 +1,7 @@
 #include "simt/scratch.h"
 
 #include "analysis/box.h"
+#include "simt/rearrangements.h"
 
 namespace inlay::simt {
 namespace {
@@ -33,6 +34,10 @@ Exchange relayout(const Layout& from, const Layout& to, Extents shape, int64_t c
   return {{{from, Coordinates(shape), strides}}, {to, Coordinates(shape), strides}, cells, cell_bytes};
 }
 
+int64_t bytes_of_results(Operation* op) {
+  return llvm::sum_of(llvm::map_range(op->getResultTypes(), tile::element_bytes));
+}
+
 std::optional<Exchange> between_warps(tile::ReduceOp reduce) {
   const int axis = reduce.getAxis();
   Layout from = layout_of(reduce.getOperand(0));
@@ -45,16 +50,42 @@ std::optional<Exchange> between_warps(tile::ReduceOp reduce) {
   to.registers.insert(to.registers.begin(), Digit{warps, axis, 1});
   Coordinates shape(tile::shape_of(reduce.getOperand(0)));
   shape[axis] = warps;
-  int64_t cell_bytes = needs_flags(reduce);
-  for (Type type : reduce.getResultTypes()) cell_bytes += tile::element_bytes(type);
-  return relayout(from.partials(axis), to, shape, cell_bytes);
+  return relayout(from.partials(axis), to, shape, bytes_of_results(reduce) + needs_flags(reduce));
+}
+
+/// Every warp gets the totals of all, whose digits become the first of its registers.
+std::optional<Exchange> between_warps(tile::ScanOp scan) {
+  const int axis = scan.getAxis();
+  Layout from = layout_of(scan.getOperand(0));
+  if (simt::count(from.warps, axis) == 1) return std::nullopt;
+  while (!lowest(from.warps, axis)) from = from.blocks(axis);
+  Layout to = from;
+  to.registers.clear();
+  for (Digit& digit : to.warps) {
+    if (digit.axis == axis) to.registers.push_back(std::exchange(digit, {digit.size}));
+  }
+  to.registers.append(from.registers);
+  Coordinates shape(tile::shape_of(scan.getOperand(0)));
+  shape[axis] = from.cover(axis);
+  return relayout(from, to.merged(), shape, bytes_of_results(scan));
+}
+
+/// The reader's strides leave out the axis that is indexed, and those along which the source is repeated.
+Exchange table_of(tile::LookupOp lookup) {
+  ArrayRef<int64_t> shape = tile::shape_of(lookup.getSource());
+  Coordinates strides = row_major(shape);
+  for (auto [axis, stride] : llvm::enumerate(strides)) stride *= axis != lookup.getAxis() && shape[axis] > 1;
+  return {{placed(lookup.getSource(), row_major(shape))},
+          placed(lookup, strides),
+          llvm::product_of(shape),
+          bytes_of_results(lookup)};
 }
 
 /// For a reshape, a slice or a concatenation: the cells are in the row-major order of the largest tile.
 std::optional<Exchange> rearrangement(Operation* op) {
   Value source = op->getOperand(0), result = op->getResult(0);
   ArrayRef<int64_t> from = tile::shape_of(source), to = tile::shape_of(result);
-  if (isa<tile::ReshapeOp>(op) && layout_of(result).reshaped(to, from) == layout_of(source)) return std::nullopt;
+  if (stays_in_warps(op)) return std::nullopt;
 
   Exchange exchange{.writers = {placed(source, row_major(from))},
                     .reader = placed(result, row_major(to)),
@@ -83,6 +114,11 @@ bool needs_flags(tile::ReduceOp reduce) {
 
 std::optional<Exchange> exchange_of(Operation* op, Crew crew) {
   if (auto reduce = dyn_cast<tile::ReduceOp>(op)) return between_warps(reduce);
+  if (auto scan = dyn_cast<tile::ScanOp>(op)) return between_warps(scan);
+  if (auto lookup = dyn_cast<tile::LookupOp>(op)) return table_of(lookup);
+  if (auto bins = dyn_cast<tile::HistogramOp>(op)) {
+    return Exchange{{placed(bins, {1})}, placed(bins, {1}), bins.getType().getNumElements(), bytes_of_results(op)};
+  }
   if (isa<tile::ReshapeOp, tile::SliceOp, tile::ConcatOp>(op)) return rearrangement(op);
   if (auto convert = dyn_cast<ConvertOp>(op)) {
     const Layout &from = layout_of(convert.getSource()), &to = layout_of(convert);

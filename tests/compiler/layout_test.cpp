@@ -225,6 +225,28 @@ RC_GTEST_PROP(Layout, AxesOfExtentOneComeAndGoEvenWithSurplus, ()) {
   RC_ASSERT(reshaped->reshaped(to, from) == std::optional(layout));
 }
 
+RC_GTEST_PROP(Layout, ASliceStaysInItsThreads, ()) {
+  const auto [from, layout] = any_tile();
+  const int axis = pick(0, std::ssize(from) - 1);
+  const int64_t begin = pick(0, 1) * pick(0, from[axis] - 1), step = pick(1, 2);
+  Shape to = from;
+  to[axis] = pick(1, (from[axis] - 1 - begin) / step + 1);
+  const std::optional<Layout> sliced = layout.merged().sliced(to, axis, begin, step);
+  RC_PRE(sliced.has_value());
+  assert_spreads(*sliced, to, {count(layout.lanes), count(layout.warps)});
+  std::set<std::pair<int64_t, Shape>> held;
+  for (const Slot& slot : slots_of(layout, from.size())) held.emplace(slot.thread, slot.position);
+  for (Slot slot : slots_of(*sliced, to.size())) {
+    slot.position[axis] = begin + slot.position[axis] * step;
+    RC_ASSERT(held.contains({slot.thread, slot.position}));
+  }
+}
+
+TEST(Layout, SurplusOnALeadingAxisSurvivesAReshape) {
+  const Layout layout = {{{8, 0, 1}}, {{32, 0, 8}}, {{4, 0, 256}}};
+  EXPECT_TRUE((layout.reshaped({1000}, {250, 4}) == Layout{{{4, 1, 1}, {2, 0, 1}}, {{32, 0, 2}}, {{4, 0, 64}}}));
+}
+
 TEST(Layout, TheWorkedExample) {
   const Layout layout = Layout::coalesced({4, 768}, 1, 8, {32, 4});
   EXPECT_TRUE((layout == Layout{{{8, 1, 1}, {3, 1, 256}}, {{32, 1, 8}}, {{4, 0, 1}}}));

@@ -238,5 +238,34 @@ TEST(Errors, TracingGoesOnAfterOne) {
   EXPECT_EQ(traced(body), before);
 }
 
+TEST(Errors, ScansSortingAndTables) {
+  expect_error([](View, Tile) { arange(4).cumsum(1); }, "cumsum: there is no axis 1 in i32[4]");
+  expect_error([](View, Tile) { scan(arange(4), 0, [](Tile a, Tile) { return a * 0.5; }); },
+               "scan: the combiner must keep the dtype: it turns i32 into f32");
+  expect_error([](View x, Tile) { (x.data() + arange(4)).sort(0); }, "sort: not defined for pointers: f32*[4]");
+  expect_error([](View, Tile) { zeros({2, 4}).topk(-1, 5); },
+               "topk: k must be from 1 to the extent: 5 along axis 1 of f32[2, 4]");
+  expect_error([](View, Tile) { arange(4).argtopk(0, 0); },
+               "argtopk: k must be from 1 to the extent: 0 along axis 0 of i32[4]");
+  expect_error([](View, Tile) { histogram(zeros({4}), 8); }, "histogram: each element must be an integer, not f32[4]");
+  expect_error([](View, Tile) { histogram(arange(4), 0); }, "histogram: there must be 1 to 1048576 bins, not 0");
+  expect_error([](View, Tile) { arange(4).gather(0, zeros({4})); }, "gather: an index must be an integer, not f32[4]");
+  expect_error([](View, Tile) { arange(4).gather(0, zeros({2, 2}, i32)); },
+               "gather: the indices' rank is above the tile's: i32[2, 2] into i32[4]");
+  expect_error([](View, Tile) { zeros({3, 4}).gather(1, zeros({2, 4}, u8)); },
+               "gather: shapes do not broadcast off axis 1: f32[3, 4] and u8[2, 4]");
+  expect_error([](View, Tile) { uniform4(0, zeros({4})); }, "uniform4: an offset must be an integer, not f32[4]");
+}
+
+TEST(Errors, PointersAndDebugging) {
+  expect_error([](View, Tile n) { load(n); }, "load: needs pointers, from pointer() or data(), not i64[]");
+  expect_error([](View x, Tile) { store(x.data() + arange(4), arange(3)); },
+               "store: shapes do not broadcast: i64[4] and f32[3]");
+  expect_error([](View, Tile n) { print("{} of {}", n); }, "print: the format has 2 places for 1 tiles");
+  expect_error([](View x, Tile) { check(x.data(), "is null"); }, "check: not defined for pointers: f32*[]");
+  expect_error([](View, Tile) { reduce(arange(4), 0, [](Tile a, Tile) { return print("{}", a), a; }); },
+               "print: a combiner may hold only elementwise operations on scalars");
+}
+
 }  // namespace
 }  // namespace inlay::test

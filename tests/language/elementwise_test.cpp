@@ -1,5 +1,6 @@
 // Every elementwise operation on every dtype. One kernel for each dtype writes a row for each operation.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -278,37 +279,41 @@ TEST_P(Elementwise, NumbersKeepTheirPrecisionUntilTheyMeetATile) {
                              0x1p40 + 1, 7, half * 0.1, 265}}));
 }
 
-TEST_P(Elementwise, RandomNumbersArePhilox) {
-  constexpr int n = 1024;
-  const Kernel kernel("random", [](View bits, View reals, Tile seed, Tile first) {
-    const Tile i = program_id(0) * 128, offsets = first + i + arange(128);
-    bits.store({i}, random_bits(seed, offsets));
-    reals.store({0, i}, uniform(seed, offsets));
-    reals.store({1, i}, normal(seed, offsets));
-  });
-  auto philox = [](uint64_t key, uint64_t counter) {
-    uint32_t x[] = {uint32_t(counter), uint32_t(counter >> 32), 0, 0};
-    for (uint32_t round = 0; round < 10; ++round) {
-      const uint64_t p = uint64_t{0xD2511F53} * x[0], q = uint64_t{0xCD9E8D57} * x[2];
-      x[0] = uint32_t(q >> 32) ^ x[1] ^ (uint32_t(key) + round * 0x9E3779B9);
-      x[2] = uint32_t(p >> 32) ^ x[3] ^ (uint32_t(key >> 32) + round * 0xBB67AE85);
-      x[1] = uint32_t(q);
-      x[3] = uint32_t(p);
-    }
-    return std::pair(x[0], x[1]);
-  };
-  ASSERT_EQ(philox(0, 0), std::pair(0x6627e8d5U, 0xe169c58dU));  // The known answer that comes with Random123.
+std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter) {
+  std::array<uint32_t, 4> x = {uint32_t(counter), uint32_t(counter >> 32), 0, 0};
+  for (uint32_t round = 0; round < 10; ++round) {
+    const uint64_t p = uint64_t{0xD2511F53} * x[0], q = uint64_t{0xCD9E8D57} * x[2];
+    x = {uint32_t(q >> 32) ^ x[1] ^ (uint32_t(key) + round * 0x9E3779B9), uint32_t(q),
+         uint32_t(p >> 32) ^ x[3] ^ (uint32_t(key >> 32) + round * 0xBB67AE85), uint32_t(p)};
+  }
+  return x;
+}
 
+TEST_P(Elementwise, RandomNumbersArePhiloxWhateverTheTiling) {
+  // The known answer that comes with Random123.
+  ASSERT_EQ(philox(0, 0), (std::array{0x6627e8d5U, 0xe169c58dU, 0xbc57ac4cU, 0x9b00dbd8U}));
+  const Kernel kernel("random", [](View out, Tile seed, Tile first, int size, int words) {
+    const Tile i = program_id(0) * size, offsets = first + i + arange(size);
+    out.store({0, words * i}, words == 1 ? random_bits(seed, offsets) : random_bits4(seed, offsets));
+    out.store({1, words * i}, words == 1 ? uniform(seed, offsets) : uniform4(seed, offsets));
+    out.store({2, words * i}, words == 1 ? normal(seed, offsets) : normal4(seed, offsets));
+  });
+  constexpr int n = 1024;
   const uint64_t seed = 0x9234'5678'9ABC'DEF0, first = (uint64_t{1} << 32) - 100;
-  const Guarded bits({n}, u32, device()), reals({2, n}, f32, device());
-  kernel({.grid = {n / 128}}, bits.tensor(), reals.tensor(), seed, first);
-  EXPECT_TRUE(matches(bits, {{n}, [&](const Shape& i) { return philox(seed, first + i[0]).first; }}));
-  const Array got = reals;
-  for (int i = 0; i < n; ++i) {
-    const auto [radius_bits, angle_bits] = philox(seed, first + i);
-    const double u = (radius_bits >> 8) * 0x1p-24, angle = 2 * std::numbers::pi * (angle_bits >> 8) * 0x1p-24;
-    ASSERT_EQ((got[{0, i}]), u);
-    ASSERT_NEAR((got[{1, i}]), std::sqrt(-2 * std::log(1 - u)) * std::cos(angle), 1e-5);
+  for (const auto& [size, words] : {std::pair(128, 1), {128, 4}, {25, 4}}) {
+    const Guarded out({3, n}, f64, device());
+    kernel({.grid = {cdiv(n, size * words)}}, out.tensor(), seed, first, size, words);
+    const Array got = out;
+    for (int i = 0; i < n; ++i) {
+      const std::array<uint32_t, 4> bits = philox(seed, first + i / words);
+      auto fraction = [&](int word) { return (bits[word] >> 8) * 0x1p-24; };
+      const int word = i % words;
+      const double radius = std::sqrt(-2 * std::log(1 - fraction(word & 2)));
+      const double angle = 2 * std::numbers::pi * fraction(word | 1);
+      ASSERT_EQ((got[{0, i}]), bits[word]);
+      ASSERT_EQ((got[{1, i}]), fraction(word));
+      ASSERT_NEAR((got[{2, i}]), radius * (word % 2 == 0 ? std::cos(angle) : std::sin(angle)), 1e-5);
+    }
   }
 }
 

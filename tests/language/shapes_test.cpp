@@ -54,6 +54,13 @@ void check_matrix(int m, int n, DType dtype, int warps, Device device) {
         [=](Tile x) { return concat({x.slice(1, n / 2, n), x.slice(1, 0, n / 2)}, 1); },
         {m, n},
         [=](I i) { return Shape{i[0], (i[1] + n / 2) % n}; }},
+       {"swap pairs",
+        [=](Tile x) {
+          const Tile even = x.slice(1, 0, n / 2 * 2, 2).unsqueeze(2), odd = x.slice(1, 1, n, 2).unsqueeze(2);
+          return concat({odd, even}, 2).reshape({m, -1});
+        },
+        {m, n / 2 * 2},
+        [](I i) { return Shape{i[0], i[1] ^ 1}; }},
        {"stack",
         [](Tile x) { return concat({x, x.slice(0, 0, 3), x.slice(0, 3, 4)}, 0); },
         {m + 4, n},
@@ -74,6 +81,7 @@ void check_matrix(int m, int n, DType dtype, int warps, Device device) {
 }
 
 TEST_P(Shapes, PowersOfTwo) { check_matrix(16, 64, f16, 4, device()); }
+TEST_P(Shapes, WithinThreads) { check_matrix(8, 512, bf16, 2, device()); }
 TEST_P(Shapes, OddExtents) { check_matrix(7, 96, f32, 2, device()); }
 TEST_P(Shapes, PrimeExtentsInOneWarp) { check_matrix(11, 13, i64, 1, device()); }
 TEST_P(Shapes, BytesInManyWarps) { check_matrix(4, 250, u8, 32, device()); }

@@ -27,4 +27,13 @@ struct Frame {
   SmallVector<Axis> axes;
 };
 
+/// Whether a coordinate of the root is inside an axis's bounds.
+llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis);
+
+/// Reads a tile's registers `width` at a time, and gives them `vector` at a time. They stay packed until they are set,
+/// so that nothing has to wait for them at the end of a branch.
+Registers read_vectors(Threads& threads, Value tile, int64_t vector, int64_t width,
+                       function_ref<llvm::Value*(int64_t r, int64_t width)> read);
+void set_from_vectors(Threads& threads, Value tile, const Registers& vectors);
+
 }  // namespace inlay::simt

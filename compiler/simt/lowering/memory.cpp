@@ -1,19 +1,8 @@
-// Loads and stores of boxes, in vectors as wide as the layout and the alignment allow, and indexed accesses.
+// Loads and stores of boxes, in vectors as wide as the layout and the alignment allow.
 #include "simt/lowering/frame.h"
-#include "simt/lowering/shared.h"
 
 namespace inlay::simt {
 namespace {
-
-llvm::Value* address_of(Threads& threads, tile::ViewOp root) {
-  return threads.builder.CreateIntToPtr(threads.scalar(root.getAddress()),
-                                        threads.builder.getPtrTy(global_address_space));
-}
-
-llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {
-  return threads.both(threads.builder.CreateICmpSGE(index, threads.scalar(axis.lower)),
-                      threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
-}
 
 /// One thread's part of a box.
 class Share {
@@ -82,11 +71,16 @@ class Share {
 
 }  // namespace
 
+llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {
+  return threads.both(threads.builder.CreateICmpSGE(index, threads.scalar(axis.lower)),
+                      threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
+}
+
 Frame::Frame(Threads& threads, const Box& box, Extents shape) : axes(shape.size()) {
   llvm::IRBuilderBase& builder = threads.builder;
   tile::ViewOp root = box.window.root;
   element = threads.arithmetic.memory_type_of(root.getType().getElementType());
-  corner = address_of(threads, root);
+  corner = builder.CreateIntToPtr(threads.scalar(root.getAddress()), builder.getPtrTy(global_address_space));
   llvm::Value* reachable = builder.getTrue();
   for (const Window::Axis& axis : box.window.axes) {
     llvm::Value *origin = threads.scalar(axis.origin), *stride = threads.scalar(axis.stride);
@@ -128,23 +122,32 @@ llvm::Value* Frame::contains(Threads& threads, ArrayRef<llvm::Value*> coordinate
   return inside;
 }
 
+Registers read_vectors(Threads& threads, Value tile, int64_t vector, int64_t width,
+                       function_ref<llvm::Value*(int64_t r, int64_t width)> read) {
+  Registers whole, parts;
+  for (int64_t r = 0; r < count(threads.layout(tile).registers); r += width) {
+    llvm::Value* part = read(r, width);
+    if (width < vector) parts.append(threads.unpack(part, tile.getType()));
+    if ((r + width) % vector == 0) whole.push_back(parts.empty() ? part : threads.pack(std::exchange(parts, {})));
+  }
+  return whole;
+}
+
+void set_from_vectors(Threads& threads, Value tile, const Registers& vectors) {
+  Registers elements;
+  for (llvm::Value* vector : vectors) elements.append(threads.unpack(vector, tile.getType()));
+  threads.set(tile, elements);
+}
+
 void emit_load(Threads& threads, tile::LoadOp load) {
   Share share(threads, load, load);
   llvm::Value* fill = threads.scalar(load.getFill());
-  // Vectors stay packed across the branch, so that nothing has to wait for them there.
-  const Registers vectors = share.by_width([&](int64_t width) {
-    Registers whole, parts;
-    for (int64_t r = 0; r < count(layout_of(load).registers); r += width) {
-      llvm::Value* part = threads.load_if(share.is_inside(r), share.pointer(r), threads.pack(Registers(width, fill)));
-      if (width < share.vector) parts.append(threads.unpack(part, load.getType()));
-      if ((r + width) % share.vector == 0)
-        whole.push_back(parts.empty() ? part : threads.pack(std::exchange(parts, {})));
-    }
-    return whole;
-  });
-  Registers elements;
-  for (llvm::Value* vector : vectors) elements.append(threads.unpack(vector, load.getType()));
-  threads.set(load, elements);
+  auto read = [&](int64_t r, int64_t width) {
+    return threads.load_if(share.is_inside(r), share.pointer(r), threads.pack(Registers(width, fill)));
+  };
+  set_from_vectors(threads, load, share.by_width([&](int64_t width) {
+    return read_vectors(threads, load, share.vector, width, read);
+  }));
 }
 
 void emit_store(Threads& threads, tile::StoreOp store) {
@@ -158,50 +161,6 @@ void emit_store(Threads& threads, tile::StoreOp store) {
     }
     return Registers();
   });
-}
-
-void emit_indexed(Threads& threads, Operation* access) {
-  llvm::IRBuilderBase& builder = threads.builder;
-  OpBuilder before(access);
-  const Window window = window_of(before, access->getLoc(), access->getOperand(0));
-  const auto operands =
-      llvm::map_to_vector(access->getOperands().drop_front(), [&](Value each) { return threads.get(each); });
-  const size_t rank = cast<tile::ViewType>(access->getOperand(0).getType()).getRank();
-  Value value = access->getOperand(1 + rank);
-  const Layout layout = threads.layout(value);
-  llvm::Type* element = threads.arithmetic.memory_type_of(value.getType());
-
-  llvm::Value* acts = isa<tile::GatherOp>(access) ? builder.getTrue() : threads.is_owner(layout);
-  Registers results;
-  for (auto [r, given] : llvm::enumerate(operands[rank])) {
-    ArrayRef<int64_t> shape = tile::shape_of(value);
-    llvm::Value* takes_part = threads.holds_element(layout, shape, coordinates(layout.registers, r, shape.size()));
-    takes_part = threads.both(threads.both(acts, takes_part), operands.back()[r]);
-    llvm::Value* pointer = address_of(threads, window.root);
-    for (const Window::Axis& axis : window.axes) {
-      llvm::Value* index = threads.scalar(axis.origin);
-      if (axis.kept) index = builder.CreateAdd(index, operands[*axis.kept][r]);
-      takes_part = threads.both(takes_part, is_between(threads, index, axis));
-      pointer = builder.CreateGEP(element, pointer, builder.CreateMul(index, threads.scalar(axis.stride)));
-    }
-
-    if (auto atomic = dyn_cast<tile::AtomicOp>(access)) {
-      const AtomicUpdate update{atomic.getKind(),     atomic.getOrder(), getElementTypeOrSelf(value), pointer, given,
-                                operands[rank + 1][r]};
-      results.append(threads.branch(
-          takes_part,
-          [&]() -> Registers { return {emit_atomic(threads.arithmetic, threads.atomic_support(), update)}; },
-          [&]() -> Registers { return {llvm::Constant::getNullValue(update.value->getType())}; }));
-    } else if (isa<tile::GatherOp>(access)) {
-      results.append(threads.unpack(threads.load_if(takes_part, pointer, threads.pack(given)), value.getType()));
-    } else {
-      threads.store_if(takes_part, pointer, threads.pack(given));
-    }
-  }
-  if (const std::optional<Exchange> exchange = exchange_of(access, threads.crew)) {
-    results = pass_through(threads, access, *exchange, {{getElementTypeOrSelf(value), {results}}})[0];
-  }
-  if (access->getNumResults() > 0) threads.set(access->getResult(0), results);
 }
 
 }  // namespace inlay::simt

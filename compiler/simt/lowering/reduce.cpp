@@ -2,13 +2,11 @@
 //
 // Every thread ends up with the result, and all with the same bits. A combiner has no known identity, so where slots
 // are surplus each partial result carries a flag that says whether it holds anything.
-#include "simt/lowering/shared.h"
+#include "simt/lowering/combiner.h"
 
 namespace inlay::simt {
 namespace {
 
-/// An element of each source, and then the flag if there is one.
-using Partial = SmallVector<llvm::Value*, 2>;
 using Combine = function_ref<Partial(const Partial&, const Partial&)>;
 
 /// As a balanced tree, which is more accurate than a chain and leaves the hardware more to overlap.
@@ -19,7 +17,7 @@ Partial combine_all(ArrayRef<Partial> partials, Combine combine) {
 }
 
 /// Combines the registers that differ only along `axis`. The others keep their order.
-SmallVector<Partial> within_thread(ArrayRef<Registers> tiles, const Layout& layout, size_t rank, int axis,
+SmallVector<Partial> within_thread(ArrayRef<Partial> partials, const Layout& layout, size_t rank, int axis,
                                    Combine combine) {
   std::map<Coordinates, size_t> group_at;
   SmallVector<SmallVector<Partial, 0>> groups;
@@ -28,13 +26,9 @@ SmallVector<Partial> within_thread(ArrayRef<Registers> tiles, const Layout& layo
     position[axis] = 0;
     const auto [group, is_new] = group_at.try_emplace(position, groups.size());
     if (is_new) groups.emplace_back();
-    groups[group->second].push_back(llvm::map_to_vector<2>(tiles, [&](const Registers& tile) { return tile[r]; }));
+    groups[group->second].push_back(partials[r]);
   }
   return llvm::map_to_vector(groups, [&](ArrayRef<Partial> group) { return combine_all(group, combine); });
-}
-
-Registers column(ArrayRef<Partial> partials, size_t index) {
-  return llvm::map_to_vector<1>(partials, [&](const Partial& partial) { return partial[index]; });
 }
 
 Registers flags_of(Threads& threads, Value tile, int axis) {
@@ -47,62 +41,31 @@ Registers flags_of(Threads& threads, Value tile, int axis) {
   return flags;
 }
 
-class Combiner {
- public:
-  Combiner(Threads& threads, tile::ReduceOp reduce) : threads_(threads), reduce_(reduce) {}
-
-  Partial operator()(const Partial& a, const Partial& b) {
-    llvm::IRBuilderBase& builder = threads_.builder;
-    const size_t sources = reduce_.getNumResults();
-    Partial operands(ArrayRef(a).take_front(sources));
-    operands.append(b.begin(), b.begin() + sources);
-    Partial result = threads_.arithmetic.emit(reduce_.getCombiner().front(), operands);
-    if (a.size() == sources) return result;
-    for (auto [both, left, right] : llvm::zip(result, a, b)) {
-      both = builder.CreateSelect(a.back(), builder.CreateSelect(b.back(), both, left), right);
-    }
-    result.push_back(builder.CreateOr(a.back(), b.back()));
-    return result;
-  }
-
- private:
-  Threads& threads_;
-  tile::ReduceOp reduce_;
-};
-
 }  // namespace
 
 void emit_reduce(Threads& threads, tile::ReduceOp reduce) {
   const int axis = reduce.getAxis();
   Value source = reduce.getOperand(0);
   const size_t rank = tile::shape_of(source).size();
-  auto tiles = llvm::map_to_vector(reduce.getSources(), [&](Value each) { return threads.get(each); });
-  auto elements = llvm::map_to_vector(reduce.getSources(), [](Value each) { return getElementTypeOrSelf(each); });
+  const Combiner combine(threads, reduce);
+  SmallVector<Partial> partials = combine.sources();
   if (needs_flags(reduce)) {
-    tiles.push_back(flags_of(threads, source, axis));
-    elements.push_back(IntegerType::get(reduce.getContext(), 1));
+    for (auto [partial, flag] : llvm::zip(partials, flags_of(threads, source, axis))) partial.push_back(flag);
   }
-  Combiner combine(threads, reduce);
-  SmallVector<Partial> partials = within_thread(tiles, layout_of(source), rank, axis, combine);
+  partials = within_thread(partials, layout_of(source), rank, axis, combine);
 
   int64_t below = 1;
   for (const Digit& digit : layout_of(source).lanes) {
     for (int64_t bit = 1; digit.axis == axis && bit < digit.size; bit *= 2) {
-      for (Partial& own : partials) {
-        own = combine(
-            own, llvm::map_to_vector<2>(own, [&](llvm::Value* part) { return threads.shuffle(part, below * bit); }));
-      }
+      for (Partial& own : partials) own = combine(own, combine.shuffled(own, below * bit));
     }
     below *= digit.size;
   }
 
   if (const std::optional<Exchange> exchange = exchange_of(reduce, threads.crew)) {
-    SmallVector<Cargo> cargo;
-    for (auto [index, element] : llvm::enumerate(elements)) cargo.push_back({element, {column(partials, index)}});
-    partials =
-        within_thread(pass_through(threads, reduce, *exchange, cargo), exchange->reader.layout, rank, axis, combine);
+    partials = within_thread(combine.exchanged(*exchange, partials), exchange->reader.layout, rank, axis, combine);
   }
-  for (auto [index, result] : llvm::enumerate(reduce.getResults())) threads.set(result, column(partials, index));
+  combine.set_results(partials);
 }
 
 void emit_partial_sum(Threads& threads, PartialSumOp sum) {
@@ -113,8 +76,9 @@ void emit_partial_sum(Threads& threads, PartialSumOp sum) {
     term = builder.CreateSelect(flag, term, llvm::ConstantFP::getNegativeZero(term->getType()));
   }
   auto add = [&](const Partial& a, const Partial& b) { return Partial{builder.CreateFAdd(a[0], b[0])}; };
-  threads.set(sum,
-              column(within_thread(terms, layout_of(source), tile::shape_of(source).size(), sum.getAxis(), add), 0));
+  threads.set(sum, column(within_thread(by_register(terms), layout_of(source), tile::shape_of(source).size(),
+                                        sum.getAxis(), add),
+                          0));
 }
 
 }  // namespace inlay::simt

@@ -50,25 +50,40 @@ void for_each_vector(Threads& threads, const Placement& placement, const Piece& 
   }
 }
 
-void read_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element, Registers& values) {
-  for_each_vector(
-      threads, placement, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
-        llvm::Value* vector = threads.load_if(present, pointer, threads.pack(ArrayRef(values).slice(r, size)));
-        llvm::copy(threads.unpack(vector, element), values.begin() + r);
-      });
+using ByPosition = std::map<Coordinates, llvm::Value*>;
+
+/// A thread's registers by their positions, which are moved on by `begin` along `axis`.
+void add_registers(ByPosition& registers, Threads& threads, Value tile, int axis = 0, int64_t begin = 0) {
+  for (auto [r, value] : llvm::enumerate(threads.get(tile))) {
+    Coordinates position = coordinates(layout_of(tile).registers, r, tile::shape_of(tile).size());
+    position[axis] += begin;
+    registers[position] = value;
+  }
 }
 
-/// For each register of `to`, the register of `from` at the same position, once axes of extent 1 are ignored.
-Registers rename(const Registers& values, const Layout& from, Extents shape, const Layout& to) {
-  std::map<Coordinates, llvm::Value*> by_position;
-  for (auto [r, value] : llvm::enumerate(values)) by_position[coordinates(from.registers, r, shape.size())] = value;
+/// Gives each register of the result of `op` the value that `find` has for its position.
+void rename(Threads& threads, Operation* op, function_ref<llvm::Value*(Coordinates)> find) {
+  Value result = op->getResult(0);
   Registers renamed;
-  for (int64_t r = 0; r < count(to.registers); ++r) {
-    Coordinates position = coordinates(to.registers, r, shape.size());
-    for (auto [index, extent] : llvm::zip(position, shape)) index *= extent != 1;
-    renamed.push_back(by_position.at(position));
+  for (int64_t r = 0; r < count(layout_of(result).registers); ++r)
+    renamed.push_back(find(coordinates(layout_of(result).registers, r, tile::shape_of(result).size())));
+  threads.set(result, renamed);
+}
+
+/// A flip reverses the registers along its axis, and the lanes, whose sizes are powers of two.
+void slice_in_warps(Threads& threads, tile::SliceOp slice, const ByPosition& source) {
+  const int axis = slice.getAxis();
+  const bool flips = slice.getStep() < 0;
+  int64_t mask = 0, below = 1;
+  for (const Digit& digit : layout_of(slice).lanes) {
+    if (flips && digit.axis == axis) mask += (digit.size - 1) * below;
+    below *= digit.size;
   }
-  return renamed;
+  const int64_t begin = flips ? reach(layout_of(slice).registers, axis) : slice.getBegin();
+  rename(threads, slice, [&](Coordinates position) {
+    position[axis] = begin + position[axis] * slice.getStep();
+    return mask == 0 ? source.at(position) : threads.shuffle(source.at(position), mask);
+  });
 }
 
 }  // namespace
@@ -82,14 +97,22 @@ void write_piece(Threads& threads, const Placement& placement, const Piece& piec
       });
 }
 
-SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo) {
+void read_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element, Registers& values) {
+  for_each_vector(
+      threads, placement, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
+        llvm::Value* vector = threads.load_if(present, pointer, threads.pack(ArrayRef(values).slice(r, size)));
+        llvm::copy(threads.unpack(vector, element), values.begin() + r);
+      });
+}
+
+Registers zeros_for(Threads& threads, const Layout& layout, Type element) {
+  return Registers(count(layout.registers), llvm::Constant::getNullValue(threads.arithmetic.type_of(element)));
+}
+
+void for_each_piece(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo,
+                    function_ref<void(ArrayRef<Piece>)> use) {
   const SharedRange scratch = SharedRange::of(op);
   const int64_t room = llvm::alignDown(scratch.bytes / exchange.cell_bytes, Exchange::granule);
-  SmallVector<Registers> results;
-  for (const Cargo& tile : cargo) {
-    results.emplace_back(count(exchange.reader.layout.registers),
-                         llvm::Constant::getNullValue(threads.arithmetic.type_of(tile.element)));
-  }
   for (int64_t begin = 0; begin < exchange.cells; begin += room) {
     SmallVector<Piece> pieces;
     int64_t offset = scratch.offset;
@@ -102,9 +125,17 @@ SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Excha
         write_piece(threads, writer, piece, tile.element, part);
     }
     threads.barrier();
+    use(pieces);
+  }
+}
+
+SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo) {
+  SmallVector<Registers> results;
+  for (const Cargo& tile : cargo) results.push_back(zeros_for(threads, exchange.reader.layout, tile.element));
+  for_each_piece(threads, op, exchange, cargo, [&](ArrayRef<Piece> pieces) {
     for (auto [tile, piece, result] : llvm::zip(cargo, pieces, results))
       read_piece(threads, exchange.reader, piece, tile.element, result);
-  }
+  });
   return results;
 }
 
@@ -116,7 +147,25 @@ void emit_rearrangement(Threads& threads, Operation* op) {
     return threads.set(result, pass_through(threads, op, *exchange, cargo)[0]);
   }
   if (isa<tile::PermuteOp, tile::ReshapeOp>(op)) return threads.set(result, threads.get(source));
-  threads.set(result, rename(threads.get(source), layout_of(source), tile::shape_of(source), layout_of(result)));
+
+  ByPosition registers;
+  if (auto concat = dyn_cast<tile::ConcatOp>(op)) {
+    int64_t begin = 0;
+    for (Value part : concat.getSources()) {
+      add_registers(registers, threads, part, concat.getAxis(), begin);
+      begin += tile::shape_of(part)[concat.getAxis()];
+    }
+    // A register that no part has is surplus, and any value will do.
+    return rename(threads, op, [&](const Coordinates& position) {
+      return (registers.contains(position) ? registers.find(position) : registers.begin())->second;
+    });
+  }
+  add_registers(registers, threads, source);
+  if (auto slice = dyn_cast<tile::SliceOp>(op)) return slice_in_warps(threads, slice, registers);
+  rename(threads, op, [&](Coordinates position) {
+    for (auto [index, extent] : llvm::zip(position, tile::shape_of(source))) index *= extent != 1;
+    return registers.at(position);
+  });
 }
 
 }  // namespace inlay::simt

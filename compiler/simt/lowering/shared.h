@@ -15,11 +15,20 @@ struct Piece {
 void write_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element,
                  const Registers& values);
 
+/// Replaces those of `values` whose elements fall in the piece.
+void read_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element, Registers& values);
+
+Registers zeros_for(Threads& threads, const Layout& layout, Type element);
+
 /// One tile of an exchange: the registers of each of its writers.
 struct Cargo {
   Type element;
   SmallVector<Registers, 1> parts;
 };
+
+/// Lays each piece of the cargo in the scratch memory of `op`, and calls `use` when all threads can see it.
+void for_each_piece(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo,
+                    function_ref<void(ArrayRef<Piece>)> use);
 
 /// Does the exchange in the scratch memory of `op`, and gives the reader's registers for each cargo.
 SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo);

@@ -120,10 +120,15 @@ class Threads {
   bool failed_ = false;
 };
 
-// The operations that need more than a thread's own registers; each has a file.
+// The operations that need more than a thread's own registers.
 void emit_load(Threads& threads, tile::LoadOp load);
 void emit_store(Threads& threads, tile::StoreOp store);
-void emit_indexed(Threads& threads, Operation* access);
+void emit_gather(Threads& threads, tile::GatherOp gather);
+void emit_scatter(Threads& threads, tile::ScatterOp scatter);
+void emit_atomics(Threads& threads, tile::AtomicOp atomic);
+void emit_lookup(Threads& threads, tile::LookupOp lookup);
+void emit_histogram(Threads& threads, tile::HistogramOp histogram);
+void emit_scan(Threads& threads, tile::ScanOp scan);
 void emit_rearrangement(Threads& threads, Operation* op);
 void emit_reduce(Threads& threads, tile::ReduceOp reduce);
 void emit_partial_sum(Threads& threads, PartialSumOp sum);

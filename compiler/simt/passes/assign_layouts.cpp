@@ -49,7 +49,8 @@ class Assigner {
       return make(await, await.getSource().getDefiningOp<MmaOp>().getAccLayout().getValue());
     }
     for (Value result : op->getResults()) make(result);
-    if (op->hasTrait<OpTrait::Elementwise>() || isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp>(op)) {
+    if (op->hasTrait<OpTrait::Elementwise>() ||
+        isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp>(op)) {
       if (llvm::none_of(op->getOperands(), tile::is_tile)) return;
       return need_all(op, common_layout(llvm::to_vector(llvm::concat<Value>(op->getResults(), op->getOperands()))));
     }
@@ -62,7 +63,7 @@ class Assigner {
   Layout wanted_by(OpOperand& operand) {
     Operation* op = operand.getOwner();
     if (op->getNumResults() == 1 && tile::is_tile(op->getResult(0))) {
-      if (std::optional<Layout> still = source_layout(op, choice_.of(op->getResult(0)))) return *still;
+      if (std::optional<Layout> still = source_layout(operand, choice_.of(op->getResult(0)))) return *still;
     }
     Value successor = successor_of(operand);
     return choice_.of(successor ? successor : operand.get());
@@ -72,7 +73,7 @@ class Assigner {
   static Value successor_of(OpOperand& operand) {
     Operation *op = operand.getOwner(), *parent = op->getParentOp();
     const unsigned index = operand.getOperandNumber();
-    if (isa<tile::DotOp>(op) && index == 2) return op->getResult(0);
+    if ((isa<tile::DotOp>(op) && index == 2) || (isa<tile::LookupOp>(op) && index == 1)) return op->getResult(0);
     if (auto loop = dyn_cast<LoopLikeOpInterface>(op)) return loop.getTiedLoopRegionIterArg(&operand);
     if (isa<scf::ConditionOp>(op)) return parent->getResult(index - 1);
     if (!isa<scf::YieldOp>(op)) return nullptr;
@@ -120,7 +121,7 @@ class Assigner {
                                        cast<DenseElementsAttr>(constant.getValue()).reshape(type));
     }
     const Layout& layout = cast<LayoutAttr>(type.getEncoding()).getValue();
-    const Layout operands = source_layout(op, layout).value_or(layout);
+    const Layout operands = source_layout(op->getOpOperand(0), layout).value_or(layout);
     IRMapping mapping;
     for (Value operand : llvm::make_filter_range(op->getOperands(), tile::is_tile)) {
       mapping.map(operand, supply(operand, operands, &*builder.getInsertionPoint()));

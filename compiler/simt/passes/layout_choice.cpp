@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include <mlir/Dialect/Utils/IndexingUtils.h>
+#include "analysis/runs.h"
 
 namespace inlay::simt {
 namespace {
@@ -21,23 +21,9 @@ bool is_recomputable(Operation* op) {
          (op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1);
 }
 
-std::optional<Layout> result_layout(Operation* op, const Layout& source) {
-  if (auto reduce = dyn_cast<tile::ReduceOp>(op)) return source.collapsed(reduce.getAxis());
-  if (auto permute = dyn_cast<tile::PermuteOp>(op)) return source.permuted(permute.getOrder());
-  if (!isa<tile::ReshapeOp>(op)) return std::nullopt;
-  return source.reshaped(tile::shape_of(op->getOperand(0)), tile::shape_of(op->getResult(0)));
-}
-
 int64_t elements(Value tile) { return llvm::product_of(tile::shape_of(tile)); }
 
 }  // namespace
-
-std::optional<Layout> source_layout(Operation* op, const Layout& result) {
-  if (isa<tile::BroadcastOp>(op)) return result.collapsed_to(tile::shape_of(op->getOperand(0)));
-  if (auto permute = dyn_cast<tile::PermuteOp>(op)) return result.permuted(invertPermutationVector(permute.getOrder()));
-  if (!isa<tile::ReshapeOp>(op)) return std::nullopt;
-  return result.reshaped(tile::shape_of(op->getResult(0)), tile::shape_of(op->getOperand(0)));
-}
 
 LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
   SmallVector<Operation*> ops;
@@ -67,6 +53,11 @@ LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
       const Box box(op, indices_);
       wishes.push_back({tile, coalesced(box, tile), box.aligned});
     }
+    if (isa<tile::GatherOp, tile::ScatterOp>(op)) {
+      Value tile = isa<tile::GatherOp>(op) ? op->getResult(0) : cast<tile::ScatterOp>(op).getValue();
+      if (const Runs runs(op, indices_); runs.width > 1)
+        wishes.push_back({tile, Layout::coalesced(tile::shape_of(tile), runs.axis, runs.width, crew_), runs.width});
+    }
     for (Value result : llvm::make_filter_range(op->getResults(), tile::is_tile))
       wishes.push_back({result, of(result), 0});
   }
@@ -92,10 +83,13 @@ void LayoutChoice::classify(Operation* op) {
     }
   };
   for (Value result : op->getResults()) unite(result);
-  if (op->hasTrait<OpTrait::Elementwise>() || isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, AwaitOp>(op)) {
+  if (op->hasTrait<OpTrait::Elementwise>() ||
+      isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp, AwaitOp>(op)) {
     unite(llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults())));
   } else if (isa<tile::DotOp, MmaOp>(op)) {
     unite({op->getOperand(2), op->getResult(0)});
+  } else if (auto lookup = dyn_cast<tile::LookupOp>(op)) {
+    unite({lookup.getIndices(), lookup});
   } else if (isa<tile::ReduceOp>(op)) {
     unite(op->getOperands());
     unite(op->getResults());
@@ -125,9 +119,10 @@ void LayoutChoice::choose(Value tile, const Layout& layout) {
     if (!offer || is_cheap(offered_to)) continue;
     if (!chosen_.try_emplace(classes_.getOrInsertLeaderValue(offered_to), *offer).second) continue;
     for (Value member : classes_.members(offered_to)) {
-      Operation* source = member.getDefiningOp();
-      if (source && source->getNumOperands() == 1)
-        offers.emplace_back(source->getOperand(0), source_layout(source, *offer));
+      if (Operation* source = member.getDefiningOp()) {
+        for (OpOperand& operand : source->getOpOperands())
+          offers.emplace_back(operand.get(), source_layout(operand, *offer));
+      }
       for (Operation* user : member.getUsers()) {
         if (user->getNumResults() > 0) offers.emplace_back(user->getResult(0), result_layout(user, *offer));
       }

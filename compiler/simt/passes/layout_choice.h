@@ -1,8 +1,8 @@
 // Chooses a layout for every tile of a kernel.
 //
 // Tiles that meet in an elementwise operation, or that control flow passes on, form a class with one layout.
-// Products choose first, then loads and stores, the largest first. Each choice spreads through reductions,
-// broadcasts, transpositions and reshapes to the classes that have none yet.
+// Products choose first, then accesses to memory, the largest first. Each choice spreads through reductions and
+// shape operations to the classes that have none yet.
 //
 // *Cheap* tiles, those computed from scalars and coordinates alone, belong to no class: each user recomputes them.
 #pragma once
@@ -10,7 +10,7 @@
 #include <llvm/ADT/EquivalenceClasses.h>
 
 #include "analysis/box.h"
-#include "dialect/simt.h"
+#include "simt/rearrangements.h"
 
 namespace inlay::simt {
 
@@ -38,8 +38,5 @@ class LayoutChoice {
   llvm::EquivalenceClasses<Value> classes_;
   DenseMap<Value, Layout> chosen_;  ///< By the class's leader.
 };
-
-/// The layout of a shape operation's source from which no element moves to give `result`, if there is one.
-std::optional<Layout> source_layout(Operation* op, const Layout& result);
 
 }  // namespace inlay::simt

@@ -16,4 +16,12 @@ Tile uniform(const Tile& seed, const Tile& offsets, Location at = Location::curr
 /// `f32` with mean 0 and variance 1. Devices agree to within the rounding of `log` and `cos`.
 Tile normal(const Tile& seed, const Tile& offsets, Location at = Location::current());
 
+// The same from all four words of each evaluation, at a quarter of the cost. The last axis grows fourfold: offset `j`
+// gives elements `4 j` to `4 j + 3`, so a program that starts at a multiple of 4 can number its elements as before.
+//
+//     Tile keep = uniform4(seed, first / 4 + arange(256)) >= dropout;    // 1024 elements
+Tile random_bits4(const Tile& seed, const Tile& offsets, Location at = Location::current());
+Tile uniform4(const Tile& seed, const Tile& offsets, Location at = Location::current());
+Tile normal4(const Tile& seed, const Tile& offsets, Location at = Location::current());
+
 }  // namespace inlay

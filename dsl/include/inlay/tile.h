@@ -18,6 +18,8 @@ class Tile;
 
 inline constexpr float inf = std::numeric_limits<float>::infinity();
 
+enum class SortOrder : uint8_t { ascending, descending };
+
 template <class T>
 concept CppNumber = std::is_arithmetic_v<T>;
 
@@ -129,6 +131,11 @@ class Tile {
   Tile slice(int axis, int64_t begin, int64_t end, int64_t step = 1, Location at = Location::current()) const;
   Tile flip(int axis, Location at = Location::current()) const;
 
+  /// Along `axis`, the elements that `indices` name, and 0 for an index outside the tile. The other axes broadcast.
+  ///
+  ///     Tile chosen = scores.gather(1, labels.reshape({rows, 1}));
+  Tile gather(int axis, const Tile& indices, Location at = Location::current()) const;
+
   // Reductions keep their axis, with extent 1. Without an axis they cover the tile and give rank 0.
 
   /// Narrower dtypes are summed as `f32` or `i32`.
@@ -151,6 +158,19 @@ class Tile {
   Tile any(Location at = Location::current()) const;
   Tile all(int axis, Location at = Location::current()) const;
   Tile all(Location at = Location::current()) const;
+
+  /// The sum of each element and those before it. Narrower dtypes are summed as `f32` or `i32`.
+  Tile cumsum(int axis, Location at = Location::current()) const;
+
+  /// NaN is the greatest value, and -0 is less than 0.
+  Tile sort(int axis, SortOrder order = SortOrder::ascending, Location at = Location::current()) const;
+
+  /// The `k` greatest along an axis, the greatest first.
+  Tile topk(int axis, int64_t k, Location at = Location::current()) const;
+
+  /// The `i32` positions of what `sort` and `topk` give. Of equal values, the earlier comes first.
+  Tile argsort(int axis, SortOrder order = SortOrder::ascending, Location at = Location::current()) const;
+  Tile argtopk(int axis, int64_t k, Location at = Location::current()) const;
 
   // As in C++, `/` and `%` truncate. Integers wrap, shifts take their count modulo the width, and nothing traps.
   friend Tile operator+(Operand a, Operand b) { return binary(Binary::add, a, b); }
@@ -256,6 +276,18 @@ Tile reduce(const Tile& tile, int axis, const std::function<Tile(Tile, Tile)>& c
 /// The same over several tiles, which broadcast together: `combine` takes a scalar of each, twice.
 Tiles reduce(const Tiles& tiles, int axis, const std::function<Tiles(Tiles, Tiles)>& combine,
              Location at = Location::current());
+
+/// Like `reduce`, but gives the running result at each element. `combine` need not be commutative: its first
+/// argument stands for the earlier elements.
+///
+///     Tile highest_so_far = scan(x, 1, [](Tile a, Tile b) { return max(a, b); });
+Tile scan(const Tile& tile, int axis, const std::function<Tile(Tile, Tile)>& combine,
+          Location at = Location::current());
+Tiles scan(const Tiles& tiles, int axis, const std::function<Tiles(Tiles, Tiles)>& combine,
+           Location at = Location::current());
+
+/// How often each of 0 to `bins - 1` occurs among the integers where `mask` holds, as `i32[bins]`.
+Tile histogram(const Tile& tile, int64_t bins, const Tile& mask = true, Location at = Location::current());
 
 /// `tf32` lets `dot` round `f32` inputs to 10 bits of fraction.
 enum class Precision : uint8_t { exact, tf32 };

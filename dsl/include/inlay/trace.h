@@ -3,10 +3,12 @@
 
 #include <inlay/dtype.h>
 #include <inlay/location.h>
+#include <inlay/shape.h>
 
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace inlay {
 
@@ -28,6 +30,27 @@ struct ViewKind {
   bool mappable = false;         ///< The tensor fits a tensor map, as `tile.view` defines it.
 
   bool operator==(const ViewKind&) const = default;
+};
+
+/// The words of `i64` in a device's memory where `print` and `check` leave what they have to say. All start as 0.
+namespace journal {
+inline constexpr int64_t failure = 0;         ///< The number of the first check that failed,
+inline constexpr int64_t failed_program = 1;  ///< and its program's three ids.
+inline constexpr int64_t used = 4;            ///< How many words the lines asked for, which may be more than fit.
+inline constexpr int64_t first_line = 8;      ///< A line is its report's number, and then a word for each element.
+inline constexpr int64_t words = 1 << 21;
+}  // namespace journal
+
+/// What the host needs to word a `print` or a failed `check`.
+struct Report {
+  struct Type {
+    DType dtype;  ///< Floats are in the journal as `f64`.
+    Shape shape;
+    bool is_pointer;
+  };
+
+  std::vector<std::string> pieces;  ///< The text before, between and after the tiles.
+  std::vector<Type> tiles = {};
 };
 
 /// While it lives, operations on tiles in this thread are recorded in it. Traces may nest.
@@ -57,6 +80,9 @@ class Trace {
 
   /// After `finish`: the same IR, with the user's line on each operation.
   std::string with_locations() const;
+
+  /// If there are any, the function takes two more arguments: the journal's address, and the first report's number.
+  const std::vector<Report>& reports() const;
 
  private:
   std::unique_ptr<detail::Recorder> recorder_;

@@ -138,4 +138,12 @@ class AnyView : public View {
 /// subtracted, compared, selected and reshaped, and `to(i64)` gives their addresses.
 Tile pointer(DType dtype, const Tile& address, Location at = Location::current());
 
+/// Reads or writes where pointers point. Nothing checks them, but those whose mask is false are never followed. All the
+/// tiles broadcast together; of duplicate writes, one wins.
+///
+///     Tile i = program_id(0) * 1024 + arange(1024);
+///     store(y.data() + i, load(x.data() + i, i < n), i < n);
+Tile load(const Tile& pointers, const Tile& mask = true, const Tile& fill = 0, Location at = Location::current());
+void store(const Tile& pointers, const Tile& tile, const Tile& mask = true, Location at = Location::current());
+
 }  // namespace inlay

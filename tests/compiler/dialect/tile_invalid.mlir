@@ -322,3 +322,38 @@ func.func @f(%v: !tile.view<2, f32>, %i: i64, %x: f32, %m: i1) {
   %0 = tile.atomic add relaxed %v[%i], %x, %x if %m : !tile.view<2, f32>[i64] -> f32
   return
 }
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>) {
+  // expected-error @below {{needs sources of one shape, and results like them}}
+  %0 = tile.scan %t axis 1 : tensor<4x8xf32> -> tensor<4x1xf32> {
+  ^bb0(%a: f32, %b: f32):
+    tile.yield %a : f32
+  }
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>, %i: tensor<4x2xi32>) {
+  // expected-error @below {{needs i64 indices}}
+  %0 = tile.lookup %t[%i] axis 1 : tensor<4x8xf32>[tensor<4x2xi32>] -> tensor<4x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<4x8xf32>, %i: tensor<3x2xi64>) {
+  // expected-error @below {{has the wrong shape}}
+  %0 = tile.lookup %t[%i] axis 1 : tensor<4x8xf32>[tensor<3x2xi64>] -> tensor<3x2xf32>
+  return
+}
+
+// -----
+
+func.func @f(%t: tensor<8xi64>) {
+  // expected-error @below {{counts i64 in a line of i32}}
+  %0 = tile.histogram %t : tensor<8xi64> -> tensor<2x2xi32>
+  return
+}

@@ -1,0 +1,175 @@
+// Pointer tiles, and the indexed accesses that become vectors; and `print` and `check`, which are such accesses.
+#include <gmock/gmock.h>
+
+#include "support/array.h"
+#include "support/device_test.h"
+
+namespace inlay::test {
+namespace {
+
+using Pointers = DeviceTest;
+INLAY_ON_EACH_DEVICE(Pointers);
+
+TEST_P(Pointers, AVectorStoreNeverWidensAMask) {
+  const Kernel kernel("masked_store", [](View x, Tile count, int width) {
+    store(x.data() + arange(width), -1, arange(width) < count);
+    store(x.data() + width + arange(width), -load(x.data() + arange(width)), arange(width) < count);
+  });
+  // The wider gives each thread whole vectors.
+  for (int width : {8, 512}) {
+    const Filled x(Array::counting({2, width}), f16, device());
+    kernel({.grid = {1}, .warps = 1}, x.tensor(), 3, width);
+    auto want = [&](const Shape& i) { return i[1] < 3 ? 2 * i[0] - 1 : i[0] * width + i[1] + 1; };
+    EXPECT_TRUE(matches(x, {{2, width}, want}));
+  }
+}
+
+TEST_P(Pointers, MaskedLanesAreNeverFollowed) {
+  const Kernel kernel("masked_load", [](View x, View out, Tile count) {
+    const Tile i = arange(256), nowhere = pointer(f32, 0) + i;
+    out.store({0, 0}, load(nowhere, i < count - 5, 7));
+    out.store({1, 0}, load(where(i < count, x.data() + i, nowhere), i < count, i));
+    out.store({2, 0}, load(x.data() + i, i < count, -1) + load(x.data() + 2));
+  });
+  const Guarded out({3, 256}, f32, device());
+  kernel({.grid = {1}, .warps = 1}, Filled(Array::counting({5}), f32, device()).tensor(), out.tensor(), 5);
+  auto want = [](const Shape& i) { return i[0] == 0 ? 7 : i[0] == 1 ? i[1] + (i[1] < 5) : i[1] < 5 ? i[1] + 4 : 2; };
+  EXPECT_TRUE(matches(out, {{3, 256}, want}));
+}
+
+TEST_P(Pointers, TilesOfThemMoveOnInALoop) {
+  // Sums blocks of columns, as a kernel ported from Triton would. The rows wrap around.
+  const Kernel kernel("ported", [](View x, View out, int first) {
+    const Tile rows = (arange(16) % x.extent(0)).unsqueeze(1), columns = first + arange(64);
+    Tile from = x.data() + rows * x.stride(0) + columns, total = zeros({16, 64});
+    for (Tile k : range(0, x.extent(1), 64)) {
+      total += load(from, k + columns < x.extent(1));
+      from += 64;
+    }
+    store(out.data() + arange(16 * 64).reshape({16, 64}), total);
+  });
+  for (const auto& [dtype, width, first] : {std::tuple(bf16, 200, 0), {u8, 208, 16}, {f32, 131, 0}, {f16, 200, 3}}) {
+    const Array x = Array::whole({11, width}, 0, 50, 1);
+    const Guarded out({16, 64}, f32, device());
+    kernel({.grid = {1}, .warps = 2}, Filled(x, dtype, device()).tensor(), out.tensor(), first);
+    const Array want({16, 64}, [&](const Shape& i) {
+      double total = 0;
+      for (int64_t j = first + i[1]; j < width; j += 64) total += x[{i[0] % 11, j}];
+      return total;
+    });
+    EXPECT_TRUE(matches(out, want)) << to_string(dtype);
+  }
+}
+
+TEST_P(Pointers, RowsThatAreGatheredAndScatteredKeepTheirBounds) {
+  const Kernel kernel("move_rows", [](View x, View ids, View out, Tile end) {
+    const Tile rows = ids.load({0}, {6}).unsqueeze(1), columns = arange(256) - 16;
+    const Tile moved = x.slice(1, 0, end).gather({rows, columns}, -1);
+    out.scatter({5 - arange(6).unsqueeze(1), columns}, moved, rows != 2);
+  });
+  const Array x = Array::whole({4, 232}, 0, 99, 1), ids({6}, {3, -1, 0, 4, 2, 3});
+  const Filled out(Array::full({6, 224}, 100), i8, device());
+  kernel({.grid = {1}, .warps = 1}, Filled(x, i8, device(), {{240, 1}}).tensor(), Filled(ids, i32, device()).tensor(),
+         out.tensor(), 99);
+  const Array want({6, 224}, [&](const Shape& i) {
+    const auto row = static_cast<int>(ids[{5 - i[0]}]);
+    return row == 2 ? 100 : i[1] < 99 ? x.at({row, i[1]}, -1) : -1;
+  });
+  EXPECT_TRUE(matches(out, want));
+}
+
+TEST_P(Pointers, NarrowIndicesWrapWithinAVector) {
+  const Kernel kernel("wrapped", [](View x, View out) {
+    out.store({0, 0}, x.gather({arange(512).to(u8)}));
+    out.store({1, 0}, x.gather({(arange(512) + 3).to(u8) + full({}, 5, i32)}));
+    out.store({2, 0}, x.gather({(arange(512) - 256) / 8 * 8 + 256 + arange(512) % 8}));
+  });
+  const Guarded out({3, 512}, f16, device());
+  kernel({.grid = {1}, .warps = 1}, Filled(Array::counting({1024}), f16, device()).tensor(), out.tensor());
+  const Array want({3, 512}, [](const Shape& i) {
+    const int64_t j = i[1], index[] = {j % 256, (j + 3) % 256 + 5, (j - 256) / 8 * 8 + 256 + j % 8};
+    return index[i[0]] + 1;
+  });
+  EXPECT_TRUE(matches(out, want));
+}
+
+TEST_P(Pointers, AReadStaysAheadOfAWriteToTheSameTensor) {
+  const Kernel kernel("reverse",
+                      [](View x, View y) { y.store({0, 0}, load(x.data() + 1023 - arange(1024)).reshape({32, 32})); });
+  const Filled x(Array::counting({32, 32}), f32, device());
+  kernel({.grid = {1}, .warps = 4}, x.tensor(), x.tensor());
+  EXPECT_TRUE(matches(x, Array::counting({32, 32}).map([](double value) { return 1025 - value; })));
+}
+
+using Debugging = DeviceTest;
+INLAY_ON_EACH_DEVICE(Debugging);
+
+std::string output_of(const std::function<void()>& work) {
+  ::testing::internal::CaptureStdout();
+  work();
+  return ::testing::internal::GetCapturedStdout();
+}
+
+TEST_P(Debugging, PrintWritesEachLineOnceAndInProgramOrder) {
+  const Kernel kernel("talkative", [](View x) {
+    exit_if(program_id(0) != 1);
+    const Tile tile = x.load({0, 0}, {2, 3});
+    print("program {} has {}, 100%", program_id(0), tile / 4);
+    for (Tile i : range(2)) print("turn", i, tile.max() > 6 - i, 0.1);
+    print("{} {} {}\n", full({1}, UINT64_MAX, u64), full({}, -3, i8), pointer(f32, 4096) + 1);
+    print("done");
+  });
+  const Filled x(Array::counting({2, 3}), bf16, device());
+  auto run = [&] {
+    kernel({.grid = {3}, .warps = 4}, x.tensor());
+    device().synchronize();
+  };
+  const std::string lines =
+      "program 1 has [[0.25, 0.5, 0.75], [1, 1.25, 1.5]], 100%\nturn 0 false 0.1\nturn 1 true 0.1\n"
+      "[18446744073709551615] -3 0x1004\ndone\n";
+  EXPECT_EQ(output_of(run), lines);
+  EXPECT_EQ(output_of(run), lines);
+  EXPECT_EQ(output_of([&] { device().synchronize(); }), "");
+}
+
+TEST_P(Debugging, TheNextSynchronizationThrowsTheFirstFailedCheck) {
+  const int line = __LINE__ + 3;
+  const Kernel kernel("careful", [](View x, Tile limit) {
+    const Tile tile = x.load({program_id(1), 0}, {1, 100});
+    check(tile <= limit, "an element is too large");
+    check(tile < limit, "an element is at the limit");
+    x.store({program_id(1), 0}, tile + 1);
+  });
+  const Stream stream = Stream::create(device());
+  const Filled x(Array::counting({3, 100}), f32, device());
+  auto message = [&](int at, const std::string& text) {
+    return __FILE__ ":" + std::to_string(at) + ": in kernel 'careful': check: " + text + ", in program [0, 2, 0]";
+  };
+  kernel({.grid = {1, 3}}, x.tensor(), 301);
+  device().synchronize();
+
+  kernel({.grid = {1, 3}, .stream = stream}, x.tensor(), 301);
+  kernel({.grid = {1, 3}, .stream = stream}, x.tensor(), 0);
+  EXPECT_EQ(error_of([&] { stream.synchronize(); }), message(line + 1, "an element is at the limit"));
+  kernel({.grid = {1, 3}}, x.tensor(), 250);
+  EXPECT_EQ(error_of([&] { x.values(); }), message(line, "an element is too large"));
+  // No program stopped, and the device is as good as before.
+  EXPECT_TRUE(matches(x, Array::counting({3, 100}).map([](double value) { return value + 4; })));
+}
+
+TEST(Journal, SaysWhenLinesDoNotFit) {
+  const Kernel kernel("flood", [] {
+    print("first");
+    for (Tile i : range(3)) print("{}", full({1 << 20}, i, u8));
+  });
+  const std::string text = output_of([&] {
+    kernel({.grid = {1}, .stream = Stream::default_of(Device::cpu())});
+    Device::cpu().synchronize();
+  });
+  EXPECT_EQ(text.substr(0, 12), "first\n[0, 0,");
+  EXPECT_EQ(text.substr(6 + (3 << 20)),
+            "\ninlay: lines were dropped: print holds 2097144 elements between two synchronizations\n");
+}
+
+}  // namespace
+}  // namespace inlay::test
