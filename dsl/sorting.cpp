@@ -15,24 +15,30 @@ using namespace detail;
 
 namespace {
 
-/// Floats and signed integers with their bits: where the sign is set, one counts down and the other up.
+/// Of a signed integer as wide as `dtype`. The same bits are a NaN in each float.
+int64_t greatest(DType dtype) { return INT64_MAX >> (64 - bits_of(dtype)); }
+
+/// Where the sign is set, more in the other bits makes a float less and an integer greater.
 Tile mirror_negatives(const Tile& bits) {
-  const int width = bits_of(bits.dtype());
-  return bits ^ ((bits >> (width - 1)) & (UINT64_MAX >> (65 - width)));
+  return bits ^ ((bits >> (bits_of(bits.dtype()) - 1)) & greatest(bits.dtype()));
+}
+
+DType signed_of(DType dtype) {
+  return size_of(dtype) == 1 ? i8 : size_of(dtype) == 2 ? i16 : size_of(dtype) == 4 ? i32 : i64;
 }
 
 /// Signed integers of 32 or 64 bits, in the order of the values: -0 is before 0, and NaN after everything.
 Tile key_of(const Tile& values) {
   const DType dtype = values.dtype(), key = size_of(dtype) == 8 ? i64 : i32;
-  if (dtype == u32 || dtype == u64) return values.to(key) ^ (dtype == u32 ? INT32_MIN : INT64_MIN);
+  if (dtype == u32 || dtype == u64) return values.to(key) ^ ~greatest(key);
   if (!is_float(dtype)) return values.to(key);
-  const Tile wide = values.to(widened(dtype));
-  return mirror_negatives(where(isnan(wide), std::numeric_limits<double>::quiet_NaN(), wide).bitcast(key));
+  const Tile bits = values.bitcast(signed_of(dtype));
+  return mirror_negatives(where(isnan(values.to(widened(dtype))), greatest(dtype), bits)).to(key);
 }
 
 Tile value_of(const Tile& key, DType dtype) {
-  if (dtype == u32 || dtype == u64) return key_of(key.to(dtype)).to(dtype);
-  return (is_float(dtype) ? mirror_negatives(key).bitcast(widened(dtype)) : key).to(dtype);
+  if (dtype == u32 || dtype == u64) return (key ^ ~greatest(key.dtype())).to(dtype);
+  return is_float(dtype) ? mirror_negatives(key.to(signed_of(dtype))).bitcast(dtype) : key.to(dtype);
 }
 
 /// Keys, and perhaps their positions, which break ties.
@@ -88,10 +94,13 @@ class Network {
     for (int64_t distance = run / 2; distance > 0; distance /= 2) compare({-1, 2, distance, inner_}, 1);
   }
 
-  /// Of two sorted runs, one of them reversed, the lesser at each place are the least of all.
+  /// Of two sorted runs, one of them reversed, the lesser at each place are the least of all. Partners are half a line
+  /// apart, which on a GPU is first of all in one thread.
   void drop_greater(int64_t run) {
-    reshape({-1, 2, run, inner_});
-    const Tiles reversed = flipped(2);
+    reshape({-1, run, inner_});
+    Tiles reversed = flipped(1);
+    for (Tile& tile : reversed) tile = tile.reshape({outer_, 2, -1, inner_});
+    reshape(reversed[0].shape());
     for (size_t i = 0; i < tiles_.size(); ++i) tiles_[i] = where(in_first_half(1), tiles_[i], reversed[i]);
     tiles_ = reduce(tiles_, 1, [](const Tiles& a, const Tiles& b) { return lesser_if(true, a, b); });
   }
@@ -120,8 +129,7 @@ Tile first_in_order(const char* name, Wanted wanted, const Tile& tile, int axis,
   auto rounded_up = [](int64_t extent) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)); };
   Tile keys = directed(key_of(Tile(source))).reshape({-1, length, inner});
   if (const int64_t padding = rounded_up(length) - length; padding > 0) {
-    const int64_t last = keys.dtype() == i32 ? INT32_MAX : INT64_MAX;
-    keys = concat({keys, full({keys.shape()[0], padding, inner}, last, keys.dtype())}, 1);
+    keys = concat({keys, full({keys.shape()[0], padding, inner}, greatest(keys.dtype()), keys.dtype())}, 1);
   }
   Tiles tiles = {keys};
   if (wanted == Wanted::positions) tiles.emplace_back(coordinate(keys.shape(), 1));

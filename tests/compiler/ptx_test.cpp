@@ -116,6 +116,53 @@ TEST_F(Ptx, TheOptimizerMovesSixteenBytesAtOnce) {
   }
 }
 
+/// A kernel of two matrices of `bf16`, in rows of 1024.
+Assembled assemble_body(const std::function<void(View, View)>& body) {
+  return assemble([&](Device device) {
+    const Tensor x = Tensor::empty({64, 1024}, bf16, device);
+    Kernel("body", body)({.grid = {1}}, x, x);
+  });
+}
+
+TEST_F(Ptx, ContiguousIndicesMoveSixteenBytesAtOnce) {
+  const std::function<void(View, View)> bodies[] = {
+      [](View x, View y) {
+        const Tile rows = x.load({0, 0}, {8, 1}).to(i32), columns = program_id(0) * 256 + arange(256);
+        y.scatter({rows / 2, columns}, x.gather({rows, columns}), rows > 0);
+        store(y.data() + arange(2048), 0);
+      },
+      [](View x, View y) {
+        const Tile rows = (arange(8) % x.extent(0)).unsqueeze(1), columns = arange(256);
+        Tile from = x.data() + rows * x.stride(0) + columns % x.extent(1);
+        for (Tile k : range(0, x.extent(1), 256)) {
+          store(y.data() + rows * y.stride(0) + k + columns, load(from), k + columns < y.extent(1));
+          from += 256;
+        }
+      }};
+  for (const auto& body : bodies) {
+    const Assembled kernel = assemble_body(body);
+    expect_vectorized(kernel);
+    EXPECT_EQ(occurrences(kernel.ptx, "st.global.b16"), 0);
+  }
+}
+
+TEST_F(Ptx, WorkWithinWarpsNeedsNoSharedMemory) {
+  const std::function<Tile(Tile)> functions[] = {
+      [](Tile x) { return x.sort(1); }, [](Tile x) { return x.cumsum(1); },
+      [](Tile x) { return x * uniform4(1, arange(4 * 64).reshape({4, 64})); },
+      [](Tile x) {
+        return concat({x.slice(1, 1, 256, 2).unsqueeze(2), x.slice(1, 0, 256, 2).unsqueeze(2)}, 2).reshape({4, 256});
+      }};
+  for (const auto& function : functions) {
+    const Assembled kernel =
+        assemble_body([&](View x, View y) { y.store({0, 0}, function(x.load({0, 0}, {4, 256}))); });
+    expect_vectorized(kernel);
+    EXPECT_EQ(kernel.shared_bytes, 0);
+    // A thread's 8 random numbers take two evaluations of Philox.
+    EXPECT_LE(occurrences(kernel.ptx, "mul.hi.u32"), 2 * 20);
+  }
+}
+
 TEST_F(Ptx, AUsersProductsArePipelined) {
   int products = 0;
   for (const TracedKernel& kernel : first_program(hopper)) {

@@ -93,6 +93,22 @@ TEST_P(Pointers, NarrowIndicesWrapWithinAVector) {
   EXPECT_TRUE(matches(out, want));
 }
 
+TEST_P(Pointers, OffsetsFromTheProgramsIdHave64Bits) {
+  const Kernel kernel("row_70000", [](View x, View out) {
+    const Tile row = program_id(0) * 10000;
+    exit_if(row != 70000);
+    out.store({0, 0}, x.load({row, 0}, {1, 512}));
+    out.store({1, 0}, load(x.data() + row.to(i32) * x.stride(0) + arange(512)));
+  });
+  // Only that row is real memory, and any other address is far from it.
+  const Array bytes = Array::whole({512}, 0, 255, 1);
+  const Filled row(bytes, u8, device());
+  auto* start = reinterpret_cast<void*>(reinterpret_cast<intptr_t>(row.tensor().data()) - int64_t{70000} * 40000);
+  const Guarded out({2, 512}, u8, device());
+  kernel({.grid = {8}, .warps = 1}, Tensor::borrow(start, {70001, 40000}, {40000, 1}, u8, device()), out.tensor());
+  EXPECT_TRUE(matches(out, {{2, 512}, [&](const Shape& i) { return bytes[{i[1]}]; }}));
+}
+
 TEST_P(Pointers, AReadStaysAheadOfAWriteToTheSameTensor) {
   const Kernel kernel("reverse",
                       [](View x, View y) { y.store({0, 0}, load(x.data() + 1023 - arange(1024)).reshape({32, 32})); });
@@ -155,6 +171,27 @@ TEST_P(Debugging, TheNextSynchronizationThrowsTheFirstFailedCheck) {
   EXPECT_EQ(error_of([&] { x.values(); }), message(line, "an element is too large"));
   // No program stopped, and the device is as good as before.
   EXPECT_TRUE(matches(x, Array::counting({3, 100}).map([](double value) { return value + 4; })));
+}
+
+TEST_P(Debugging, BothWorkInAPipelinedLoop) {
+  const Kernel kernel("watched", [](View a, View c) {
+    Tile acc = zeros({64, 64});
+    for (Tile k : range(0, a.extent(1), 64)) {
+      const Tile block = a.load({0, k}, {64, 64});
+      acc = dot(block, block.t(), acc);
+      print("{}: {}", k, acc.max());
+      check(acc < 500, "the sums are too large");
+    }
+    c.store({0, 0}, acc);
+  });
+  const Filled a(Array::full({64, 192}, 2), f16, device());
+  const Guarded c({64, 64}, f32, device());
+  auto run = [&] {
+    kernel({.grid = {1}}, a.tensor(), c.tensor());
+    EXPECT_THAT(error_of([&] { device().synchronize(); }), ::testing::HasSubstr("the sums are too large"));
+  };
+  EXPECT_EQ(output_of(run), "0: 256\n64: 512\n128: 768\n");
+  EXPECT_TRUE(matches(c, Array::full({64, 64}, 768)));
 }
 
 TEST(Journal, SaysWhenLinesDoNotFit) {

@@ -85,6 +85,26 @@ TEST_P(Reductions, EachElementCountsOnceAmongManyWarps) {
   check({{3}, {7, 0x1p31 + 5, 1}}, u32, 0, 32, device());
 }
 
+TEST_P(Reductions, SurplusSlotsEnterNoProductAndLeaveNone) {
+  const Kernel kernel("negative_products", [](View a, View b, View out, int m, int depth) {
+    // The fill shows if anything beyond the tiles is read.
+    const Tile product = dot(a.load({0, 0}, {m, depth}, NAN), -b.load({0, 0}, {depth, 7}, NAN));
+    out.store({0, 0}, concat({product.max(0), product.sum(0), product.cumsum(0).slice(0, m - 1, m)}, 0));
+  });
+  for (const auto& [dtype, m, depth] : {std::tuple(f32, 96, 7), {bf16, 96, 96}, {f16, 7, 1000}}) {
+    const Array a = Array::whole({m, depth}, -9, -1, 1), b = Array::whole({depth, 7}, -9, -1, 2);
+    const Guarded out({3, 7}, f32, device());
+    kernel({.grid = {1}}, Filled(a, dtype, device()).tensor(), Filled(b, dtype, device()).tensor(), out.tensor(), m,
+           depth);
+    const Array want({3, 7}, [&](const Shape& i) {
+      Line column(m);
+      for (int at = 0; at < m * depth; ++at) column[at / depth] -= a.values[at] * b[{at % depth, i[1]}];
+      return reference(i[0] == 0, column, 0);
+    });
+    EXPECT_TRUE(matches(out, want)) << depth;
+  }
+}
+
 TEST_P(Reductions, TheFirstNanWinsAndThenTheFirstExtreme) {
   check({{5, 3}, {1, NAN, 3, 2, 5, 5, -inf, -inf, -inf, inf, NAN, NAN, 4, 1, 1}}, f32, 1, 4, device());
 }

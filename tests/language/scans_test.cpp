@@ -119,6 +119,7 @@ TEST_P(Sorting, AnyExtentAndAxis) {
 TEST_P(Sorting, TheEndsOfEachDtypeComeBeforeThePadding) {
   const Array reals({7}, {NAN, inf, -1, -NAN, -inf, 0x1p-130, 0});
   for (DType dtype : {bf16, f64}) expect_lines({sort_up, argsort_down}, reals, dtype, 0, 1, device());
+  expect_lines({sort_up}, {{3}, {NAN, 448, -448}}, f8e4m3, 0, 1, device());
   expect_lines({sort_up, argsort_down}, {{5}, {0x1p32 - 1, 0, 0x1p31, 0, 7}}, u32, 0, 1, device());
   expect_lines({sort_up}, {{3}, {0x1p63, 0, 0x1p62}}, u64, 0, 1, device());
 }

@@ -52,7 +52,7 @@ class Assigner {
     if (op->hasTrait<OpTrait::Elementwise>() ||
         isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp>(op)) {
       if (llvm::none_of(op->getOperands(), tile::is_tile)) return;
-      return need_all(op, common_layout(llvm::to_vector(llvm::concat<Value>(op->getResults(), op->getOperands()))));
+      return need_all(op, choice_.for_all_tiles(op));
     }
     for (OpOperand& operand : op->getOpOperands()) {
       if (tile::is_tile(operand.get())) need(operand, wanted_by(operand));

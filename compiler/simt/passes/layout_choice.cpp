@@ -2,8 +2,6 @@
 
 #include <deque>
 
-#include "analysis/runs.h"
-
 namespace inlay::simt {
 namespace {
 
@@ -54,9 +52,9 @@ LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
       wishes.push_back({tile, coalesced(box, tile), box.aligned});
     }
     if (isa<tile::GatherOp, tile::ScatterOp>(op)) {
-      Value tile = isa<tile::GatherOp>(op) ? op->getResult(0) : cast<tile::ScatterOp>(op).getValue();
-      if (const Runs runs(op, indices_); runs.width > 1)
-        wishes.push_back({tile, Layout::coalesced(tile::shape_of(tile), runs.axis, runs.width, crew_), runs.width});
+      const Runs runs(op, indices_);
+      if (Value tile = kept_among(op); tile && runs.width > 1)
+        wishes.push_back({tile, coalesced(runs, tile), runs.width});
     }
     for (Value result : llvm::make_filter_range(op->getResults(), tile::is_tile))
       wishes.push_back({result, of(result), 0});
@@ -141,6 +139,24 @@ Layout LayoutChoice::of(Value tile) const {
 Layout LayoutChoice::coalesced(const Box& box, Value tile) const {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
   return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, crew_);
+}
+
+Layout LayoutChoice::coalesced(const Runs& runs, Value tile) const {
+  ArrayRef<int64_t> shape = tile::shape_of(tile);
+  return Layout::coalesced(shape, runs.width > 1 ? runs.axis : shape.size() - 1, runs.width, crew_);
+}
+
+Value LayoutChoice::kept_among(Operation* op) const {
+  for (Value value : llvm::concat<Value>(op->getResults(), op->getOperands())) {
+    if (tile::is_tile(value) && !is_cheap(value)) return value;
+  }
+  return nullptr;
+}
+
+Layout LayoutChoice::for_all_tiles(Operation* op) {
+  if (Value kept = kept_among(op)) return of(kept);
+  Value mask = op->getOperands().back();  // Only a scatter can have nothing but cheap tiles, and not be cheap.
+  return coalesced(Runs(op, indices_), mask);
 }
 
 Layout LayoutChoice::for_access(Operation* access, Value tile) {

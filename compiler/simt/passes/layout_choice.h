@@ -10,6 +10,7 @@
 #include <llvm/ADT/EquivalenceClasses.h>
 
 #include "analysis/box.h"
+#include "analysis/runs.h"
 #include "simt/rearrangements.h"
 
 namespace inlay::simt {
@@ -26,7 +27,12 @@ class LayoutChoice {
   /// The layout in which a load or store should move `tile`: that of its class, unless that wastes the memory's lines.
   Layout for_access(Operation* access, Value tile);
 
+  /// For an elementwise or indexed operation, or a scan, whose tiles have one layout.
+  Layout for_all_tiles(Operation* op);
+
  private:
+  Value kept_among(Operation* op) const;
+  Layout coalesced(const Runs& runs, Value tile) const;
   void classify(Operation* op);
   void unite(ValueRange values);
   void choose(Value tile, const Layout& layout);

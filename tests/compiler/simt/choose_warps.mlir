@@ -30,3 +30,13 @@ func.func @chosen(%x: f32) attributes {inlay.warps = 3} {
 func.func @too_many() attributes {inlay.target = "sm_80", inlay.warps = 33} {
   return
 }
+
+// -----
+
+// Four warps, or two, would have slots to spare.
+// CHECK: @fitted{{.*}}inlay.warps = 3
+func.func @fitted(%address: i64, %n: i64, %fill: f16) {
+  %view = tile.view %address, [%n], [%n] : !tile.view<1, f16>
+  %0 = tile.load %view[%n], %fill : !tile.view<1, f16> -> tensor<768xf16>
+  return
+}
