@@ -1,9 +1,12 @@
-# The library that run.py loads. Its attention kernel is the example's own, so the example is compiled into it.
-set(example ${PROJECT_SOURCE_DIR}/examples/first_program.cpp)
+# The library that run.py loads. Some of its kernels are those of examples, which are compiled into it.
 file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
-add_library(inlay_bench MODULE shim.cpp ${families} ${example})
+add_library(inlay_bench MODULE shim.cpp ${families})
 target_include_directories(inlay_bench PRIVATE .)
-set_source_files_properties(${example} PROPERTIES COMPILE_DEFINITIONS main=first_program_main)
+foreach(example first_program 02_softmax 04_dropout 07_cross_entropy 08_rope)
+  set(source ${PROJECT_SOURCE_DIR}/examples/${example}.cpp)
+  target_sources(inlay_bench PRIVATE ${source})
+  set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS main=main_of_${example})
+endforeach()
 target_link_libraries(inlay_bench PRIVATE inlay::inlay ${CMAKE_DL_LIBS})
 
 find_program(INLAY_PYTHON python3)
