@@ -10,7 +10,7 @@ using namespace inlay;
 constexpr int tokens = 16, features = 64, group = 64;
 
 // [n, k] bytes to [n, 2 k] numbers, the low half of each byte first. The new axis of extent 2 comes by broadcasting,
-// and the reshape folds it into the row. Neither has to move an element from one thread to another.
+// and the reshape folds it into the row.
 Tile unpack(Tile bytes) {
   Tile halves = (bytes.unsqueeze(2) >> 4 * arange(2)) & 15;  // A shift keeps the dtype of its left side.
   return halves.reshape({bytes.shape()[0], -1}).to(i8) - 8;
