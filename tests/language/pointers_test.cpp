@@ -1,8 +1,11 @@
 // Pointer tiles, and the indexed accesses that become vectors; and `print` and `check`, which are such accesses.
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "support/array.h"
 #include "support/device_test.h"
+#include "support/process.h"
 
 namespace inlay::test {
 namespace {
@@ -171,6 +174,23 @@ TEST_P(Debugging, TheNextSynchronizationThrowsTheFirstFailedCheck) {
   EXPECT_EQ(error_of([&] { x.values(); }), message(line, "an element is too large"));
   // No program stopped, and the device is as good as before.
   EXPECT_TRUE(matches(x, Array::counting({3, 100}).map([](double value) { return value + 4; })));
+}
+
+TEST_P(Debugging, NoLineIsLostAmongThreadsAndStreams) {
+  const Kernel kernel("chorus", [](Tile voice) { print("{}", voice + zeros({2}, i32)); });
+  const std::string text = output_of([&] {
+    std::vector<std::jthread> threads;
+    for (int voice : {1, 2, 3}) {
+      threads.emplace_back([&, voice] {
+        const Stream stream = Stream::create(device());
+        for (int turn = 0; turn < 10; ++turn) {
+          kernel({.grid = {5}, .stream = stream}, voice);
+          stream.synchronize();
+        }
+      });
+    }
+  });
+  for (const char* line : {"[1, 1]\n", "[2, 2]\n", "[3, 3]\n"}) EXPECT_EQ(occurrences(text, line), 50);
 }
 
 TEST_P(Debugging, BothWorkInAPipelinedLoop) {

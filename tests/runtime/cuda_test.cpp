@@ -101,5 +101,17 @@ TEST_P(Cuda, TensorsMayComeAndGoBesideACapture) {
   EXPECT_THAT(result.to_vector<int>(), Each(7));
 }
 
+TEST_P(Cuda, ACheckFailsAtEachReplayOfAGraph) {
+  const Kernel kernel("captured_check", [](View x) { inlay::check(x.at({0}) != 0, "it is zero"); });
+  const Stream stream = Stream::create(device());
+  const Tensor x = make(stream);
+  const Graph graph(stream.native(), [&] { kernel({.grid = {1}, .stream = stream}, x); });
+  stream.synchronize();
+  for (int replay = 0; replay < 2; ++replay) {
+    graph.replay();
+    EXPECT_THAT(error_of([&] { stream.synchronize(); }), HasSubstr("check: it is zero"));
+  }
+}
+
 }  // namespace
 }  // namespace inlay::test
