@@ -11,7 +11,7 @@ namespace {
 
 class Assigner {
  public:
-  explicit Assigner(func::FuncOp kernel) : choice_(kernel, crew_of(kernel)) {}
+  explicit Assigner(func::FuncOp kernel) : crew_(crew_of(kernel)), choice_(kernel, crew_) {}
 
   /// Decides everything before it changes anything, since the choice is made for the kernel as it stands.
   void run(func::FuncOp kernel) {
@@ -34,7 +34,7 @@ class Assigner {
       return need(store.getValueMutable(), choice_.for_access(store, store.getValue()));
     }
     if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
-      const Layout layout = common_layout(op->getOperands());
+      const Layout layout = reducing_layout(reduce);
       for (Value result : op->getResults()) make(result, layout.collapsed(reduce.getAxis()));
       return need_all(op, layout);
     }
@@ -79,6 +79,20 @@ class Assigner {
     if (!isa<scf::YieldOp>(op)) return nullptr;
     if (auto loop = dyn_cast<scf::WhileOp>(parent)) return loop.getBeforeArguments()[index];
     return parent->getResult(index);
+  }
+
+  /// Across warps, each thread reads every warp's share of all the results that it holds. Where those are many, as in
+  /// the sums down a wide tile's columns, it is cheaper to deal whole columns out to the threads first. In a loop,
+  /// `defer_sums` may do better still.
+  Layout reducing_layout(tile::ReduceOp reduce) {
+    const int axis = reduce.getAxis();
+    const Layout own = common_layout(reduce.getOperands());
+    if (reduce->getParentOfType<LoopLikeOpInterface>()) return own;
+    ArrayRef<int64_t> shape = tile::shape_of(reduce.getResult(0));
+    Layout dealt = Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
+    dealt.registers.push_back({tile::shape_of(reduce.getOperand(0))[axis], axis, 1});
+    const int64_t results = count(own.collapsed(axis).registers), accesses = count(own.warps, axis) * results;
+    return accesses > 2 * (count(own.registers) + count(dealt.registers) + results) ? dealt.merged() : own;
   }
 
   Layout common_layout(ValueRange values) {
@@ -131,6 +145,7 @@ class Assigner {
     return copy;
   }
 
+  Crew crew_;
   LayoutChoice choice_;
   std::vector<std::pair<Value, Layout>> made_;
   std::vector<std::pair<OpOperand*, Layout>> needed_;

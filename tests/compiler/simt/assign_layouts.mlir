@@ -57,3 +57,21 @@ func.func @a_cheap_tile_is_made_again_for_each_layout(%p: i64, %i: i64) attribut
   tile.store %columns[%i, %i], %t : !tile.view<2, i64>, tensor<32x32xi64>
   return
 }
+
+// -----
+
+// CHECK: #[[L:.*]] = #simt.layout<registers [2 on 1 by 512, 16 on 0 by 1] lanes [32 on 1 by 1] warps [16 on 1 by 32]>
+// CHECK-LABEL: @wide_column_sums_stay_in_their_threads
+// CHECK: tile.reduce {{.*}} : tensor<16x1024xf32, #[[L]]>
+func.func @wide_column_sums_stay_in_their_threads(%p: i64, %i: i64, %x: f32) attributes {inlay.warps = 16} {
+  %one = arith.constant 1 : i64
+  %v = tile.view %p, [%i, %i], [%i, %one] : !tile.view<2, f32>
+  %t = tile.load %v[%i, %i], %x : !tile.view<2, f32> -> tensor<16x1024xf32>
+  %sums = tile.reduce %t axis 0 : tensor<16x1024xf32> -> tensor<1x1024xf32> {
+  ^bb0(%a: f32, %b: f32):
+    %c = arith.addf %a, %b : f32
+    tile.yield %c : f32
+  }
+  tile.store %v[%i, %i], %sums : !tile.view<2, f32>, tensor<1x1024xf32>
+  return
+}
