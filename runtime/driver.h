@@ -107,7 +107,7 @@ class Driver {
   virtual ~Driver() = default;
 
   /// Aligned to 256 bytes. Null if there is not enough.
-  virtual void* allocate(size_t bytes) = 0;
+  virtual void* allocate(size_t bytes, Memory memory) = 0;
 
   /// No work uses the memory any more.
   virtual void free(void* address) = 0;

@@ -40,7 +40,7 @@ std::vector<uint64_t> Journal::enter(const std::vector<Report>& reports) {
   const std::lock_guard lock(mutex_);
   if (!memory_) {
     queue_ = driver_.create_queue();
-    auto* memory = static_cast<int64_t*>(driver_.allocate(journal::words * sizeof(int64_t)));
+    auto* memory = static_cast<int64_t*>(driver_.allocate(journal::words * sizeof(int64_t), Memory::device));
     if (!memory) throw Error(driver_.facts.name + " has no memory left for print and check");
     clear(memory);
     memory_ = memory;

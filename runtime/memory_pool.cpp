@@ -36,12 +36,12 @@ bool is_ready_for(Block& block, const Queue& queue) {
 
 }  // namespace
 
-Block MemoryPool::take(size_t bytes, Queue& queue) {
+Block MemoryPool::take(size_t bytes, Queue& queue, Memory memory) {
   const size_t rounded = (bytes + granule - 1) / granule * granule;
   if (!driver_.facts.is_host) {
     std::unique_lock lock(mutex_);
     for (auto at = idle_.lower_bound(rounded); at != idle_.end() && at->first <= rounded + rounded / 4; ++at) {
-      if (!is_ready_for(at->second, queue)) continue;
+      if (at->second.memory != memory || !is_ready_for(at->second, queue)) continue;
       idle_bytes_ -= at->first;
       return std::move(idle_.extract(at).mapped());
     }
@@ -52,13 +52,13 @@ Block MemoryPool::take(size_t bytes, Queue& queue) {
     if (over_limit && !queue.capturing()) trim(limit / 2);
   }
 
-  void* address = driver_.allocate(rounded);
+  void* address = driver_.allocate(rounded, memory);
   if (!address && !queue.capturing()) {
     trim(0);
-    address = driver_.allocate(rounded);
+    address = driver_.allocate(rounded, memory);
   }
   if (!address) throw Error(driver_.facts.name + " is out of memory: " + std::to_string(bytes) + " bytes are needed");
-  return {.address = address, .bytes = rounded};
+  return {.address = address, .bytes = rounded, .memory = memory};
 }
 
 void MemoryPool::give_back(Block block) noexcept {

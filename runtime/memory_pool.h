@@ -18,9 +18,13 @@ class Driver;
 class Marker;
 class Queue;
 
+/// The driver pages managed memory between the device and the host.
+enum class Memory { device, managed };
+
 struct Block {
   void* address = nullptr;
   size_t bytes = 0;
+  Memory memory = Memory::device;
   std::vector<std::weak_ptr<Queue>> users;      ///< Queues that may hold work on it. One that is gone holds none.
   std::vector<std::shared_ptr<Marker>> fences;  ///< Stand for former users, once the block is idle.
 };
@@ -30,7 +34,7 @@ class MemoryPool {
   explicit MemoryPool(Driver& driver) : driver_(driver) {}
 
   /// A block whose only user, if any, is `queue`. Throws if the device is out of memory.
-  Block take(size_t bytes, Queue& queue);
+  Block take(size_t bytes, Queue& queue, Memory memory = Memory::device);
 
   /// Calls no GPU driver, so it may be called from a driver's callback.
   void give_back(Block block) noexcept;

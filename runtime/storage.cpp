@@ -5,8 +5,8 @@
 
 namespace inlay::runtime {
 
-Storage::Storage(size_t bytes, Queue& origin)
-    : pool_(origin.driver.pool), origin_(origin.id), block_(pool_.take(bytes, origin)) {
+Storage::Storage(size_t bytes, Queue& origin, Memory memory)
+    : pool_(origin.driver.pool), origin_(origin.id), block_(pool_.take(bytes, origin, memory)) {
   if (!block_.users.empty()) known_users_[origin_ % known_users_.size()] = origin_;
 }
 

@@ -13,7 +13,7 @@ namespace inlay::runtime {
 /// Goes back to its device's pool, with a list of the queues that used it, when the last tensor lets go.
 class Storage {
  public:
-  Storage(size_t bytes, Queue& origin);
+  Storage(size_t bytes, Queue& origin, Memory memory = Memory::device);
   ~Storage() { pool_.give_back(std::move(block_)); }
 
   void* address() const { return block_.address; }

@@ -14,6 +14,7 @@
 #include <climits>
 #include <cstdlib>
 #include <filesystem>
+#include <random>
 #include <system_error>
 
 namespace inlay::runtime {
@@ -34,25 +35,33 @@ std::string printable(std::string_view text) {
   return line;
 }
 
-File::File(std::string path, int flags)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, 0600)) {
+File::File(std::string path, int flags, unsigned mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), flags | O_CLOEXEC, mode)) {
   if (descriptor_ < 0) fail_with_errno("open " + path_);
 }
 
 File::~File() { ::close(descriptor_); }
 
-std::string File::read_all() const {
+size_t File::size() const {
   struct stat status = {};
   if (::fstat(descriptor_, &status) != 0) fail_with_errno("read " + path_);
-  std::string bytes(status.st_size, '\0');
+  return status.st_size;
+}
+
+size_t File::read(void* to, size_t bytes, size_t offset) const {
   size_t done = 0;
-  while (done < bytes.size()) {
-    const ssize_t count = ::pread(descriptor_, bytes.data() + done, bytes.size() - done, done);
+  while (done < bytes) {
+    const ssize_t count = ::pread(descriptor_, static_cast<char*>(to) + done, bytes - done, offset + done);
     if (count == 0) break;
     if (count < 0 && errno != EINTR) fail_with_errno("read " + path_);
     if (count > 0) done += count;
   }
-  bytes.resize(done);
+  return done;
+}
+
+std::string File::read_all() const {
+  std::string bytes(size(), '\0');
+  bytes.resize(read(bytes.data(), bytes.size(), 0));
   return bytes;
 }
 
@@ -61,6 +70,27 @@ void File::write(std::string_view bytes) const {
     const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
     if (count < 0 && errno != EINTR) fail_with_errno("write " + path_);
     if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void replace_file(const std::string& path, const std::function<void(const File&)>& write) {
+  // A link goes on leading to the file, and the file keeps its permissions.
+  char resolved[PATH_MAX];
+  const std::string target = ::realpath(path.c_str(), resolved) ? resolved : path;
+  struct stat old = {};
+  const bool exists = ::stat(target.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) throw Error("cannot write " + path + ": it is not a regular file");
+
+  const std::string partial = target + ".partial-" + std::to_string(std::random_device()());
+  const File file(partial, O_WRONLY | O_CREAT | O_EXCL, 0666);
+  try {
+    if (exists) ::fchmod(file.descriptor(), old.st_mode);  // Not every file system has permissions.
+    write(file);
+    if (::fsync(file.descriptor()) != 0 || ::rename(partial.c_str(), target.c_str()) != 0)
+      fail_with_errno("write " + path);
+  } catch (...) {
+    ::unlink(partial.c_str());
+    throw;
   }
 }
 

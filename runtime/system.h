@@ -1,6 +1,7 @@
 // The operating system's services that the runtime uses: environment, files, libraries and processes.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,12 +20,16 @@ std::string printable(std::string_view text);
 
 class File {
  public:
-  /// `flags` are those of open(2). A new file is private to its user.
-  File(std::string path, int flags);
+  /// `flags` are those of open(2). By default, a new file is private to its user.
+  File(std::string path, int flags, unsigned mode = 0600);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
   ~File();
 
+  size_t size() const;
+
+  /// Gives how many bytes there were, which is fewer only at the file's end.
+  size_t read(void* to, size_t bytes, size_t offset) const;
   std::string read_all() const;
   void write(std::string_view bytes) const;
   int descriptor() const { return descriptor_; }
@@ -33,6 +38,10 @@ class File {
   std::string path_;
   int descriptor_;
 };
+
+/// Lets `write` fill a new file, which then takes the place of any at `path` in one step. If anything fails, `path` is
+/// as it was.
+void replace_file(const std::string& path, const std::function<void(const File&)>& write);
 
 /// Tells one build of a file from another without opening it. Empty if there is no such file.
 std::string file_identity(const std::string& path);

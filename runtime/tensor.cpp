@@ -55,11 +55,19 @@ Shape with_inferred_extent(Shape shape, int64_t elements) {
 }  // namespace
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device, const Stream& stream) {
+  return allocate(shape, dtype, device, stream, runtime::Memory::device);
+}
+
+Tensor Tensor::managed(const Shape& shape, DType dtype, Device device, const Stream& stream) {
+  return allocate(shape, dtype, device, stream, runtime::Memory::managed);
+}
+
+Tensor Tensor::allocate(const Shape& shape, DType dtype, Device device, const Stream& stream, runtime::Memory memory) {
   check_shape("Tensor", shape, dtype);
   runtime::Queue& queue = stream.queue(device);
   Tensor tensor;
   if (const int64_t bytes = shape.elements() * size_of(dtype); bytes > 0) {
-    tensor.storage_ = std::make_shared<runtime::Storage>(bytes, queue);
+    tensor.storage_ = std::make_shared<runtime::Storage>(bytes, queue, memory);
     tensor.data_ = tensor.storage_->address();
   }
   tensor.driver_ = &device.driver();
@@ -204,6 +212,16 @@ Tensor Tensor::reshape(const Shape& wanted) const {
 }
 
 void Tensor::keep_alive(const Stream& stream) const { runtime::Access(stream.queue(device())).add(storage_); }
+
+void keep_alive(const std::vector<Tensor>& tensors, const Stream& stream) {
+  if (tensors.empty()) return;
+  const Device device = tensors[0].device();
+  runtime::Access access(stream.queue(device));
+  for (const Tensor& tensor : tensors) {
+    if (tensor.device() != device) refuse("keep_alive", tensor, "it is not on " + device.name() + ", as the first is");
+    access.add(tensor.storage());
+  }
+}
 
 std::string to_string(const Tensor& tensor) {
   return tensor.defined() ? to_string(tensor.dtype()) + to_string(tensor.shape()) : "an unassigned Tensor";

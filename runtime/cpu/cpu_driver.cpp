@@ -124,7 +124,7 @@ CpuDriver::CpuDriver(const Target& reported)
           {.name = "cpu", .model = processor_model(), .target = reported, .cores = usable_threads(), .is_host = true}),
       default_queue_(std::make_shared<CpuQueue>(*this)) {}
 
-void* CpuDriver::allocate(size_t bytes) { return allocate_aligned(bytes); }
+void* CpuDriver::allocate(size_t bytes, Memory) { return allocate_aligned(bytes); }
 void CpuDriver::free(void* address) { std::free(address); }
 
 std::shared_ptr<Queue> CpuDriver::create_queue() { return std::make_shared<CpuQueue>(*this); }

@@ -10,7 +10,7 @@ class CpuDriver : public Driver {
   /// `reported` is what ops choose their tiles by. The code is made for the host, whatever that says.
   explicit CpuDriver(const Target& reported);
 
-  void* allocate(size_t bytes) override;
+  void* allocate(size_t bytes, Memory memory) override;
   void free(void* address) override;
 
   Queue& default_queue() override { return *default_queue_; }

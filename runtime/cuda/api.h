@@ -39,6 +39,7 @@ enum class MapPromotion : unsigned { bytes_128 = 2 };
 enum class MapFill : unsigned { zero = 0 };
 
 inline constexpr uintptr_t legacy_stream = 1;
+inline constexpr unsigned attach_global = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_without_timing = 2;
 inline constexpr unsigned user_object_no_destructor_sync = 1;
@@ -64,6 +65,7 @@ struct alignas(128) EncodedMap {
   X(set_context, cuCtxSetCurrent, CUctx_st*)                                                                     \
   X(synchronize_context, cuCtxSynchronize, void)                                                                 \
   X(allocate, cuMemAlloc_v2, Address*, size_t)                                                                   \
+  X(allocate_managed, cuMemAllocManaged, Address*, size_t, unsigned)                                             \
   X(free, cuMemFree_v2, Address)                                                                                 \
   X(upload, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, CUstream_st*)                                    \
   X(download, cuMemcpyDtoHAsync_v2, void*, Address, size_t, CUstream_st*)                                        \

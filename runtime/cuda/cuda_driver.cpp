@@ -65,11 +65,12 @@ class CudaDriver final : public Driver {
         context_(device),
         default_queue_(make_default_queue(*this, context_)) {}
 
-  void* allocate(size_t bytes) override {
-    if (bytes > static_cast<size_t>(facts.memory_bytes)) return nullptr;
+  void* allocate(size_t bytes, Memory memory) override {
+    if (memory == Memory::device && bytes > static_cast<size_t>(facts.memory_bytes)) return nullptr;
     const OutsideCapture outside(context_);
     Address address = 0;
-    const Result result = api.allocate(&address, bytes);
+    const Result result =
+        memory == Memory::device ? api.allocate(&address, bytes) : api.allocate_managed(&address, bytes, attach_global);
     if (result == Result::out_of_memory) return nullptr;
     check(result, "allocate memory");
     return reinterpret_cast<void*>(address);

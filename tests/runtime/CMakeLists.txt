@@ -1,5 +1,6 @@
 inlay_add_test(runtime_test SOURCES
-  cache_test.cpp cuda_test.cpp kernel_test.cpp memory_pool_test.cpp stream_test.cpp tensor_test.cpp)
+  cache_test.cpp cuda_test.cpp kernel_test.cpp memory_pool_test.cpp safetensors_test.cpp stream_test.cpp
+  tensor_test.cpp)
 
 add_executable(sample_program sample_program.cpp)
 target_link_libraries(sample_program PRIVATE inlay::inlay)

@@ -51,7 +51,7 @@ constexpr int64_t unit = 4096, capacity = 16;
 struct SlowDriver final : runtime::Driver {
   SlowDriver() : Driver({.name = "slow", .memory_bytes = capacity * unit}) {}
 
-  void* allocate(size_t bytes) override {
+  void* allocate(size_t bytes, runtime::Memory) override {
     if (used + bytes > capacity * unit) return nullptr;
     used += bytes;
     sizes[next += bytes] = bytes;
@@ -86,6 +86,25 @@ TEST_F(Pool, StreamGetsItsOwnMemoryBackAtOnce) {
   const void* first = made_on(a).data();
   EXPECT_EQ(made_on(a).data(), first);
   EXPECT_EQ(queue(a).progress->finished, 0);
+}
+
+TEST_F(Pool, ManagedMemoryIsKeptApart) {
+  auto managed = [&] { return Tensor::managed({unit}, u8, device, a).data(); };
+  const void *plain = made_on(a).data(), *paged = managed();
+  EXPECT_NE(paged, plain);
+  const Tensor held = made_on(a);
+  EXPECT_NE(made_on(a).data(), paged);
+  EXPECT_EQ(managed(), paged);
+}
+
+TEST_F(Pool, KeepAliveCountsAsAUseOfEachTensor) {
+  std::vector<Tensor> reached = {made_on(a), made_on(a)};
+  const void *first = reached[0].data(), *second = reached[1].data();
+  keep_alive(reached, b);
+  made_on(b, 4);  // Work that is not done yet.
+  reached.clear();
+  const void* next = made_on(a).data();
+  EXPECT_TRUE(next != first && next != second);
 }
 
 TEST_F(Pool, OtherStreamsGetItWhenTheWorkIsDone) {

@@ -9,6 +9,7 @@ using namespace simulator;
 namespace {
 
 constexpr uint64_t alignment = 256;
+constexpr unsigned attach_global = 1;
 
 /// Larger allocations stay untouched, so that they cost nothing until used.
 constexpr uint64_t poison_limit = 64 << 20;
@@ -31,19 +32,30 @@ Result fill(uint64_t to, Value value, size_t count, Stream* stream) {
   });
 }
 
+void allocate(Driver& d, uint64_t* address, size_t size) {
+  d.require_no_capture();
+  require(size > 0);
+  // The gap after the bytes keeps an overrun from landing in the next allocation.
+  void* memory = std::aligned_alloc(alignment, round_up(size, alignment) + alignment);
+  require(memory != nullptr, out_of_memory);
+  if (size <= poison_limit) std::memset(memory, 0xFF, size);
+  *address = reinterpret_cast<uint64_t>(memory);
+  d.allocations[*address] = size;
+}
+
 }  // namespace
 
 DRIVER_API cuMemAlloc_v2(uint64_t* address, size_t size) {
   return call([&](Driver& d) {
-    d.require_no_capture();
-    require(size > 0);
     require(size <= limit::memory_bytes, out_of_memory);
-    // The gap after the bytes keeps an overrun from landing in the next allocation.
-    void* memory = std::aligned_alloc(alignment, round_up(size, alignment) + alignment);
-    require(memory != nullptr, out_of_memory);
-    if (size <= poison_limit) std::memset(memory, 0xFF, size);
-    *address = reinterpret_cast<uint64_t>(memory);
-    d.allocations[*address] = size;
+    allocate(d, address, size);
+  });
+}
+
+DRIVER_API cuMemAllocManaged(uint64_t* address, size_t size, unsigned flags) {
+  return call([&](Driver& d) {
+    require(flags == attach_global);
+    allocate(d, address, size);
   });
 }
 

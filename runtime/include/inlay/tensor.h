@@ -17,7 +17,8 @@ namespace inlay {
 
 namespace runtime {
 class Storage;
-}
+enum class Memory;
+}  // namespace runtime
 
 /// A shared handle to elements with a shape and strides. Copying it copies no elements, `const` does not protect
 /// them, and it may be dropped while a stream or a captured graph still uses them.
@@ -37,6 +38,9 @@ class Tensor {
   static Tensor zeros(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
   static Tensor full(const Shape& shape, Scalar value, DType dtype, Device device = Device::best(),
                      const Stream& stream = {});
+
+  /// Like `empty`, in memory that a GPU's driver pages between the device and the host, so it may exceed the device's.
+  static Tensor managed(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
 
   /// A copy of `values`, which are in row-major order and may be dropped at once.
   template <class T>
@@ -112,6 +116,8 @@ class Tensor {
   const std::shared_ptr<runtime::Storage>& storage() const { return storage_; }
 
  private:
+  static Tensor allocate(const Shape& shape, DType dtype, Device device, const Stream& stream, runtime::Memory memory);
+
   /// The same storage, seen from `offset` elements on.
   Tensor window(const Shape& shape, const Shape& strides, int64_t offset = 0) const;
   void read(void* values, DType dtype) const;
@@ -122,6 +128,9 @@ class Tensor {
   Shape shape_, strides_;
   DType dtype_ = f32;
 };
+
+/// `Tensor::keep_alive` for many tensors of one device. On a borrowed stream, it records one event for them all.
+void keep_alive(const std::vector<Tensor>& tensors, const Stream& stream = {});
 
 /// "bf16[128, 64]"
 std::string to_string(const Tensor& tensor);

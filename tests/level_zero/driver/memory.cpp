@@ -67,6 +67,14 @@ ze_result_t allocate_on_host(ze_context_handle_t context, const ze_host_mem_allo
   return allocate(context, bytes, alignment, false, address);
 }
 
+/// Nothing is paged here. The runtime treats shared memory as the device's, and is held to that.
+ze_result_t allocate_shared(ze_context_handle_t context, const ze_device_mem_alloc_desc_t* on_device,
+                            const ze_host_mem_alloc_desc_t* on_host, size_t bytes, size_t alignment,
+                            ze_device_handle_t device, void** address) {
+  require_type(on_host, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC);
+  return allocate_on_device(context, on_device, bytes, alignment, device, address);
+}
+
 ze_result_t free_memory(ze_context_handle_t context, void* address) {
   Call call(address);
   auto found = allocations.find(static_cast<char*>(address));
@@ -95,6 +103,9 @@ DeviceAccess::~DeviceAccess() { protect_device_memory(PROT_NONE); }
 
 ze_result_t zeGetMemProcAddrTable(ze_api_version_t, ze_mem_dditable_t* table) {
   using namespace inlay::test::level_zero;
-  *table = {.pfnAllocDevice = allocate_on_device, .pfnAllocHost = allocate_on_host, .pfnFree = free_memory};
+  *table = {.pfnAllocShared = allocate_shared,
+            .pfnAllocDevice = allocate_on_device,
+            .pfnAllocHost = allocate_on_host,
+            .pfnFree = free_memory};
   return ZE_RESULT_SUCCESS;
 }
