@@ -26,7 +26,7 @@ class Rows:
         if not all(map(math.isfinite, self.values)):
             raise WrongResult("some of the output is unwritten or not finite")
         count = self.elements // self.width
-        for row in (0, count - 1, *random.sample(range(count), 6)):
+        for row in (0, count - 1, *random.choices(range(count), k=6)):
             wanted = expected(row)
             if (error := math.dist(self[row], wanted) / math.hypot(*wanted)) > tolerance:
                 raise WrongResult(f"row {row} has a relative error of {error:.2g}")

@@ -32,6 +32,13 @@ class Handle(ctypes.c_void_p):
     """A C++ object, which is deleted with this one."""
 
 
+def handles(objects: Sequence[Handle | None]) -> "ctypes.Array[Handle]":
+    """An array of pointers, which keeps the objects alive."""
+    pointers = (Handle * len(objects))(*(each or Handle() for each in objects))
+    pointers.objects = objects  # type: ignore[attr-defined]
+    return pointers
+
+
 class Inlay:
     """The library, on one device. Work goes to `stream`, a native handle that is null for the default stream."""
 

@@ -1,5 +1,5 @@
 # Programs that check their own results, so each is also a test.
-foreach(example demo first_program ${INLAY_LESSONS})
+foreach(example demo first_program train ${INLAY_LESSONS})
   add_executable(${example} ${example}.cpp)
   target_link_libraries(${example} PRIVATE inlay::inlay)
   if(INLAY_TESTS)

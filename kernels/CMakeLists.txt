@@ -1,6 +1,9 @@
 # The prewritten ops, which see only the public headers.
 add_library(inlay_kernels OBJECT
-  arguments.cpp attention.cpp layer_norm.cpp optimizer/adamw.cpp optimizer/multi_tensor.cpp optimizer/optimizer.cpp)
+  arguments.cpp attention.cpp
+  normalization/backward.cpp normalization/forward.cpp normalization/problem.cpp normalization/tiling.cpp
+  optimizer/norms.cpp optimizer/optimizer.cpp optimizer/overlap.cpp optimizer/passes.cpp optimizer/rules.cpp
+  optimizer/saved_state.cpp optimizer/step.cpp optimizer/table.cpp)
 target_include_directories(inlay_kernels
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE .)

@@ -27,6 +27,12 @@ void Arguments::placed(std::string_view name, const Tensor& tensor) {
     refuse(shown(name, tensor) + " must be on " + device_->name() + ", not " + tensor.device().name());
 }
 
+void Arguments::exactly(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype) {
+  placed(name, tensor);
+  if (tensor.shape() != shape || tensor.dtype() != dtype)
+    refuse(shown(name, tensor) + " must be " + to_string(dtype) + to_string(shape));
+}
+
 void Arguments::floats(std::string_view name, const Tensor& tensor) {
   placed(name, tensor);
   if (tensor.dtype() != f32 && tensor.dtype() != f16 && tensor.dtype() != bf16)
@@ -48,9 +54,7 @@ void Arguments::writable(std::string_view name, const Tensor& tensor) const {
 Tensor Arguments::output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
                          const Stream& stream) {
   if (!given) return Tensor::empty(shape, dtype, *device_, stream);
-  placed(name, *given);
-  if (given->shape() != shape || given->dtype() != dtype)
-    refuse(shown(name, *given) + " must be " + to_string(dtype) + to_string(shape));
+  exactly(name, *given, shape, dtype);
   writable(name, *given);
   return *given;
 }

@@ -9,14 +9,23 @@
 
 namespace inlay::ops {
 
+/// "parameter 3"
+inline std::string numbered(const char* what, size_t index) { return what + (" " + std::to_string(index)); }
+
 /// Every check throws an `Error` that starts with the op's name.
 class Arguments {
  public:
-  explicit Arguments(std::string_view op) : op_(op) {}
+  explicit Arguments(std::string_view op, std::optional<Device> device = {}) : op_(op), device_(device) {}
 
   [[noreturn]] void refuse(const std::string& problem) const;
 
-  /// An `f32`, `f16` or `bf16` tensor, on the device of those checked before.
+  /// A tensor on the device of those checked before.
+  void placed(std::string_view name, const Tensor& tensor);
+
+  /// Likewise, of that shape and dtype.
+  void exactly(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype);
+
+  /// Likewise, of `f32`, `f16` or `bf16`.
   void floats(std::string_view name, const Tensor& tensor);
   void floats(std::string_view name, const Tensor& tensor, const Shape& shape);
 
@@ -31,8 +40,6 @@ class Arguments {
   void in_range(std::string_view name, double value, double low, double limit = inf) const;
 
  private:
-  void placed(std::string_view name, const Tensor& tensor);
-
   std::string_view op_;
   std::optional<Device> device_;
 };

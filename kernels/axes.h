@@ -4,14 +4,14 @@
 #include <inlay/shape.h>
 
 #include <algorithm>
-#include <initializer_list>
+#include <vector>
 
 namespace inlay::ops {
 
 /// A shape of rank 1 or more that each of the tensors can be reshaped to. `strides` may be longer than `shape`.
 ///
 ///     [4, 1, 5, 6] with the strides [30, 30, 6, 1] and [64, 64, 6, 1] gives [4, 30]
-inline Shape merged_axes(const Shape& shape, std::initializer_list<const Shape*> strides) {
+inline Shape merged_axes(const Shape& shape, const std::vector<const Shape*>& strides) {
   if (shape.elements() <= 1) return {shape.elements()};
   Shape merged;
   int previous = -1;

@@ -1,157 +1,134 @@
-// An optimizer's state, the checks of what it is given, and the tables that it keeps on the device.
-#include <inlay/ops/optimizer.h>
-
+// Making an optimizer, changing its rules, and looking at its state.
 #include <algorithm>
-#include <mutex>
 #include <numeric>
-#include <string>
-#include <utility>
+#include <set>
 
 #include "arguments.h"
-#include "optimizer/multi_tensor.h"
+#include "optimizer/norms.h"
+#include "optimizer/overlap.h"
+#include "optimizer/passes.h"
+#include "optimizer/state.h"
 
 namespace inlay::ops {
 namespace {
 
 constexpr std::string_view op_name = "Optimizer";
 
-std::string numbered(const char* what, size_t index) { return what + (" " + std::to_string(index)); }
-
 void check_rule(const Rule& rule) {
   const Arguments arguments(op_name);
   if (rule.update == nullptr) arguments.refuse("the rule has no update function");
-  arguments.in_range("the rule's number of moments", rule.moments, 0);
+  arguments.in_range("lr", rule.lr, 0);
+  std::set<std::string> names = {"step", "gradient_norms"};
+  for (const Rule::Moment& moment : rule.moments) {
+    if (!names.insert(moment.name).second) arguments.refuse("the name '" + moment.name + "' of a moment is taken");
+  }
 }
 
-/// Strided tensors may interleave without sharing an element, so of those only the first element is compared.
-void check_disjoint(const std::vector<Tensor>& parameters) {
-  auto start = [&](size_t index) { return reinterpret_cast<uintptr_t>(parameters[index].data()); };
-  std::vector<size_t> order(parameters.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t index) { return std::pair(start(index), index); });
-  uintptr_t end = 0;
-  size_t previous = 0;
-  for (size_t index : order) {
-    const Tensor& tensor = parameters[index];
-    if (tensor.elements() == 0) continue;
-    if (start(index) < end)
-      Arguments(op_name).refuse(numbered("parameter", previous) + " and " + numbered("parameter", index) + " overlap");
-    end = start(index) + (tensor.is_contiguous() ? tensor.elements() : 1) * size_of(tensor.dtype());
-    previous = index;
+void check_parameters(const std::vector<Tensor>& parameters) {
+  Arguments arguments(op_name);
+  if (parameters.empty()) arguments.refuse("there are no parameters");
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    arguments.floats(numbered("parameter", i), parameters[i]);
+    arguments.writable(numbered("parameter", i), parameters[i]);
   }
+  if (const auto overlap = find_overlap(parameters)) {
+    const auto [first, second] = *overlap;
+    arguments.refuse(numbered("parameter", first) +
+                     (first == second ? " overlaps itself" : " and " + numbered("parameter", second) + " overlap"));
+  }
+}
+
+std::string names_of_moments(const Rule& rule) {
+  std::string names;
+  for (const Rule::Moment& moment : rule.moments) names += (names.empty() ? "" : ", ") + moment.name;
+  return "[" + names + "]";
+}
+
+void make_room_for_norms(Optimizer::State& state, const std::vector<int>& calls) {
+  const int norms = std::max(std::reduce(calls.begin(), calls.end()), 1);
+  if (state.norms.defined() && state.norms.shape()[0] >= norms) return;
+  state.partials = Tensor::empty({norms, state.counts.elements()}, f32, state.device());
+  state.norms = Tensor::empty({norms, state.tracked.size()}, f32, state.device());
+}
+
+Tensor make_moments(const Group& group, int64_t elements, Device device) {
+  const auto& wanted = group.rule.moments;
+  Tensor moments = (group.extras.paged ? Tensor::managed : Tensor::empty)({wanted.size(), elements}, f32, device, {});
+  for (size_t i = 0; i < wanted.size(); ++i) moments.select(0, static_cast<int64_t>(i)).fill(wanted[i].initial);
+  return moments;
+}
+
+const Tracked& tracked_at(const Optimizer::State& state, size_t index) {
+  Arguments(op_name).in_range("the parameter's index", index, 0, state.tracked.size());
+  return state.tracked[index];
 }
 
 }  // namespace
 
-struct Optimizer::State {
-  /// A table is never changed once it is on the device, since a captured graph may go on using it.
-  struct Uploaded {
-    std::vector<int64_t> host;
-    Tensor device;
-  };
+Optimizer::Optimizer(const std::vector<Tensor>& parameters, const Rule& rule, const Extras& extras)
+    : Optimizer({Group{parameters, rule, extras}}) {}
 
-  const Tracked& tracked_at(size_t index) const {
-    Arguments(op_name).in_range("the parameter's index", index, 0, tracked.size());
-    return tracked[index];
+Optimizer::Optimizer(const std::vector<Group>& groups) : state_(std::make_unique<State>()) {
+  std::vector<Tensor> parameters;
+  for (const Group& group : groups) {
+    check_rule(group.rule);
+    Arguments(op_name).in_range("max_unorm", group.extras.max_unorm, 0);
+    Arguments(op_name).in_range("percentile_clipping", group.extras.percentile_clipping, 0, history_length + 1);
+    parameters.insert(parameters.end(), group.parameters.begin(), group.parameters.end());
   }
+  check_parameters(parameters);
 
-  Tensor on_device(const BatchKind& kind, const std::vector<int64_t>& table, const Stream& stream) {
-    Uploaded& last = tables[kind];
-    if (last.host == table) return last.device;
-    const Device device = counts.device();
-    Tensor uploaded = Tensor::from(table, {table.size()}, device, stream);
-    // A captured upload happens only when its graph runs, so other steps cannot count on it.
-    if (!stream.capturing()) last = {table, uploaded};
-    return uploaded;
+  State& state = *state_;
+  const Device device = parameters[0].device();
+  int64_t pieces = 0;
+  for (const Group& group : groups) {
+    int64_t elements = 0;
+    for (const Tensor& parameter : group.parameters) {
+      state.tracked.push_back({parameter, std::ssize(state.tracked), pieces, state.groups.size(), elements});
+      elements += cdiv(parameter.elements(), moment_alignment) * moment_alignment;
+      pieces += pieces_of(parameter.elements());
+    }
+    state.groups.push_back(
+        {group.rule, group.extras, rehearse(group.rule, group.extras), make_moments(group, elements, device)});
+    if (group.extras.percentile_clipping < history_length && !state.history)
+      state.history = Tensor::zeros({parameters.size(), history_length}, f32, device);
   }
-
-  std::vector<Tracked> tracked;
-  Tensor moments, counts;
-  std::mutex mutex;  // Guards the rest.
-  Rule rule;
-  std::map<BatchKind, Uploaded> tables;
-};
-
-Optimizer::Optimizer(const std::vector<Tensor>& parameters, const Rule& rule) : state_(std::make_unique<State>()) {
-  Arguments arguments(op_name);
-  if (parameters.empty()) arguments.refuse("there are no parameters");
-  check_rule(rule);
-  int64_t moments = 0, counts = 0;
-  for (const Tensor& parameter : parameters) {
-    const std::string name = numbered("parameter", state_->tracked.size());
-    arguments.floats(name, parameter);
-    arguments.writable(name, parameter);
-    state_->tracked.push_back({parameter, moments, counts});
-    moments += cdiv(parameter.elements(), moment_alignment) * moment_alignment;
-    counts += pieces_of(parameter.elements());
-  }
-  check_disjoint(parameters);
-  state_->rule = rule;
-  state_->moments = Tensor::zeros({rule.moments, moments}, f32, parameters[0].device());
-  state_->counts = Tensor::zeros({counts}, i64, parameters[0].device());
+  state.counts = Tensor::zeros({pieces}, i64, device);
+  state.clip_scales = Tensor::empty({parameters.size()}, f32, device);
+  state.total_norm = Tensor::empty({1}, f32, device);
+  for (const GroupState& group : state.groups) make_room_for_norms(state, group.norm_calls);
 }
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
 Optimizer::~Optimizer() = default;
 
-void Optimizer::step(const std::vector<std::optional<Tensor>>& gradients, const StepOptions& options) {
-  State& state = *state_;
-  Arguments arguments("Optimizer::step");
-  if (gradients.size() != state.tracked.size()) {
-    arguments.refuse(std::to_string(gradients.size()) + " gradients for " + std::to_string(state.tracked.size()) +
-                     " parameters");
-  }
-  arguments.floats("the state", state.moments);
-  Batches batches;
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    if (!gradients[i]) continue;
-    arguments.floats(numbered("gradient", i), *gradients[i], state.tracked[i].parameter.shape());
-    add_to_batches(batches, state.tracked[i], *gradients[i]);
-  }
-
-  auto declare_uses = [&] {
-    for (size_t i = 0; i < gradients.size(); ++i) {
-      if (!gradients[i]) continue;
-      gradients[i]->keep_alive(options.stream);
-      state.tracked[i].parameter.keep_alive(options.stream);
-    }
-  };
-  const std::scoped_lock lock(state.mutex);
-  declare_uses();  // So that the stream waits for what made these tensors,
-  for (const auto& [kind, batch] : batches) {
-    const Tensor table = state.on_device(kind, batch.table, options.stream);
-    launch_batch(kind, batch, table, state.rule, state.moments, state.counts, options.stream);
-  }
-  declare_uses();  // and so that their memory waits for the stream.
-}
-
-void Optimizer::step(const std::vector<Tensor>& gradients, const StepOptions& options) {
-  step(std::vector<std::optional<Tensor>>(gradients.begin(), gradients.end()), options);
-}
-
-void Optimizer::step(std::initializer_list<std::optional<Tensor>> gradients, const StepOptions& options) {
-  step(std::vector(gradients), options);
-}
-
-void Optimizer::set_rule(const Rule& rule) {
-  check_rule(rule);
+void Optimizer::set_rule(const Rule& rule, size_t group) {
+  const Arguments arguments(op_name);
   const std::scoped_lock lock(state_->mutex);
-  if (rule.moments != state_->rule.moments) {
-    Arguments(op_name).refuse("the new rule has " + std::to_string(rule.moments) + " moments, and the state has " +
-                              std::to_string(state_->rule.moments));
+  arguments.in_range("the group's index", group, 0, state_->groups.size());
+  check_rule(rule);
+  GroupState& old = state_->groups[group];
+  if (!std::ranges::equal(rule.moments, old.rule.moments, {}, &Rule::Moment::name, &Rule::Moment::name)) {
+    arguments.refuse("the new rule has the moments " + names_of_moments(rule) + ", and the state has " +
+                     names_of_moments(old.rule));
   }
-  state_->rule = rule;
+  if (rule.update != old.rule.update || rule.numbers.size() != old.rule.numbers.size()) {
+    std::vector<int> calls = rehearse(rule, old.extras);
+    make_room_for_norms(*state_, calls);
+    old.norm_calls = std::move(calls);
+  }
+  old.rule = rule;
 }
 
 Tensor Optimizer::moment(size_t parameter, int which) const {
-  const auto& [tensor, first, first_count] = state_->tracked_at(parameter);
-  Arguments(op_name).in_range("the moment's index", which, 0, state_->moments.shape()[0]);
-  return state_->moments.select(0, which).slice(0, first, first + tensor.elements()).reshape(tensor.shape());
+  const Tracked& tracked = tracked_at(*state_, parameter);
+  Arguments(op_name).in_range("the moment's index", which, 0, state_->groups[tracked.group].moments.shape()[0]);
+  return state_->moment(tracked, which);
 }
 
 int64_t Optimizer::steps(size_t parameter) const {
-  return state_->counts.select(0, state_->tracked_at(parameter).first_count).to_vector<int64_t>()[0];
+  return state_->counts.select(0, tracked_at(*state_, parameter).first_piece).to_vector<int64_t>()[0];
 }
 
 }  // namespace inlay::ops

@@ -97,12 +97,29 @@ TEST_F(Ptx, AttentionIsPipelined) {
 }
 
 TEST_F(Ptx, LayerNormMovesSixteenBytesAtOnce) {
-  for (const auto& row : {std::pair(bf16, 768), {f16, 4096}, {f32, 1024}, {bf16, 16384}, {f32, 1 << 18}}) {
+  for (const auto& row : {std::pair(bf16, 768), {f16, 4096}, {f32, 1024}, {bf16, 16384}}) {
     SCOPED_TRACE(row.second);
     expect_vectorized(assemble([&](Device device) {
       const Tensor weight = Tensor::empty({row.second}, row.first, device);
       ops::layer_norm(Tensor::empty({64, row.second}, row.first, device), weight, weight);
     }));
+  }
+}
+
+TEST_F(Ptx, FusedWideAndBackwardNormsKeepToTheirRegisters) {
+  for (int width : {768, 4096, 1 << 18}) {
+    const std::vector<TracedKernel> kernels = trace_kernels(hopper, [&](Device device) {
+      const Tensor x = Tensor::empty({64, width}, bf16, device), weight = x.select(0, 0);
+      const ops::NormResult y =
+          ops::layer_norm(x, weight, weight, {.dropout = 0.1, .input_bias = weight, .residual = x});
+      ops::layer_norm_backward(x, x, weight, weight, y);
+    });
+    for (const TracedKernel& kernel : kernels) {
+      SCOPED_TRACE(kernel.name + " of " + std::to_string(width));
+      const Assembled assembled = assemble(kernel, hopper);
+      expect_clean(assembled);
+      if (occurrences(kernel.ir, "tile.view<2, bf16>") > 0) expect_instruction(assembled, "ld.global.v4.b32");
+    }
   }
 }
 

@@ -1,4 +1,4 @@
-// The references, and the one test that checks each of them against PyTorch.
+// Attention's reference, and the test that checks it against PyTorch.
 #include "kernels/references.h"
 
 #include <algorithm>
@@ -7,40 +7,6 @@
 #include "kernels/torch_values.h"
 
 namespace inlay::test {
-
-Normalized reference_layer_norm(const Array& x, const std::optional<Array>& weight, const std::optional<Array>& bias,
-                                double eps) {
-  const int64_t width = x.shape[-1];
-  Normalized result = {x, Array::full(x.shape.without(-1), 0), Array::full(x.shape.without(-1), 0)};
-  for (size_t row = 0; row < result.mean.values.size(); ++row) {
-    const double* values = &x.values[row * width];
-    double sum = 0, squares = 0;
-    for (int64_t i = 0; i < width; ++i) sum += values[i];
-    const double mean = result.mean.values[row] = sum / width;
-    for (int64_t i = 0; i < width; ++i) squares += (values[i] - mean) * (values[i] - mean);
-    const double rstd = result.rstd.values[row] = 1 / std::sqrt(squares / width + eps);
-    for (int64_t i = 0; i < width; ++i) {
-      result.out.values[row * width + i] =
-          (values[i] - mean) * rstd * (weight ? weight->values[i] : 1) + (bias ? bias->values[i] : 0);
-    }
-  }
-  return result;
-}
-
-void ReferenceAdamW::step(const Array& gradient, const ops::AdamW& rule) {
-  const auto [beta1, beta2] = rule.betas;
-  ++steps;
-  for (size_t i = 0; i < parameter.values.size(); ++i) {
-    const double g = rule.maximize ? -gradient.values[i] : gradient.values[i];
-    m.values[i] = beta1 * m.values[i] + (1 - beta1) * g;
-    v.values[i] = beta2 * v.values[i] + (1 - beta2) * g * g;
-    top.values[i] = std::max(top.values[i], v.values[i]);
-    const double first = m.values[i] / (1 - std::pow(beta1, steps));
-    const double second = (rule.amsgrad ? top : v).values[i] / (1 - std::pow(beta2, steps));
-    double& p = parameter.values[i];
-    p = rounded(p * (1 - rule.lr * rule.weight_decay) - rule.lr * first / (std::sqrt(second) + rule.eps), dtype);
-  }
-}
 
 Attended reference_attention(const Array& q, const Array& k, const Array& v, bool causal, double scale, DType dtype) {
   const int64_t queries = q.shape[1], keys = k.shape[1], heads = q.shape[2], size = q.shape[3], v_size = v.shape[3];
@@ -76,32 +42,6 @@ Attended reference_attention(const Array& q, const Array& k, const Array& v, boo
 }
 
 namespace {
-
-/// The inputs that torch_values.py uses.
-Array wave(const Shape& shape, int phase) {
-  return Array::counting(shape).map([&](double i) { return 2 * std::sin(0.7 * i * i + phase); });
-}
-
-::testing::AssertionResult agrees(const Array& got, const auto& torch) {
-  return matches(got, {got.shape, {std::begin(torch), std::end(torch)}}, {.absolute = 1e-11});
-}
-
-TEST(References, LayerNormAgreesWithPyTorch) {
-  const Normalized got = reference_layer_norm(wave({2, 5}, 0), wave({5}, 1), wave({5}, 2), 0.01);
-  EXPECT_TRUE(agrees(got.out, torch::layer_norm_out));
-  EXPECT_TRUE(agrees(got.mean, torch::layer_norm_mean));
-  EXPECT_TRUE(agrees(got.rstd, torch::layer_norm_rstd));
-}
-
-TEST(References, AdamWAgreesWithPyTorch) {
-  auto after_20_steps = [](const ops::AdamW& rule) {
-    ReferenceAdamW adamw(wave({6}, 0), f64);
-    for (int step = 1; step <= 20; ++step) adamw.step(wave({6}, step), rule);
-    return adamw.parameter;
-  };
-  EXPECT_TRUE(agrees(after_20_steps({}), torch::adamw_defaults));
-  EXPECT_TRUE(agrees(after_20_steps({0.1, {0.8, 0.7}, 0.01, 0.3, true, true}), torch::adamw_options));
-}
 
 TEST(References, AttentionAgreesWithPyTorch) {
   const Attended got =

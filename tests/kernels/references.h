@@ -1,32 +1,20 @@
-// What each op computes, stated plainly in `double`.
+// What attention computes, stated plainly in `double`, and how each op's reference is held against PyTorch.
 #pragma once
 
-#include <inlay/ops/optimizer.h>
-
-#include <optional>
+#include <cmath>
 
 #include "support/array.h"
 
 namespace inlay::test {
 
-struct Normalized {
-  Array out, mean, rstd;
-};
+/// The inputs that torch_values.py uses.
+inline Array wave(const Shape& shape, int phase) {
+  return Array::counting(shape).map([&](double i) { return 2 * std::sin(0.7 * i * i + phase); });
+}
 
-Normalized reference_layer_norm(const Array& x, const std::optional<Array>& weight, const std::optional<Array>& bias,
-                                double eps);
-
-/// One parameter and its state. It is rounded to its dtype after each step, as storing it does.
-struct ReferenceAdamW {
-  ReferenceAdamW(const Array& start, DType dtype)
-      : parameter(start), m(Array::full(start.shape, 0)), v(m), top(m), dtype(dtype) {}
-
-  void step(const Array& gradient, const ops::AdamW& rule);
-
-  Array parameter, m, v, top;
-  DType dtype;
-  int steps = 0;
-};
+::testing::AssertionResult agrees(const Array& got, const auto& torch) {
+  return matches(got, {got.shape, {std::begin(torch), std::end(torch)}}, {.absolute = 1e-11});
+}
 
 struct Attended {
   Array out, lse;

@@ -1,5 +1,6 @@
 // Every library kernel is valid SPIR-V, and Intel's own GPU compiler makes good code of it for `pvc`.
 #include <gmock/gmock.h>
+#include <inlay/inlay.h>
 #include <inlay/inspect.h>
 #include <inlay/ops.h>
 #include <unistd.h>
@@ -44,6 +45,13 @@ std::vector<Work> library() {
     all.push_back({"layer_norm_" + std::to_string(width), [=](Device device) {
                      Tensor weight = Tensor::empty({width}, f32, device);
                      ops::layer_norm(Tensor::empty({64, width}, bf16, device), weight, weight);
+                   }});
+  }
+  for (int width : {768, 100000}) {
+    all.push_back({"fused_norm_and_backward_" + std::to_string(width), [=](Device device) {
+                     const Tensor x = Tensor::empty({64, width}, bf16, device), weight = x.select(0, 0);
+                     const ops::NormOptions fused = {.dropout = 0.1, .input_bias = weight, .residual = x};
+                     ops::layer_norm_backward(x, x, weight, weight, ops::layer_norm(x, weight, weight, fused), fused);
                    }});
   }
   for (DType dtype : {f32, bf16}) {

@@ -3,5 +3,5 @@
 #pragma once
 
 #include <inlay/ops/attention.h>
-#include <inlay/ops/layer_norm.h>
+#include <inlay/ops/normalization.h>
 #include <inlay/ops/optimizer.h>

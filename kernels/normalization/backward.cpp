@@ -1,0 +1,236 @@
+// The backward pass. With n the normalized row and g = grad_out * weight,
+//
+//   dsum = (g - mean(g) - n * mean(g * n)) * rstd        (RMSNorm has no mean(g))
+//
+// and the vectors' gradients are sums down the columns. A few programs for each core take block after block of rows,
+// and keep those sums in registers; a second launch adds up the programs' sums in a fixed order. Rows too wide for that
+// are cut into pieces, and their two means are found beforehand.
+#include <algorithm>
+
+#include "normalization/problem.h"
+#include "normalization/tiling.h"
+
+namespace inlay::ops {
+namespace {
+
+/// Some columns of a block of rows, in the dtypes of memory, which take the fewest registers.
+struct Chunk {
+  Tile grad_out, sum, grad_sum;
+};
+
+struct Statistics {
+  Tile mean, rstd;
+
+  Tile normalize(const Tile& sum) const { return (sum.to(f32) - mean) * rstd; }
+};
+
+Statistics load_statistics(const RowBlock& block, const MaybeView& mean, const View& rstd) {
+  const Tile scale = block.load(rstd);
+  return {mean ? block.load(*mean) : zeros(scale.shape()), scale};
+}
+
+Tile load_weight(const MaybeView& weight, const Tile& column, int columns) {
+  return weight ? weight->load({column}, {columns}) : Tile(1);
+}
+
+/// The terms of the two means: g * n, and for LayerNorm g.
+Tiles mean_terms(Norm norm, const Chunk& chunk, const Statistics& statistics, const Tile& weight) {
+  const Tile g = chunk.grad_out.to(f32) * weight, product = g * statistics.normalize(chunk.sum);
+  return norm == Norm::layer ? Tiles{product, g} : Tiles{product};
+}
+
+/// `partials` is indexed by term, piece and row.
+const Kernel measure_pieces("norm_backward_measure", [](View grad_out, View sum, MaybeView weight, MaybeView mean,
+                                                        View rstd, AnyView partials, int columns) {
+  const RowBlock block(sum, program_id(1), 1);
+  const Tile column = program_id(0) * columns;
+  const Chunk chunk = {block.load(grad_out, column, columns), block.load(sum, column, columns)};
+  const Tiles sums = row_sums(mean_terms(mean ? Norm::layer : Norm::rms, chunk, load_statistics(block, mean, rstd),
+                                         load_weight(weight, column, columns)));
+  for (size_t i = 0; i < sums.size(); ++i) partials.select(0, i).store({program_id(0), program_id(1)}, sums[i]);
+});
+
+/// Which vectors have a gradient. Their column sums are in this order in `partials`.
+struct Vectors {
+  bool weight, bias, input_bias;
+
+  bool operator==(const Vectors&) const = default;
+};
+
+/// `totals` has the sums of `mean_terms` for each row, unless rows are resident. `partials` is indexed by vector,
+/// program and column.
+const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeView weight, MaybeView mean, View rstd,
+                                               MaybeView grad_sum, Tiles dropout, std::vector<AnyView> totals, View dx,
+                                               MaybeView dresidual, View partials, Tile blocks, Tile share,
+                                               Vectors vectors, BackwardTiling tiling) {
+  const Norm norm = mean ? Norm::layer : Norm::rms;
+  const int columns = tiling.columns / tiling.chunks;
+  const Tile program = program_id(1), programs = num_programs(1);
+  auto column_of = [&](int c) {
+    return totals.empty() ? Tile(c * columns) : program_id(0) * tiling.columns + c * columns;
+  };
+  auto load_chunk = [&](const RowBlock& block, int c) -> Chunk {
+    auto load = [&](const View& view) { return block.load(view, column_of(c), columns); };
+    return {load(grad_out), load(sum), grad_sum ? load(*grad_sum) : zeros({})};
+  };
+
+  const RowBlock first(sum, program, tiling.rows);
+  Statistics statistics = load_statistics(first, mean, rstd);
+  std::vector<Chunk> chunks;
+  Tiles held_weights;
+  for (int c = 0; c < tiling.chunks; ++c) {
+    chunks.push_back(load_chunk(first, c));
+    if (tiling.holds_weight) held_weights.push_back(load_weight(weight, column_of(c), columns));
+  }
+  auto weight_of = [&](int c) {
+    return tiling.holds_weight ? held_weights[c] : load_weight(weight, column_of(c), columns);
+  };
+  auto find_totals = [&](const RowBlock& block) {
+    Tiles sums;
+    for (const View& total : totals) sums.push_back(total.gather({block.numbers()}));
+    if (!sums.empty()) return sums;
+    sums = mean_terms(norm, chunks[0], statistics, weight_of(0));
+    for (int c = 1; c < tiling.chunks; ++c) {
+      const Tiles terms = mean_terms(norm, chunks[c], statistics, weight_of(c));
+      for (size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
+    }
+    return row_sums(sums);
+  };
+
+  // A turn finishes one block and measures the next, whose chunks arrive while those of the first are worked on.
+  Tiles row_totals = find_totals(first);
+  std::vector column_sums(vectors.weight + vectors.bias + vectors.input_bias,
+                          Tiles(tiling.chunks, zeros({tiling.rows, columns})));
+  for (Tile index : range(program, blocks, programs)) {
+    const RowBlock block(sum, index, tiling.rows), next(sum, index + programs, tiling.rows);
+    Statistics next_statistics;
+    if (tiling.early) next_statistics = load_statistics(next, mean, rstd);
+    for (int c = 0; c < tiling.chunks; ++c) {
+      const Chunk chunk = chunks[c];
+      const Tile w = weight_of(c);
+      if (tiling.early) chunks[c] = load_chunk(next, c);
+      const Tile dy = chunk.grad_out.to(f32), n = statistics.normalize(chunk.sum);
+      Tile dsum = dy * w;
+      if (norm == Norm::layer) dsum -= row_totals[1] * share;
+      dsum = (dsum - n * (row_totals[0] * share)) * statistics.rstd;
+      if (grad_sum) dsum += chunk.grad_sum;
+      if (dresidual) block.store(*dresidual, column_of(c), dsum);
+      const Tile dinput = drop_out(dsum, dropout, block, column_of(c));
+      block.store(dx, column_of(c), dinput);
+
+      auto running = column_sums.begin();
+      if (vectors.weight) (*running++)[c] += dy * n;
+      if (vectors.bias) (*running++)[c] += dy;
+      if (vectors.input_bias) (*running++)[c] += dinput;
+    }
+    if (!tiling.early) next_statistics = load_statistics(next, mean, rstd);
+    for (int c = 0; c < tiling.chunks && !tiling.early; ++c) chunks[c] = load_chunk(next, c);
+    statistics = next_statistics;
+    std::ranges::copy(find_totals(next), row_totals.begin());
+  }
+  for (size_t i = 0; i < column_sums.size(); ++i) {
+    for (int c = 0; c < tiling.chunks; ++c)
+      partials.select(0, i).store({program, column_of(c)}, column_sums[i][c].sum(0));
+  }
+});
+
+constexpr int partials_at_once = 4096;
+
+const Kernel add_partials("norm_backward_sums", [](View partials, std::vector<View> totals, int rows) {
+  const int columns = partials_at_once / rows;
+  const Tile column = program_id(0) * columns;
+  Tiles sums(totals.size(), zeros({rows, columns}));
+  for (Tile row : range(0, partials.extent(1), rows)) {
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += partials.select(0, i).load({row, column}, {rows, columns});
+  }
+  for (size_t i = 0; i < sums.size(); ++i) totals[i].store({column}, sums[i].sum(0).squeeze(0));
+});
+
+/// `totals[i]` gets the sums down the columns of `partials[i]`.
+void add_up(const Tensor& partials, const std::vector<Tensor>& totals, const Stream& stream) {
+  if (totals.empty()) return;
+  const int64_t height = partials.shape()[1];
+  const int rows = height <= 4 ? 4 : height <= 32 ? 32 : 256;
+  add_partials({.grid = {cdiv(partials.shape()[2], partials_at_once / rows)}, .stream = stream}, partials, totals,
+               rows);
+}
+
+void check_saved(Arguments& arguments, const Tensor& x, const NormResult& result, Norm norm) {
+  if (!result.sum.defined()) arguments.refuse("the result has no sum, which needs keep_sum");
+  arguments.floats("result.sum", result.sum, x.shape());
+  if (result.sum.data() == result.out.data() && x.elements() > 0)
+    arguments.refuse("the forward pass wrote out over its input, which the backward pass needs");
+  if (norm == Norm::layer) arguments.exactly("result.mean", result.mean, x.shape().without(-1), f32);
+  arguments.exactly("result.rstd", result.rstd, x.shape().without(-1), f32);
+}
+
+NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, const MaybeTensor& weight,
+                            const MaybeTensor& bias, const NormResult& result, const NormOptions& options) {
+  Arguments arguments(norm == Norm::layer ? "layer_norm_backward" : "rms_norm_backward");
+  check_inputs(arguments, x, weight, bias, options);
+  check_saved(arguments, x, result, norm);
+  arguments.floats("grad_out", grad_out, x.shape());
+  if (options.grad_sum) arguments.floats("grad_sum", *options.grad_sum, x.shape());
+
+  const Stream& stream = options.stream;
+  auto gradient_of = [&](const std::string& name, const MaybeTensor& input, const MaybeTensor& given) {
+    if (given && !input) arguments.refuse("there is a d" + name + ", but no " + name);
+    return input ? arguments.output("d" + name, given, input->shape(), input->dtype(), stream) : Tensor();
+  };
+  NormGradients gradients = {gradient_of("x", x, options.dx), gradient_of("weight", weight, options.dweight),
+                             gradient_of("bias", bias, options.dbias),
+                             gradient_of("input_bias", options.input_bias, options.dinput_bias)};
+  MaybeTensor dresidual;
+  if (options.dresidual || (options.residual && (options.dropout > 0 || options.residual->dtype() != x.dtype())))
+    dresidual = gradient_of("residual", options.residual, options.dresidual);
+  if (options.residual) gradients.dresidual = dresidual.value_or(gradients.dx);
+  std::vector<Tensor> vectors = {gradients.dweight, gradients.dbias, gradients.dinput_bias};
+  std::erase_if(vectors, [](const Tensor& vector) { return !vector.defined(); });
+  if (x.elements() == 0) {
+    for (const Tensor& vector : vectors) vector.fill(0, stream);
+    return gradients;
+  }
+
+  const Device device = x.device();
+  const MaybeTensor mean = norm == Norm::layer ? MaybeTensor(result.mean) : std::nullopt;
+  const Rows rows(x.shape().without(-1),
+                  {grad_out, result.sum, mean, result.rstd, options.grad_sum, gradients.dx, dresidual});
+  const int row_bytes = size_of(grad_out.dtype()) + size_of(result.sum.dtype()) +
+                        (options.grad_sum ? size_of(options.grad_sum->dtype()) : 0);
+  const int64_t width = x.shape()[-1];
+  const BackwardTiling tiling = backward_tiling(device.target(), width, static_cast<int>(vectors.size()), row_bytes);
+  const int64_t pieces = cdiv(width, tiling.columns), blocks = rows.blocks(tiling.rows);
+  auto on_inputs = [&](const auto& kernel, const Grid& grid, const auto&... rest) {
+    kernel({.grid = grid, .stream = stream, .warps = tiling.warps}, rows.of(grad_out), rows.of(result.sum), weight,
+           rows.of(mean), rows.of(result.rstd), rest...);
+  };
+
+  std::vector<Tensor> totals;
+  if (pieces > 1) {
+    while (totals.size() < (mean ? 2 : 1)) totals.push_back(Tensor::empty({rows.count()}, f32, device, stream));
+    const Tensor partials = Tensor::empty({totals.size(), pieces, rows.count()}, f32, device, stream);
+    on_inputs(measure_pieces, {pieces, rows.count()}, partials, tiling.columns);
+    add_up(partials, totals, stream);
+  }
+  const int64_t programs = std::clamp<int64_t>(device.cores() * tiling.programs_per_core / pieces, 1, blocks);
+  const Tensor partials = Tensor::empty({vectors.size(), programs, width}, f32, device, stream);
+  on_inputs(backward_rows, {pieces, programs}, rows.of(options.grad_sum), dropout_argument(options), totals,
+            rows.of(gradients.dx), rows.of(dresidual), partials, blocks, 1.0F / static_cast<float>(width),
+            Vectors{weight.has_value(), bias.has_value(), options.input_bias.has_value()}, tiling);
+  add_up(partials, vectors, stream);
+  return gradients;
+}
+
+}  // namespace
+
+NormGradients layer_norm_backward(const Tensor& grad_out, const Tensor& x, const MaybeTensor& weight,
+                                  const MaybeTensor& bias, const NormResult& result, const NormOptions& options) {
+  return differentiate(Norm::layer, grad_out, x, weight, bias, result, options);
+}
+
+NormGradients rms_norm_backward(const Tensor& grad_out, const Tensor& x, const MaybeTensor& weight,
+                                const NormResult& result, const NormOptions& options) {
+  return differentiate(Norm::rms, grad_out, x, weight, {}, result, options);
+}
+
+}  // namespace inlay::ops

@@ -1,0 +1,39 @@
+#include "normalization/problem.h"
+
+namespace inlay::ops {
+namespace {
+
+enum DropoutNumber { seed, threshold, scale };
+
+}  // namespace
+
+void check_inputs(Arguments& arguments, const Tensor& x, const MaybeTensor& weight, const MaybeTensor& bias,
+                  const NormOptions& options) {
+  arguments.floats("x", x);
+  if (x.rank() == 0) arguments.refuse("x, " + to_string(x) + ", has no axis to normalize");
+  const int64_t width = x.shape()[-1];
+  if (weight) arguments.floats("weight", *weight, {width});
+  if (bias) arguments.floats("bias", *bias, {width});
+  if (options.input_bias) arguments.floats("input_bias", *options.input_bias, {width});
+  if (options.residual) arguments.floats("residual", *options.residual, x.shape());
+  arguments.in_range("eps", options.eps, 0);
+  arguments.in_range("dropout", options.dropout, 0, 1);
+}
+
+std::vector<Scalar> dropout_argument(const NormOptions& options) {
+  if (options.dropout == 0) return {};
+  return {static_cast<int64_t>(options.seed), static_cast<int64_t>(options.dropout * 0x1p32),
+          static_cast<float>(1 / (1 - options.dropout))};
+}
+
+Tile drop_out(const Tile& values, const Tiles& dropout, const RowBlock& block, const Tile& column) {
+  if (dropout.empty()) return values;
+  // Four neighbours share one evaluation.
+  const int64_t columns = values.shape()[1];
+  const Tile counters = (block.numbers() << 32) | ((column >> 2) + arange(cdiv(columns, 4))).to(u32);
+  Tile bits = random_bits4(dropout[seed], counters);
+  if (columns % 4 != 0) bits = bits.slice(1, 0, columns);
+  return where(bits >= dropout[threshold].to(u32), values * dropout[scale], 0);
+}
+
+}  // namespace inlay::ops

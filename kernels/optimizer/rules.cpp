@@ -1,0 +1,206 @@
+// Each rule: its arithmetic on a piece, and then the checks of its options and the numbers that it takes.
+#include <inlay/inlay.h>
+#include <inlay/ops/rules.h>
+
+#include <cmath>
+#include <span>
+
+#include "arguments.h"
+
+namespace inlay::ops {
+namespace {
+
+using Piece = Rule::Piece;
+
+Arguments check(std::string_view rule, double lr, double weight_decay, double eps = 0,
+                std::span<const double> betas = {}) {
+  const Arguments arguments(rule);
+  arguments.in_range("lr", lr, 0);
+  arguments.in_range("weight_decay", weight_decay, 0);
+  arguments.in_range("eps", eps, 0);
+  for (size_t i = 0; i < betas.size(); ++i) arguments.in_range("betas[" + std::to_string(i) + "]", betas[i], 0, 1);
+  return arguments;
+}
+
+/// Moves a running average towards `value` by `share` of the way.
+void blend(Tile& average, const Tile& value, const Tile& share) { average += (value - average) * share; }
+
+Tile with_decay(const Piece& piece, const Tile& weight_decay) {
+  return piece.gradient + weight_decay * piece.parameter;
+}
+
+void descend_and_decay(Piece& piece, const Tile& update, const Tile& weight_decay) {
+  const Tile decay = piece.lr * weight_decay * piece.parameter;
+  piece.descend(update);
+  piece.parameter -= decay;
+}
+
+/// The first numbers of every rule that builds on Adam's two averages.
+enum AdamNumber { beta1, beta2, log_beta1, log_beta2, adam_eps, adam_decay, adam_numbers };
+
+std::vector<double> numbers_of_adam(const auto& rule, std::initializer_list<double> more = {}) {
+  const double b1 = rule.betas[0], b2 = rule.betas[1];
+  std::vector numbers = {b1, b2, std::log(b1), std::log(b2), rule.eps, rule.weight_decay};
+  numbers.insert(numbers.end(), more);
+  return numbers;
+}
+
+/// Updates the first two moments, and a third if it is their `amsgrad` maximum. The update is `average / spread`.
+struct Averages {
+  Averages(Piece& piece, const Tile& gradient, const Tiles& n, bool amsgrad = false) {
+    Tiles& moments = piece.moments;
+    blend(moments[0], gradient, 1 - n[beta1]);
+    moments[1] = moments[1] * n[beta2] + gradient * gradient * (1 - n[beta2]);
+    if (amsgrad) moments[2] = max(moments[2], moments[1]);
+    // 1 - beta^step in `f64`, by a function much shorter than `pow`.
+    auto correction = [&](const Tile& log_beta) { return (-expm1(piece.step * log_beta)).to(f32); };
+    average = moments[0] * (1 / correction(n[log_beta1]));
+    spread = sqrt(moments[amsgrad ? 2 : 1]) * rsqrt(correction(n[log_beta2])) + n[adam_eps];
+  }
+
+  Tile average, spread;
+};
+
+std::vector<Rule::Moment> moments_of_adam(bool amsgrad = false) {
+  if (amsgrad) return {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"};
+  return {"exp_avg", "exp_avg_sq"};
+}
+
+std::vector<Rule::Moment> buffer_for(double momentum) { return {momentum > 0 ? 1U : 0U, "momentum_buffer"}; }
+
+/// `ratio` of two norms, or 1 where either is 0.
+Tile trust(const Tiles& norms, const Tile& ratio) { return where(norms[0] == 0 || norms[1] == 0, 1, ratio); }
+
+template <bool centered>
+void rmsprop(Piece& piece, const Tiles& n) {
+  enum { alpha, eps, decay, momentum };
+  const Tile g = with_decay(piece, n[decay]);
+  Tiles& moments = piece.moments;
+  moments[0] = moments[0] * n[alpha] + g * g * (1 - n[alpha]);
+  if (centered) blend(moments[1], g, 1 - n[alpha]);
+  // Rounding must not take the variance of a steady gradient below 0.
+  const Tile variance = centered ? max(moments[0] - moments[1] * moments[1], 0) : moments[0];
+  Tile update = g / (sqrt(variance) + n[eps]);
+  if (moments.size() > 1 + centered) update = moments.back() = moments.back() * n[momentum] + update;
+  piece.descend(update);
+}
+
+}  // namespace
+
+SGD::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    enum { decay, momentum, dampening, nesterov };
+    const Tile g = with_decay(piece, n[decay]);
+    if (piece.moments.empty()) return piece.descend(g);
+    Tile& buffer = piece.moments[0];
+    buffer = where(piece.step == 1, g, buffer * n[momentum] + g * (1 - n[dampening]));
+    piece.descend(where(n[nesterov] != 0, g + buffer * n[momentum], buffer));
+  };
+  const Arguments arguments = check("SGD", lr, weight_decay);
+  arguments.in_range("momentum", momentum, 0);
+  arguments.in_range("dampening", dampening, 0);
+  if (nesterov && (momentum == 0 || dampening != 0)) arguments.refuse("nesterov needs momentum and no dampening");
+  return {update, lr, buffer_for(momentum), {weight_decay, momentum, dampening, nesterov ? 1.0 : 0.0}, maximize};
+}
+
+Adam::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    const auto [average, spread] = Averages(piece, with_decay(piece, n[adam_decay]), n, piece.moments.size() == 3);
+    piece.descend(average / spread);
+  };
+  check("Adam", lr, weight_decay, eps, betas);
+  return {update, lr, moments_of_adam(amsgrad), numbers_of_adam(*this), maximize};
+}
+
+AdamW::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    const auto [average, spread] = Averages(piece, piece.gradient, n, piece.moments.size() == 3);
+    descend_and_decay(piece, average / spread, n[adam_decay]);
+  };
+  check("AdamW", lr, weight_decay, eps, betas);
+  return {update, lr, moments_of_adam(amsgrad), numbers_of_adam(*this), maximize};
+}
+
+RMSprop::operator Rule() const {
+  const Arguments arguments = check("RMSprop", lr, weight_decay, eps);
+  arguments.in_range("alpha", alpha, 0, 1);
+  arguments.in_range("momentum", momentum, 0);
+  std::vector<Rule::Moment> moments = buffer_for(momentum);
+  if (centered) moments.insert(moments.begin(), "grad_avg");
+  moments.insert(moments.begin(), "square_avg");
+  return {centered ? rmsprop<true> : rmsprop<false>, lr, moments, {alpha, eps, weight_decay, momentum}, maximize};
+}
+
+Adagrad::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    enum { lr_decay, eps, decay };
+    const Tile g = with_decay(piece, n[decay]), slowing = 1 + (piece.step - 1) * n[lr_decay];
+    piece.moments[0] += g * g;
+    piece.descend(g / ((sqrt(piece.moments[0]) + n[eps]) * slowing.to(f32)));
+  };
+  const Arguments arguments = check("Adagrad", lr, weight_decay, eps);
+  arguments.in_range("lr_decay", lr_decay, 0);
+  arguments.in_range("initial_accumulator_value", initial_accumulator_value, 0);
+  return {update, lr, {Rule::Moment("sum", initial_accumulator_value)}, {lr_decay, eps, weight_decay}, maximize};
+}
+
+Lion::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    enum { beta1, beta2, decay };
+    Tile mix = piece.moments[0];
+    blend(mix, piece.gradient, 1 - n[beta1]);
+    blend(piece.moments[0], piece.gradient, 1 - n[beta2]);
+    descend_and_decay(piece, where(mix > 0, 1, where(mix < 0, -1, mix)), n[decay]);
+  };
+  check("Lion", lr, weight_decay, 0, betas);
+  return {update, lr, {"exp_avg"}, {betas[0], betas[1], weight_decay}, maximize};
+}
+
+AdEMAMix::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    enum { alpha = adam_numbers, t_alpha, t_beta3, fast_life, slow_life };
+    auto warmed = [&](const Tile& steps) { return min(piece.step.to(f32) / steps, 1); };
+    const Tile way = warmed(n[t_beta3]), life = min(n[fast_life] * (1 - way) + n[slow_life] * way, n[slow_life]);
+    blend(piece.moments[2], piece.gradient, -expm1(-1 / life));
+    const auto [average, spread] = Averages(piece, piece.gradient, n);
+    descend_and_decay(piece, (average + n[alpha] * warmed(n[t_alpha]) * piece.moments[2]) / spread, n[adam_decay]);
+  };
+  const Arguments arguments = check("AdEMAMix", lr, weight_decay, eps, betas);
+  arguments.in_range("alpha", alpha, 0);
+  arguments.in_range("t_alpha", t_alpha, 0);
+  arguments.in_range("t_beta3", t_beta3, 0);
+  // The steps in which an average forgets all but 1 / e.
+  auto life = [](double beta) { return -1 / std::log(beta); };
+  return {update,
+          lr,
+          {"exp_avg", "exp_avg_sq", "exp_avg_slow"},
+          numbers_of_adam(*this, {alpha, t_alpha, t_beta3, life(betas[0]), life(betas[2])}),
+          maximize};
+}
+
+LAMB::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    const auto [average, spread] = Averages(piece, piece.gradient, n);
+    const Tile direction = average / spread + n[adam_decay] * piece.parameter;
+    const Tiles norms = piece.norms({piece.parameter, direction});
+    piece.descend(direction * trust(norms, norms[0] / norms[1]));
+  };
+  check("LAMB", lr, weight_decay, eps, betas);
+  return {update, lr, moments_of_adam(), numbers_of_adam(*this), maximize};
+}
+
+LARS::operator Rule() const {
+  auto update = [](Piece& piece, const Tiles& n) {
+    enum { decay, momentum, coefficient };
+    const Tiles norms = piece.norms({piece.parameter, piece.gradient});
+    Tile g = with_decay(piece, n[decay]) * trust(norms, n[coefficient] * norms[0] / (norms[1] + n[decay] * norms[0]));
+    if (!piece.moments.empty()) g = piece.moments[0] = piece.moments[0] * n[momentum] + g;
+    piece.descend(g);
+  };
+  const Arguments arguments = check("LARS", lr, weight_decay);
+  arguments.in_range("momentum", momentum, 0);
+  arguments.in_range("trust_coefficient", trust_coefficient, 0);
+  return {update, lr, buffer_for(momentum), {weight_decay, momentum, trust_coefficient}, maximize};
+}
+
+}  // namespace inlay::ops

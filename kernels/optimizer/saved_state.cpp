@@ -1,0 +1,90 @@
+// An optimizer's state as a safetensors file. docs/ops/optimizers.md states the format.
+#include <inlay/safetensors.h>
+
+#include <algorithm>
+
+#include "arguments.h"
+#include "optimizer/norms.h"
+#include "optimizer/state.h"
+
+namespace inlay::ops {
+namespace {
+
+constexpr const char *format = "inlay.optimizer", *version = "1";
+
+std::string key(const Tracked& tracked, const std::string& part) { return std::to_string(tracked.number) + "." + part; }
+
+/// The shapes are here because a rule may have no moment to show them.
+Safetensors::Metadata metadata_of(const Optimizer::State& state) {
+  Safetensors::Metadata metadata = {{"format", format}, {"version", version}};
+  for (const Tracked& tracked : state.tracked) metadata[key(tracked, "shape")] = to_string(tracked.parameter.shape());
+  return metadata;
+}
+
+/// By their names in a file: the tensors that hold the state. Of a parameter's counts of steps, that is the first.
+std::map<std::string, Tensor> tensors_of(const Optimizer::State& state) {
+  std::map<std::string, Tensor> tensors;
+  for (const Tracked& tracked : state.tracked) {
+    const GroupState& group = state.groups[tracked.group];
+    tensors[key(tracked, "step")] = state.counts.select(0, tracked.first_piece);
+    for (size_t i = 0; i < group.rule.moments.size(); ++i)
+      tensors[key(tracked, group.rule.moments[i].name)] = state.moment(tracked, i);
+    if (state.history && group.extras.percentile_clipping < history_length)
+      tensors[key(tracked, "gradient_norms")] = state.history->select(0, tracked.number);
+  }
+  return tensors;
+}
+
+/// The tensors of `wanted`, on the host, if the file has just those.
+std::map<std::string, Tensor> read_fitting(const std::string& path, const Optimizer::State& state,
+                                           const std::map<std::string, Tensor>& wanted) {
+  const Safetensors file(path);
+  auto refuse = [&](const std::string& problem) { Arguments("Optimizer::load").refuse(path + " " + problem); };
+  Safetensors::Metadata metadata = file.metadata();
+  if (metadata["format"] != format) refuse("is not the state of an optimizer");
+  if (metadata["version"] != version)
+    refuse("has version '" + metadata["version"] + "', and this inlay reads " + version);
+  for (const Tracked& tracked : state.tracked) {
+    const std::string &saved = metadata[key(tracked, "shape")], name = numbered("parameter", tracked.number);
+    if (saved.empty()) refuse("has no state for " + name);
+    if (saved != to_string(tracked.parameter.shape()))
+      refuse("has the shape " + saved + " for " + name + ", which is " + to_string(tracked.parameter));
+  }
+  for (const auto& [name, tensor] : wanted) {
+    if (!file.contains(name)) refuse("has no '" + name + "', which this optimizer needs");
+  }
+  for (const std::string& name : file.names()) {
+    if (!wanted.contains(name)) refuse("has '" + name + "', for which this optimizer has no place");
+  }
+
+  std::map<std::string, Tensor> tensors;
+  for (const auto& [name, place] : wanted) {
+    const Tensor& saved = tensors[name] = file.read(name, Device::cpu());
+    if (saved.shape() != place.shape() || saved.dtype() != place.dtype())
+      refuse("has '" + name + "' as " + to_string(saved) + ", and it must be " + to_string(place));
+    if (saved.dtype() == i64 && saved.to_vector<int64_t>()[0] < 0) refuse("has a negative '" + name + "'");
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void Optimizer::save(const std::string& path) const {
+  const std::scoped_lock lock(state_->mutex);
+  Safetensors::save(path, tensors_of(*state_), metadata_of(*state_));
+}
+
+void Optimizer::load(const std::string& path) {
+  const std::scoped_lock lock(state_->mutex);
+  const std::map<std::string, Tensor> places = tensors_of(*state_), saved = read_fitting(path, *state_, places);
+  state_->device().synchronize();
+  for (const auto& [name, place] : places) place.copy_from(saved.at(name));
+  for (const Tracked& tracked : state_->tracked) {
+    const int64_t steps = saved.at(key(tracked, "step")).to_vector<int64_t>()[0];
+    state_->counts.slice(0, tracked.first_piece, tracked.first_piece + pieces_of(tracked.parameter.elements()))
+        .fill(steps);
+  }
+  state_->device().synchronize();
+}
+
+}  // namespace inlay::ops
