@@ -21,7 +21,8 @@ add_library(inlay_compiler_objects OBJECT
   simt/lowering/combiner.cpp simt/lowering/control.cpp simt/lowering/dot.cpp simt/lowering/indexed.cpp
   simt/lowering/memory.cpp simt/lowering/reduce.cpp simt/lowering/scan.cpp simt/lowering/shared.cpp
   simt/lowering/tables.cpp simt/lowering/threads.cpp
-  simt/passes/allocate_shared.cpp simt/passes/assign_layouts.cpp simt/passes/choose_warps.cpp
+  simt/passes/allocate_shared.cpp simt/passes/assign_layouts.cpp simt/passes/check_shares.cpp
+  simt/passes/choose_warps.cpp
   simt/passes/defer_sums.cpp simt/passes/insert_barriers.cpp simt/passes/layout_choice.cpp
   spirv/binary.cpp spirv/builtins.cpp spirv/legalize.cpp spirv/opencl_arithmetic.cpp spirv/spirv.cpp
   spirv/spirv_threads.cpp spirv/use_xmx.cpp spirv/xmx_threads.cpp

@@ -34,7 +34,7 @@ LogicalResult choose_warps(func::FuncOp kernel) {
     return kernel.emitError("a program has 1 to ")
            << most_warps << " warps on " << options.target << ", not " << options.warps;
   }
-  if (options.warps > 0) return success();
+  if (options.warps > 0) return check_shares(kernel);
 
   int64_t elements = 1;
   bool multiplies = false;
@@ -57,7 +57,7 @@ LogicalResult choose_warps(func::FuncOp kernel) {
   if (!multiplies && largest_load && largest_load.getNumElements() == elements)
     options.warps = fitted(largest_load, options.warps, most_warps, options.lanes);
   options.attach_to(kernel);
-  return success();
+  return check_shares(kernel);
 }
 
 }  // namespace inlay::simt

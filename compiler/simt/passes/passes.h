@@ -7,6 +7,7 @@
 namespace inlay::simt {
 
 LogicalResult choose_warps(func::FuncOp kernel);
+LogicalResult check_shares(func::FuncOp kernel);  ///< The last step of `choose_warps`.
 LogicalResult assign_layouts(func::FuncOp kernel);
 LogicalResult defer_sums(func::FuncOp kernel);
 LogicalResult allocate_shared(func::FuncOp kernel);
