@@ -7,9 +7,9 @@ inlay_dialect(dialect/simt)
 
 add_library(inlay_compiler_objects OBJECT
   analysis/aliasing.cpp analysis/box.cpp analysis/indices.cpp analysis/runs.cpp analysis/window.cpp
-  codegen/arithmetic.cpp codegen/atomics.cpp codegen/conversions.cpp codegen/machine.cpp
+  codegen/arithmetic.cpp codegen/atomics.cpp codegen/back_end_passes.cpp codegen/conversions.cpp codegen/machine.cpp
   cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp cpu/object.cpp
-  cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
+  cpu/parts.cpp cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
   dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
   nvidia/await_late.cpp nvidia/copies.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/mma_sync.cpp

@@ -6,14 +6,16 @@
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/BuryPointer.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Transforms/Utils/Cloning.h>
+
+#include "codegen/back_end_passes.h"
 
 namespace inlay {
 namespace {
@@ -43,6 +45,10 @@ void on_diagnostic(const llvm::DiagnosticInfo* diagnostic, void* errors) {
 
 }  // namespace
 
+void set_llvm_option(StringRef name, StringRef value) {
+  llvm::cl::getRegisteredOptions()[name]->addOccurrence(0, name, value);
+}
+
 void register_back_ends() {
   static std::once_flag once;
   std::call_once(once, [] {
@@ -57,6 +63,8 @@ void register_back_ends() {
     LLVMInitializeSPIRVTargetMC();
     LLVMInitializeSPIRVAsmPrinter();
     llvm::install_fatal_error_handler(on_fatal_error);
+    // `codegenprepare` starts over after each change to the flow of control, except in functions of more blocks.
+    set_llvm_option("cgpp-huge-func", "0");
   });
 }
 
@@ -134,7 +142,7 @@ FailureOr<std::string> MachineModule::emit(llvm::CodeGenFileType type) {
     const std::unique_ptr<llvm::TargetMachine> machine(machine_->getTarget().createTargetMachine(
         machine_->getTargetTriple(), machine_->getTargetCPU(), machine_->getTargetFeatureString(), machine_->Options,
         machine_->getRelocationModel(), machine_->getCodeModel(), machine_->getOptLevel()));
-    llvm::legacy::PassManager passes;
+    BackEndPasses passes;
     passes.add(new llvm::TargetLibraryInfoWrapperPass(machine_->getTargetTriple()));
     if (machine->addPassesToEmitFile(passes, stream, nullptr, type))
       errors_ = "the back end cannot write such a file";

@@ -22,6 +22,9 @@ struct Processor {
 /// Makes LLVM's back ends for the host, PTX and SPIR-V known. Any thread may call it, any number of times.
 void register_back_ends();
 
+/// For what LLVM takes from its command line alone. This copy of LLVM is ours, and so is that. Once for each option.
+void set_llvm_option(StringRef name, StringRef value);
+
 class MachineModule {
  public:
   /// Null, after an error, if there is no such back end.

@@ -42,6 +42,7 @@ LogicalResult build_entry(Compilation& compilation, llvm::Module& module, cpu::V
   builder.when(builder.CreateICmpSLT(first, last),
                [&] { builder.count(first, last, 1, [&](llvm::Value* number) { program.emit(number); }); });
   builder.CreateRetVoid();
+  program.finish();
   compilation.plan.scratch_bytes = program.scratch_bytes();
   return failure(program.failed());
 }

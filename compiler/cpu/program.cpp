@@ -14,6 +14,9 @@ DenseMap<Operation*, Window> describe_views(func::FuncOp kernel) {
   return windows;
 }
 
+/// About what the back end makes of a short copy.
+constexpr size_t memcpy_instructions = 32;
+
 bool is_view(Type type) { return isa<tile::ViewType>(type); }
 
 }  // namespace
@@ -44,11 +47,14 @@ void Program::emit(llvm::Value* number) {
 }
 
 void Program::emit(Block& block, function_ref<void(ValueRange)> yield) {
+  Parts::Cutter cutter(parts_, builder_);
   for (Operation& op : block) {
-    if (&op == &block.back())
+    if (&op == &block.back()) {
       yield(op.getOperands());
-    else if (!fusion_.is_fused(&op))
+    } else if (!fusion_.is_fused(&op)) {
       emit(&op);
+      cutter.may_cut();
+    }
     for (Value dead : fusion_.dead_after(&op)) scratch_.release(buffers_.at(dead));
   }
 }
@@ -83,7 +89,9 @@ void Program::refuse(Operation* op) {
 /// Writes the tiles among `values` to the buffers of `targets`, and gives the scalars.
 Values Program::pass(ValueRange values, ValueRange targets) {
   Values scalars;
+  Parts::Cutter cutter(parts_, builder_);
   for (auto [value, target] : llvm::zip_equal(values, targets)) {
+    cutter.may_cut();
     if (tile::is_tile(value))
       assign(buffers_.at(target), value);
     else
@@ -97,7 +105,9 @@ Values Program::carry(ValueRange values, ValueRange arguments) {
   Values scalars;
   SmallVector<std::pair<Buffer, Buffer>> copies;
   SmallVector<Buffer> temporaries;
+  Parts::Cutter cutter(parts_, builder_);
   for (auto [value, argument] : llvm::zip_equal(values, arguments)) {
+    cutter.may_cut();
     if (!tile::is_tile(value)) {
       scalars.push_back(scalars_.at(value));
     } else if (isa<OpResult>(value) && buffers_.contains(value)) {
@@ -109,8 +119,10 @@ Values Program::carry(ValueRange values, ValueRange arguments) {
     }
   }
   llvm::Align alignment(Scratch::alignment);
-  for (auto [to, from] : copies)
+  for (auto [to, from] : copies) {
     builder_.CreateMemCpy(address_of(to, {}), alignment, address_of(from, {}), alignment, to.bytes());
+    cutter.may_cut(memcpy_instructions);
+  }
   for (const Buffer& temporary : temporaries) scratch_.release(temporary);
   return scalars;
 }

@@ -8,6 +8,7 @@
 #include "cpu/fusion.h"
 #include "cpu/host_arithmetic.h"
 #include "cpu/loops.h"
+#include "cpu/parts.h"
 #include "cpu/scratch.h"
 
 namespace inlay::cpu {
@@ -24,6 +25,9 @@ class Program {
 
   /// Emits the program of this number, counted x fastest.
   void emit(llvm::Value* number);
+
+  /// Once the function is whole, splits it if it is long.
+  void finish() { parts_.outline(); }
 
   int64_t scratch_bytes() const { return scratch_.peak(); }
   bool failed() const { return failed_ || arithmetic_.failed(); }
@@ -97,6 +101,7 @@ class Program {
   DenseMap<Operation*, Window> windows_;
   Fusion fusion_;
   Scratch scratch_;
+  Parts parts_;
   llvm::Value* scratch_base_;
   Values grid_, program_id_;
   DenseMap<Value, llvm::Value*> scalars_;

@@ -111,7 +111,9 @@ void Program::emit_elements(Operation* op) {
 
 void Program::emit(tile::ConcatOp op) {
   int64_t begin = 0;
+  Parts::Cutter cutter(parts_, builder_);
   for (Value source : op.getSources()) {
+    cutter.may_cut();
     builder_.sweep(tile::shape_of(source), strip_lanes, [&](Strip& strip) {
       Strip moved = copy_of(strip);
       moved.position[op.getAxis()] = builder_.plus(strip.position[op.getAxis()], begin);

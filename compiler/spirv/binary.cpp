@@ -1,7 +1,6 @@
 #include "spirv/binary.h"
 
 #include <llvm/CodeGen/MachineFunction.h>
-#include <llvm/Support/CommandLine.h>
 
 #include <cstring>
 #include <mutex>
@@ -31,10 +30,8 @@ std::unique_ptr<spvtools::SpirvTools> tools_reporting_to(std::string& text) {
 }  // namespace
 
 std::unique_ptr<MachineModule> create_module(Location at) {
-  // The back end takes its extensions from the command line alone. This copy of LLVM is ours, and so is that.
   static std::once_flag once;
-  std::call_once(once,
-                 [] { llvm::cl::getRegisteredOptions()["spirv-ext"]->addOccurrence(0, "spirv-ext", extensions); });
+  std::call_once(once, [] { set_llvm_option("spirv-ext", extensions); });
 
   // With any effort, the back end runs passes of its own that undo legalization.
   return MachineModule::create(at, {.triple = triple, .effort = llvm::CodeGenOptLevel::None});
