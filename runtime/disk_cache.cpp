@@ -51,10 +51,7 @@ CachedKernel decode(std::string_view key, std::string_view bytes) {
 
 //===--- The folder ---===//
 
-void warn_once(const std::string& message) {
-  static std::atomic_flag warned;
-  if (!warned.test_and_set()) std::fprintf(stderr, "inlay: warning: %s\n", printable(message).c_str());
-}
+Warning warn_once;
 
 // "500M", "1.5G", "2GiB", "4096"
 int64_t size_limit() {

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <random>
@@ -33,6 +34,10 @@ std::string printable(std::string_view text) {
   std::string line(text);
   std::replace_if(line.begin(), line.end(), [](unsigned char c) { return c < ' ' || c == 127; }, '?');
   return line;
+}
+
+void Warning::operator()(const std::string& message) {
+  if (!given_.test_and_set()) std::fprintf(stderr, "inlay: warning: %s\n", printable(message).c_str());
 }
 
 File::File(std::string path, int flags, unsigned mode)

@@ -1,6 +1,7 @@
 // The operating system's services that the runtime uses: environment, files, libraries and processes.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,15 @@ std::string environment(const char* name);
 
 /// `text` with its control characters replaced, so that it stays on its line.
 std::string printable(std::string_view text);
+
+/// A kind of warning. The first of its messages is printed, on one line, and the others are not.
+class Warning {
+ public:
+  void operator()(const std::string& message);
+
+ private:
+  std::atomic_flag given_;
+};
 
 class File {
  public:

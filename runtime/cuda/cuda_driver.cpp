@@ -1,6 +1,7 @@
 // An NVIDIA GPU as a device.
 #include <inlay/error.h>
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -120,13 +121,19 @@ class CudaDriver final : public Driver {
         std::string cubin = assemble(ptx, architecture_).cubin;
         return {load(cubin, plan), std::move(cubin)};
       } catch (const Error& error) {
-        ptxas_failure = std::string("\nWith ptxas: ") + error.what();
+        ptxas_failure = error.what();
       }
     }
     try {
-      return {load(ptx, plan), ptx};
+      Built built = {load(ptx, plan), ptx};
+      static Warning warn_once;
+      if (!ptxas_failure.empty()) {
+        std::ranges::replace(ptxas_failure, '\n', ' ');
+        warn_once("the driver compiles PTX, more slowly, since ptxas could not: " + ptxas_failure);
+      }
+      return built;
     } catch (const Error& error) {
-      throw Error(error.what() + ptxas_failure);
+      throw Error(error.what() + (ptxas_failure.empty() ? "" : "\nWith ptxas: " + ptxas_failure));
     }
   }
 

@@ -5,6 +5,7 @@
 #include "runtime/slow_producer.h"
 #include "support/device_test.h"
 #include "support/graph.h"
+#include "support/process.h"
 
 namespace inlay::test {
 namespace {
@@ -32,6 +33,14 @@ class Cuda : public DeviceTest {
   Tensor make(const Stream& stream = {}) { return Tensor::zeros({SlowProducer::size}, i32, device(), stream); }
 };
 INLAY_ON_EACH_DEVICE(Cuda);
+
+TEST_P(Cuda, APtxasThatFailsCostsOneWarning) {
+  const Finished finished = run({"INLAY_PTXAS=/bin/false", "INLAY_CACHE_SIZE=0", "INLAY_DEVICE=" + device().name(),
+                                 sibling("sample_program"), "2", "3"});
+  EXPECT_EQ(finished.status, 0);
+  EXPECT_EQ(occurrences(finished.err, "inlay: warning: "), 1) << finished.err;
+  EXPECT_THAT(finished.err, HasSubstr("since ptxas could not: /bin/false ended with status 1"));
+}
 
 TEST_P(Cuda, WorkOnABorrowedStreamFollowsItsProducer) {
   const SlowProducer produce(device());
