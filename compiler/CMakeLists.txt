@@ -13,7 +13,7 @@ add_library(inlay_compiler_objects OBJECT
   dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
   nvidia/await_late.cpp nvidia/copies.cpp nvidia/cuda_threads.cpp nvidia/hopper_threads.cpp nvidia/mma_sync.cpp
-  nvidia/nvidia.cpp nvidia/operands.cpp nvidia/overlap_products.cpp nvidia/prefetch.cpp nvidia/rings.cpp
+  nvidia/long_kernels.cpp nvidia/nvidia.cpp nvidia/operands.cpp nvidia/overlap_products.cpp nvidia/prefetch.cpp nvidia/rings.cpp
   nvidia/skeleton.cpp nvidia/split_producer.cpp nvidia/tma.cpp nvidia/use_bulk_stores.cpp nvidia/use_mma_sync.cpp
   nvidia/use_wgmma.cpp nvidia/wgmma.cpp
   passes/guard_masks.cpp passes/resolve_views.cpp passes/simplify.cpp

@@ -3,7 +3,12 @@
 
 #include <llvm/IR/LegacyPassManager.h>
 
+#include "prelude.h"
+
 namespace inlay {
+
+/// Where to cut the blocks that are longer than any hot loop, so that their pieces are short.
+SmallVector<llvm::Instruction*> cuts_in_long_blocks(llvm::Function& function);
 
 class BackEndPasses final : public llvm::legacy::PassManager {
  public:

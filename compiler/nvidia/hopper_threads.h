@@ -64,6 +64,7 @@ class HopperThreads : public CudaThreads {
   SmallVector<llvm::Value*> maps_;
   DenseMap<Value, Ring> rings_;
   llvm::Value* warp_;
+  int64_t chained_products_ = 0;
 };
 
 /// The tensor maps that the kernel's copies need. Each copy is told the number of its own.

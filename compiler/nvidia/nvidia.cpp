@@ -6,6 +6,7 @@
 
 #include "codegen/machine.h"
 #include "nvidia/hopper_threads.h"
+#include "nvidia/long_kernels.h"
 #include "nvidia/passes.h"
 #include "nvidia/warp_threads.h"
 #include "passes/passes.h"
@@ -144,6 +145,8 @@ LogicalResult compile_for_nvidia(Compilation& compilation) {
   auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
   compilation.add_stage("threads.ll", print);
   if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();
+  llvm::Function& function = *unit->module().getFunction(compilation.plan.entry);
+  ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots), in_groups);
   compilation.add_stage("optimized.ll", print);
 
   FailureOr<std::string> ptx = unit->assembly();

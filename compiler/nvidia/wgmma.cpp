@@ -109,6 +109,11 @@ void HopperThreads::emit_mma(MmaOp mma) {
   }
 
   const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat()) || matchPattern(mma.getAcc(), m_Zero());
+  constexpr int64_t longest_chain = 8;
+  // A chain of products in the very same registers would take LLVM quadratic time, so now and then they are renamed.
+  if (mma.getAcc().getDefiningOp<AwaitOp>() && ++chained_products_ % longest_chain == 0) {
+    for (llvm::Value*& sum : sums) sum = ptx("mov.b32 $0, $1;", sum, sum, /*fresh=*/true)[0];
+  }
   if (!starts_at_zero && !isa<BlockArgument>(mma.getAcc())) sums = ptx("", {}, sums);
   ptx("wgmma.fence.sync.aligned;");
   for_each_part(wgmma_max_columns, [&](int64_t block, int64_t column, MutableArrayRef<llvm::Value*> part) {
