@@ -1,67 +1,73 @@
-// Random programs must give on each device what a plain evaluator gives. To try others:
-//
-//     INLAY_TEST_SEEDS="1000 2000" bin/language_test --gtest_filter='*Random*'
-#include <array>
-#include <cstdlib>
-#include <deque>
-#include <sstream>
+// A quick run of random programs on each device, and the checks of the machinery that makes and shrinks them.
+#include <gmock/gmock.h>
 
-#include "language/random_program.h"
+#include <set>
+
+#include "random/elements.h"
+#include "random/forms.h"
+#include "random/generator.h"
+#include "random/runner.h"
+#include "random/shrinker.h"
 #include "support/device_test.h"
 
-namespace inlay::test {
+namespace inlay::fuzz {
 namespace {
 
-using RandomPrograms = DeviceTest;
+using ::testing::HasSubstr;
+
+using RandomPrograms = test::DeviceTest;
 INLAY_ON_EACH_DEVICE(RandomPrograms);
 
-/// The compiler's choice, or any that leaves a thread few enough elements for its code to build quickly.
-int warps_for(const RandomProgram& program, unsigned seed, Device device) {
-  constexpr int most_per_thread = 32;
-  int warps = std::array{0, 1, 4, 0, 2, 8, 0, 16}[seed % 8];
-  while (warps > 0 && warps * device.target().lanes * most_per_thread < program.largest_tile()) warps *= 2;
-  return at_most(warps, device);
-}
-
-void check(unsigned seed, Device device) {
-  const RandomProgram program(seed);
-  const int warps = warps_for(program, seed, device), index = seed % 3 == 0 ? 2 : 1;
-  SCOPED_TRACE("seed " + std::to_string(seed) + ", " + std::to_string(warps) + " warps\n" + program.listing());
-
-  // The rows of the first two inputs are aligned, and those of the third are not.
-  const Shape shapes[] = {{90, 136}, {140, 72}, {70, 75}};
-  Evaluated want = {{}, index};
-  std::deque<Filled> inputs;
-  std::deque<Guarded> outputs;
-  std::vector<Tensor> input_tensors, output_tensors;
-  for (int i = 0; i < 3; ++i) {
-    want.inputs.push_back(Array::whole(shapes[i], -RandomProgram::input_bound, RandomProgram::input_bound, i));
-    input_tensors.push_back(inputs.emplace_back(want.inputs[i], RandomProgram::input_dtypes[i], device).tensor());
-  }
-  for (const auto& result : program.results())
-    output_tensors.push_back(outputs.emplace_back(result.shape, result.dtype, device).tensor());
-
-  const Kernel kernel("random_program", [&](std::vector<View> views, std::vector<View> results, Tile first_index) {
-    Traced state = {views, first_index};
-    program.trace(state);
-    for (size_t i = 0; i < results.size(); ++i)
-      results[i].store(Tiles(results[i].rank(), 0), state.registers.at(program.results()[i].id));
-  });
-  ASSERT_NO_THROW(kernel({.grid = {1}, .warps = warps}, input_tensors, output_tensors, index));
-  program.evaluate(want);
-  for (int i = 0; i < 3; ++i) EXPECT_TRUE(matches(inputs[i], want.inputs[i])) << "input " << i;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const int id = program.results()[i].id;
-    EXPECT_TRUE(matches(outputs[i], want.registers.at(id))) << "r" << id;
-  }
-}
-
 TEST_P(RandomPrograms, AgreeWithTheEvaluator) {
-  unsigned first = 0, end = 24;
-  if (const char* seeds = std::getenv("INLAY_TEST_SEEDS")) std::istringstream(seeds) >> first >> end;
-  ASSERT_LT(first, end);
-  for (unsigned seed = first; seed < end; ++seed) check(seed, device());
+  const Stream stream = Stream::default_of(device());
+  auto fails = [&](const Program& program, const Evaluation& expected) {
+    return run(program, expected, stream).has_value();
+  };
+  for (int seed = 0; seed < 60; ++seed) {
+    const auto [program, expected] = generate(seed);
+    const std::optional<Disagreement> wrong = run(program, expected, stream);
+    ASSERT_FALSE(wrong) << "seed " << seed << ": " << wrong->what << "\nshrunk:\n" << listing(shrink(program, fails));
+  }
+}
+
+int count(const Program& program, Op op) {
+  int found = 0;
+  for_each_statement(program.body, [&](const Statement& statement) { found += statement.op == op; });
+  return found;
+}
+
+Case first_with(Op op) {
+  for (int seed = 0;; ++seed) {
+    Case found = generate(seed);
+    if (count(found.program, op) > 0 && count(found.program, Op::loop) > 0) return found;
+  }
+}
+
+TEST(RandomProgram, AWrongElementIsReported) {
+  auto [program, expected] = generate(0);
+  const Parameter& last = program.parameters.back();
+  expected.memories.back()[last.origin] = 99;
+  const std::optional<Disagreement> wrong = run(program, expected, Stream::default_of(Device::cpu()));
+  ASSERT_TRUE(wrong);
+  EXPECT_THAT(wrong->what, ::testing::AllOf(HasSubstr("1 wrong"), HasSubstr("not 99")));
+}
+
+TEST(RandomProgram, ShrinksToTheOperationThatFails) {
+  const Program small = shrink(first_with(Op::concat).program, [](const Program& program, const Evaluation&) {
+    return count(program, Op::concat) > 0;
+  });
+  EXPECT_EQ(count(small, Op::concat), 1) << listing(small);
+  EXPECT_EQ(count(small, Op::loop), 0) << listing(small);
+  EXPECT_LE(small.parameters.size(), 3) << listing(small);
+  EXPECT_THAT(listing(small), ::testing::ContainsRegex(R"(Tile v[0-9]+ = concat\(\{v[0-9]+, v[0-9]+\}, [0-3]\);)"));
+}
+
+TEST(RandomProgram, ResultsThatMayDifferAreRecognized) {
+  EXPECT_THROW(binary(Op::multiply, 4097, 4097, f32), Unspecified);
+  EXPECT_THROW(binary(Op::divide, -128, -1, i8), Unspecified);
+  EXPECT_THROW(require_exact_sum({0.5, 1}, 100), Unspecified);
+  EXPECT_EQ(binary(Op::floordiv, -36, 5, i32), -8);
 }
 
 }  // namespace
-}  // namespace inlay::test
+}  // namespace inlay::fuzz
