@@ -64,8 +64,8 @@ Value Recorder::define(Value type) {
 
 void Recorder::append(std::string text) {
   if (++operations_ > max_operations) {
-    fail("a kernel may have at most ", max_operations,
-         " operations; a C++ loop is unrolled, and one over range() is not");
+    fail("a kernel may have at most ", max_operations, " operations, and this is number ", operations_,
+         ": loop over range() instead of in C++, which unrolls");
   }
   block.push_back({std::move(text), at});
 }

@@ -45,7 +45,9 @@ Tile sum_of(const Tile& tile, std::optional<int> axis, Location at) {
 Tile extreme(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {
   const Operation operation(name, at);
   const DType dtype = numeric(tile.value()).dtype;
-  return fold(tile, widened(dtype), axis, op).to(dtype);
+  const Tile found = fold(tile, widened(dtype), axis, op);
+  // A conversion would saturate the infinities of this f8, which is the upper byte of an `f16`.
+  return dtype == f8e5m2 ? (found.to(f16).bitcast(i16) >> 8).to(i8).bitcast(dtype) : found.to(dtype);
 }
 
 Tile logical(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {

@@ -43,12 +43,14 @@ void check_usable(const Value& value) {
 
 void check_shape(const Shape& shape) {
   if (shape.rank() > Tile::max_rank) fail("a tile's rank is at most ", Tile::max_rank, ": ", shape);
-  int64_t elements = 1;
+  double elements = 1;
   for (int64_t extent : shape) {
     if (extent < 1) fail("a tile's extents must be positive: ", shape);
-    if (extent > Tile::max_elements / elements) fail("a tile has at most ", Tile::max_elements, " elements: ", shape);
-    elements *= extent;
+    elements *= static_cast<double>(extent);
   }
+  if (elements <= Tile::max_elements) return;
+  fail("a tile has at most ", Tile::max_elements, " elements, and ", shape, " has ",
+       elements < 0x1p62 ? text(shape.elements()) : "over 2^62", ": use smaller extents, and a loop or more programs");
 }
 
 int checked_axis(int64_t axis, int rank, const Value& value) {

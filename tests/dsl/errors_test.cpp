@@ -20,18 +20,25 @@ void expect_error(const Body& body, const std::string& message, Location at = Lo
   EXPECT_EQ(error_of([&] { traced(body); }), place + ": in kernel 'k': " + message);
 }
 
-/// For operations that have no line of their own, and so give the nearest.
-void expect_near_error(const Body& body, const std::string& message) {
-  EXPECT_THAT(error_of([&] { traced(body); }),
-              ::testing::AllOf(HasSubstr(__FILE__), EndsWith("in kernel 'k': " + message)));
+/// For longer bodies: the error must name a line so far below the first. An assignment has no line of its own, and
+/// gives the last one that is known.
+void expect_error_below(int lines, const Body& body, const std::string& message, Location at = Location::current()) {
+  at.line += lines;
+  expect_error(body, message, at);
 }
 
 TEST(Errors, Shapes) {
+  const std::string shrink = ": use smaller extents, and a loop or more programs";
   expect_error([](View, Tile) { zeros({1, 1, 1, 1, 1}); }, "zeros: a tile's rank is at most 4: [1, 1, 1, 1, 1]");
   expect_error([](View, Tile) { arange(0); }, "arange: a tile's extents must be positive: [0]");
-  expect_error([](View, Tile) { full({1025, 1024}, 1); }, "full: a tile has at most 1048576 elements: [1025, 1024]");
+  expect_error([](View, Tile) { full({1025, 1024}, 1); },
+               "full: a tile has at most 1048576 elements, and [1025, 1024] has 1049600" + shrink);
   expect_error([](View, Tile) { arange(2048) + zeros({1024, 1}); },
-               "operator+: a tile has at most 1048576 elements: [1024, 2048]");
+               "operator+: a tile has at most 1048576 elements, and [1024, 2048] has 2097152" + shrink);
+  expect_error([](View x, Tile) { x.load({0, 0}, {1LL << 40, 1LL << 40}); },
+               "load: a tile has at most 1048576 elements, and [1099511627776, 1099511627776] has over 2^62" + shrink);
+  expect_error([](View, Tile) { dot(zeros({2048, 1}), zeros({1, 1024})); },
+               "dot: a tile has at most 1048576 elements, and [2048, 1024] has 2097152" + shrink);
   expect_error([](View, Tile) { full({2}, arange(2)); }, "full: the value must be a scalar, not i32[2]");
   expect_error([](View, Tile) { zeros({2, 3}) * arange(2); },
                "operator*: shapes do not broadcast: f32[2, 3] and i32[2]");
@@ -56,6 +63,7 @@ TEST(Errors, Shapes) {
 TEST(Errors, Dtypes) {
   expect_error([](View, Tile) { zeros({2}, u8) + 256; }, "operator+: the number 256 does not fit in u8");
   expect_error([](View, Tile) { zeros({2}, u32) > -1; }, "operator>: the number -1 does not fit in u32");
+  expect_error([](View, Tile) { full({2}, 300, i8); }, "full: the number 300 does not fit in i8");
   expect_error([](View, Tile n) { n + UINT64_MAX; }, "operator+: the number 18446744073709551615 does not fit in i64");
   expect_error([](View, Tile n) { n << 0.5; }, "operator<<: not defined for floats: i64[] and 0.5");
   expect_error([](View, Tile) { ~zeros({2}); }, "operator~: not defined for floats: f32[2]");
@@ -79,6 +87,10 @@ TEST(Errors, Products) {
                "dot: batch extents differ: f32[2, 2, 2] and f32[3, 2, 2]");
   expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}, f16)); },
                "dot: dtypes differ: f32[2, 2] and f16[2, 2]");
+  expect_error([](View, Tile) { dot(zeros({2, 2}, i8), zeros({2, 2}, u8)); },
+               "dot: dtypes differ: i8[2, 2] and u8[2, 2]");
+  expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}), zeros({3, 2})); },
+               "dot: f32[3, 2] does not broadcast to [2, 2]");
   expect_error([](View, Tile) { dot(zeros({2, 2}, i32), zeros({2, 2}, i32)); },
                "dot: needs floats or 8-bit integers, not i32[2, 2]");
   expect_error([](View, Tile) { dot(zeros({2, 2}), zeros({2, 2}), zeros({2, 2}, f16)); },
@@ -86,6 +98,7 @@ TEST(Errors, Products) {
 }
 
 TEST(Errors, Reductions) {
+  expect_error([](View, Tile) { reduce(Tiles(), 0, [](Tiles a, Tiles) { return a; }); }, "reduce: there are no tiles");
   expect_error([](View, Tile) { arange(4).sum(-2); }, "sum: there is no axis -2 in i32[4]");
   expect_error([](View, Tile) { reduce(arange(4), 0, [](Tile a, Tile b) { return a * 0.5 + b; }); },
                "reduce: the combiner must keep the dtype: it turns i32 into f32");
@@ -111,6 +124,13 @@ TEST(Errors, Memory) {
                "gather: shapes do not broadcast: i64[2] and i64[3]");
   expect_error([](View x, Tile) { x(0, all, 0); }, "subscript: 3 subscripts for a view of f32 with rank 2");
   expect_error([](View x, Tile) { x.extent(2); }, "extent: there is no axis 2 in a view of f32 with rank 2");
+  expect_error([](View x, Tile) { x.select(0, 0.5); }, "select: the index must be an integer, not 0.5");
+  expect_error([](View x, Tile) { x.slice(0, arange(2), 4); }, "slice: the beginning must be a scalar, not i32[2]");
+  expect_error([](View x, Tile) { x.scatter({arange(2)}, 1); }, "scatter: 1 indices for a view of f32 with rank 2");
+  expect_error([](View, Tile n) { View::from(pointer(f8e4m3, n), {1}, {1}).atomic_add({0}, 1); },
+               "atomic_add: not defined for a view of f8e4m3 with rank 1");
+  expect_error([](View, Tile) { pointer(f32, 0.5); }, "pointer: an address must be an integer, not 0.5");
+  expect_error([](View x, Tile) { x.data() + 0.5; }, "operator+: a pointer's offset must be an integer, not 0.5");
   expect_error([](View x, Tile) { x.atomic_or({0, 0}, 1); }, "atomic_or: not defined for a view of f32 with rank 2");
   expect_error([](View, Tile n) { View::from(n, {1}, {1}); },
                "View::from: needs a pointer, from pointer() or data(), not i64[]");
@@ -125,6 +145,11 @@ TEST(Errors, Memory) {
 
 TEST(Errors, CarriedValues) {
   expect_error([](View, Tile) { when(arange(2), [] {}); }, "when: the condition must be a scalar, not i32[2]");
+  expect_error([](View, Tile) { exit_if(arange(2)); }, "exit_if: the condition must be a scalar, not i32[2]");
+  expect_error([](View, Tile) { repeat_while([] { return arange(2); }, [] {}); },
+               "repeat_while: the condition must be a scalar, not i32[2]");
+  expect_error([](View, Tile n) { range(0, n, 0.5).begin(); }, "range: the step must be an integer, not 0.5");
+  expect_error([](View, Tile) { range(arange(2)).begin(); }, "range: the end must be a scalar, not i32[2]");
   expect_error([](View, Tile n) { when(n, [&] { n = arange(2); }); },
                "assignment: a carried tile keeps its shape and dtype: i64[] cannot become i32[2]");
   expect_error([](View, Tile n) { when(n, [&] { n += 0.5; }); },
@@ -132,14 +157,16 @@ TEST(Errors, CarriedValues) {
   expect_error([](View x, Tile n) { when(n, [&] { x = x(0, all); }); },
                "assignment: a carried view keeps its rank and dtype: a view of f32 with rank 2 cannot become a view of "
                "f32 with rank 1");
-  expect_near_error(
+  expect_error_below(
+      4,
       [](View, Tile n) {
         Tile total = 0;
         for (Tile j : range(n)) total = total + j;
       },
       "assignment: a loop or branch cannot carry a tile that is still the number 0: give it a shape and a dtype with "
       "full()");
-  expect_near_error(
+  expect_error_below(
+      4,
       [](View, Tile n) {
         Tile t;
         when(n, [&] { t = n; }, [&] { t = arange(2); });
@@ -151,21 +178,24 @@ TEST(Errors, UnsetTiles) {
   const std::string unset =
       "exp: a tile or view is unset; two branches together can set one, but a loop or one branch cannot";
   expect_error([](View, Tile) { exp(Tile()); }, unset);
-  expect_near_error(
+  expect_error_below(
+      5,
       [](View, Tile n) {
         Tile last;
         for (Tile j : range(n)) last = j;
         exp(last);
       },
       unset);
-  expect_near_error(
+  expect_error_below(
+      5,
       [](View, Tile n) {
         Tile t;
         when(n, [&] { t = n; });
         exp(t);
       },
       unset);
-  expect_near_error(
+  expect_error_below(
+      3,
       [](View, Tile n) {
         exp(n);
         Tile().dtype();
@@ -174,14 +204,16 @@ TEST(Errors, UnsetTiles) {
 }
 
 TEST(Errors, Lifetimes) {
-  expect_near_error(
+  expect_error_below(
+      5,
       [](View, Tile n) {
         Tiles kept;
         for (Tile j : range(n)) kept.push_back(j);
         exp(kept[0]);
       },
       "exp: a tile or view made inside a loop or branch is used after it; make it before, and assign to it inside");
-  expect_near_error(
+  expect_error_below(
+      5,
       [](View, Tile n) {
         Tiles tiles = {n, n};
         for (Tile j : range(n)) {
@@ -195,8 +227,9 @@ TEST(Errors, Lifetimes) {
   traced([&](View, Tile n) { foreign = n; });
   expect_error([&](View, Tile) { exp(foreign); }, "exp: a tile or view of another kernel is used: i64[]");
   EXPECT_THAT(error_of([&] { exp(foreign); }), EndsWith(": exp: tiles and views can be used only inside a kernel"));
-  expect_near_error([](View, Tile n) { traced([&](View, Tile other) { n = other + 1; }); },
-                    "assignment: this variable belongs to another kernel, which is still being traced");
+  expect_error_below(
+      1, [](View, Tile n) { traced([&](View, Tile other) { n = other + 1; }); },
+      "assignment: this variable belongs to another kernel, which is still being traced");
 }
 
 TEST(Errors, LeavingARegion) {
@@ -205,23 +238,35 @@ TEST(Errors, LeavingARegion) {
     for (Tile j : range(n, {"user.cpp", 7})) break;
   };
   EXPECT_EQ(error_of([&] { traced(breaks); }), "user.cpp:7: in kernel 'k': range" + left);
-  expect_near_error(
+  expect_error_below(
+      3,
       [](View, Tile n) {
         for (Tile j : range(n)) return;
       },
       "range" + left);
   expect_error([](View, Tile n) { EXPECT_ANY_THROW(when(n, [] { throw std::logic_error(""); })); }, "when" + left);
+  expect_error_below(
+      3,
+      [](View, Tile n) {
+        const Range turns = range(n);
+        Range::Iterator outer(turns), inner(turns);
+        ++outer;
+      },
+      "range: loops must end in the reverse of the order they began");
   expect_error([](View, Tile n) { when(n, [&] { exit_if(n); }); },
                "exit_if: a program can exit only outside loops and branches");
 }
 
 TEST(Errors, Limits) {
-  expect_near_error(
+  expect_error_below(
+      3,
       [](View, Tile) {
         for (int i = 0; i <= 1'000'000; ++i) program_id(0);
       },
-      "program_id: a kernel may have at most 1000000 operations; a C++ loop is unrolled, and one over range() is not");
-  expect_near_error(
+      "program_id: a kernel may have at most 1000000 operations, and this is number 1000001: loop over range() instead "
+      "of in C++, which unrolls");
+  expect_error_below(
+      3,
       [](View, Tile n) {
         for (int i = 0; i <= 100; ++i) exit_if(n);
       },

@@ -109,6 +109,16 @@ TEST_P(Reductions, TheFirstNanWinsAndThenTheFirstExtreme) {
   check({{5, 3}, {1, NAN, 3, 2, 5, 5, -inf, -inf, -inf, inf, NAN, NAN, 4, 1, 1}}, f32, 1, 4, device());
 }
 
+TEST_P(Reductions, ExtremesOfF8KeepItsInfinities) {
+  const Kernel kernel("extremes", [](View bits, View y) {
+    const Tile x = bits.load({0, 0}, {2, 3}).bitcast(f8e5m2);
+    y.store({0, 0}, concat({x.min(1), x.max(1)}, 1));
+  });
+  Guarded y({2, 2}, f32, device());
+  kernel({.grid = {1}}, Filled({{2, 3}, {0x3C, 0x7C, 0xFC, 0x3C, 0x7F, 0x40}}, u8, device()).tensor(), y.tensor());
+  EXPECT_TRUE(matches(y, {{2, 2}, {-inf, inf, NAN, NAN}}));
+}
+
 TEST_P(Reductions, CustomCombiners) {
   const Kernel kernel("custom_reductions", [](View x, View out) {
     const Tile t = x.load({0, 0}, {3, 50});

@@ -12,6 +12,7 @@ constexpr int max_depth = 3;
 }  // namespace
 
 Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps)), for_matrix_units_(one_in(3)) {
+  rarity_ = for_matrix_units_ ? one_of({6, 30}) : 4;
   max_elements_ = for_matrix_units_ ? one_of({2048, 4096, 4096, 8192, 16384}) : one_of({64, 256, 256, 1024, 4096});
   program.argument = below(4);
   program.grid = one_of({1, 1, 2, 3});
@@ -21,13 +22,14 @@ Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps))
   for (Op op : {Op::program_id, Op::argument}) scope_.indices.push_back({add(op, i64, {}, {}, 3)});
 
   offer(for_matrix_units_ && !one_in(4) ? accumulated_product(any_shape()) : load(any_shape()));
+  if (for_matrix_units_ && one_in(4)) output(scope_.tiles.back());
   while (steps_ > 0) step();
   for (const Value& tile : Values(scope_.unused)) output(tile);
 }
 
 int64_t Draft::any_extent(int64_t others) {
   if (others * 8 > max_elements_) return 1 + below(std::max<int64_t>(max_elements_ / others, 1));
-  const int64_t extent = for_matrix_units_ && !one_in(8)
+  const int64_t extent = for_matrix_units_ && !one_in(rarity_)
                              ? one_of({8, 16, 16, 32, 32, 48, 64, 64, 64, 96, 128, 128, 256})
                          : one_in(2) ? one_of({1, 2, 4, 8, 16, 24, 32, 64, 96, 128, 256, 768, 1024})
                                      : 1 + below(one_of({8, 40, 40, 130, 1100}));
@@ -36,7 +38,7 @@ int64_t Draft::any_extent(int64_t others) {
 
 Shape Draft::any_shape() {
   if (for_matrix_units_) {
-    const int64_t rows = one_of({7, 16, 32, 40, 64, 64, 64, 128, 128, 192});
+    const int64_t rows = one_in(rarity_ / 3) ? one_of({7, 16, 16, 32, 32, 40}) : one_of({64, 64, 64, 128, 128, 192});
     return {rows, any_extent(rows)};
   }
   std::vector<int64_t> extents;

@@ -119,6 +119,7 @@ class Draft {
   std::mt19937_64 engine_;
   int steps_;
   bool for_matrix_units_;  ///< Favours the products, extents and tensors that a GPU has fast paths for.
+  int rarity_;             ///< Of each thing that keeps a box off those paths.
   int64_t max_elements_;
   Block* block_ = &program.body;
   int depth_ = 0;

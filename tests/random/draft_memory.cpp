@@ -28,7 +28,7 @@ auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_writte
   std::vector<int64_t> extents(shape.begin(), shape.end());
   if (has_parts) extents.insert(extents.begin(), is_written ? program.grid : 2);
 
-  const bool is_aligned = for_matrix_units_ ? !one_in(6) : one_in(2);
+  const bool is_aligned = !one_in(for_matrix_units_ ? rarity_ : 2);
   std::vector<int> inner_first(extents.size());
   std::iota(inner_first.rbegin(), inner_first.rend(), 0);
   if (extents.size() > 1 && one_in(4)) std::swap(inner_first[0], inner_first[below(std::ssize(extents))]);
@@ -60,7 +60,7 @@ auto Draft::any_offset(int64_t step) -> Value {
   const Index index = one_in(4) ? one_of(scope_.indices) : scope_.indices.back();
   const int64_t factor = (step + (step < 0 ? 1 - index.unit : index.unit - 1)) / index.unit;
   const Value offset = factor == 1 ? index.value : apply(Op::multiply, index.value, factor);
-  return one_in(for_matrix_units_ ? 12 : 4) ? apply(Op::add, offset, one_of<int64_t>({-3, 1, 5, step, -step})) : offset;
+  return one_in(rarity_) ? apply(Op::add, offset, one_of<int64_t>({-3, 1, 5, step, -step})) : offset;
 }
 
 /// A view a little smaller or larger than a box, with room for the box to move along one axis.
@@ -75,9 +75,9 @@ auto Draft::view_around(const Shape& shape, DType dtype, bool is_wild, bool is_w
 }
 
 auto Draft::box_in(const Value& view, const Shape& shape, int moving_axis) -> Box {
-  Box box = {!shape.empty() && one_in(10) ? narrowed(view) : view};
+  Box box = {!shape.empty() && one_in(2 * rarity_) ? narrowed(view) : view};
   for (int axis = 0; axis < shape.rank(); ++axis) {
-    const bool is_roomy = shape[axis] > 8 && one_in(for_matrix_units_ ? 8 : 4);
+    const bool is_roomy = shape[axis] > 8 && one_in(rarity_);
     const Value offset = axis == moving_axis ? any_offset(shape[axis])
                          : !is_roomy         ? number(0)
                          : one_in(2)         ? number(one_of({1, 5, -3, 8, 16, -16}) % shape[axis])
@@ -108,7 +108,7 @@ auto Draft::load(const Shape& shape, DType dtype, bool is_wild, int moving_axis)
   }
   if (!view) view = view_around(shape, dtype, is_wild, false, moving_axis);
   if (!shape.empty() && one_in(2)) scope_.inputs.push_back(*view);
-  return load_box(box_in(*view, shape, moving_axis), shape, is_factor && !one_in(4));
+  return load_box(box_in(*view, shape, moving_axis), shape, is_factor && !one_in(rarity_));
 }
 
 /// An index tile for each axis of a view. Without `data` to take one from, no element is named twice.

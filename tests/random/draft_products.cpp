@@ -47,8 +47,8 @@ auto Draft::accumulated_product(const Shape& wanted) -> Value {
       wanted.rank() == 2 || wanted.rank() == 3 ? wanted : Shape{wanted.elements() / wanted[-1], wanted[-1]};
   const DType dtype = any_factor_dtype();
   const int64_t others = shape.elements() / std::min(shape[-1], shape[-2]);
-  const int64_t depth = for_matrix_units_ && !one_in(8) ? one_of({16, 32, 32, 64}) * (size_of(dtype) == 1 ? 2 : 1)
-                                                        : std::min<int64_t>(any_extent(others), 100);
+  const int64_t depth = for_matrix_units_ && !one_in(rarity_) ? one_of({16, 32, 32, 64}) * (size_of(dtype) == 1 ? 2 : 1)
+                                                              : std::min<int64_t>(any_extent(others), 100);
   const Value sums = add(Op::full, sum_dtype(dtype), shape, {number(one_of({0, 0, 1}))}, accumulated);
   std::optional<Value> resident;
   if (one_in(4)) resident = factor(with(shape, -1, depth), dtype, -1);
