@@ -87,8 +87,13 @@ TEST(Limits, UnrolledOperations) {
   };
   EXPECT_THAT(
       refusal("sm_90a", {.grid = {1}}, chain),
-      ::testing::MatchesRegex(".*in kernel 'k': each thread would run 10[0-9]{5} unrolled operations, and may run "
+      ::testing::MatchesRegex(".*in kernel 'k': each thread would run about 10[0-9]{5} unrolled operations, and may run "
                               "1000000: use smaller tiles, or loop over range\\(\\) instead of in C\\+\\+"));
+  auto shuffle = [](View x) {
+    const Tile v = x.load({0, 0}, {1, 1 << 20});
+    x.store({0, 0}, v.gather(1, v.to(i32)));
+  };
+  EXPECT_THAT(refusal("sm_90a", {.grid = {1}}, shuffle), HasSubstr("unrolled operations"));
 }
 
 TEST(Limits, StagesThatDoNotFit) {

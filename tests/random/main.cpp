@@ -1,4 +1,4 @@
-// Runs many random programs on the default device, or shrinks one that fails. See docs/testing.md.
+// Runs many random programs on the default device, or shrinks one that fails. See docs/random_programs.md.
 #include <getopt.h>
 #include <inlay/inlay.h>
 #include <sys/wait.h>

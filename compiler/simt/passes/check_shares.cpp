@@ -10,6 +10,20 @@ namespace {
 // For one thread: the elements of a tile, those of a product's tiles together, and the operations on elements.
 constexpr int64_t max_share = 4096, max_product_share = 2048, max_unrolled = 1'000'000;
 
+/// About how many plain operations take as long to compile as one element of `op`.
+int64_t weight_of(Operation* op) {
+  constexpr int64_t library_function = 16, table_bytes_per_operation = 1024;
+  if (isa<arith::ConstantOp, tile::SplatOp, tile::BroadcastOp>(op)) return 0;
+  if (isa<tile::LookupOp, tile::HistogramOp>(op)) {
+    // A table goes through shared memory in pieces, and each index is tried on each piece.
+    auto table = cast<ShapedType>(isa<tile::LookupOp>(op) ? op->getOperand(0).getType() : op->getResult(0).getType());
+    return llvm::divideCeil(table.getNumElements() * tile::element_bytes(table), table_bytes_per_operation);
+  }
+  return isa<math::MathDialect>(op->getDialect()) && !isa<math::FmaOp, math::AbsFOp, math::AbsIOp>(op)
+             ? library_function
+             : 1;
+}
+
 }  // namespace
 
 LogicalResult check_shares(func::FuncOp kernel) {
@@ -37,16 +51,15 @@ LogicalResult check_shares(func::FuncOp kernel) {
     if (largest > max_share) return refuse(op, "this tile", largest, max_share);
     if (isa<tile::DotOp, MmaOp>(op) && together > max_product_share)
       return refuse(op, "this product's tiles", together, max_product_share);
-    if (isa<arith::ConstantOp, tile::SplatOp, tile::BroadcastOp>(op)) return WalkResult::advance();
     // A combiner is repeated for each element that it takes in.
     Operation* parent = op->getParentOp();
     const bool combines = isa<tile::TileDialect>(parent->getDialect());
-    unrolled += combines ? share_of(parent->getOperand(0)) : largest;
+    unrolled += weight_of(op) * (combines ? share_of(parent->getOperand(0)) : largest);
     return WalkResult::advance();
   });
   if (walk.wasInterrupted()) return failure();
   if (unrolled <= max_unrolled) return success();
-  return kernel.emitError() << "each thread would run " << unrolled << " unrolled operations, and may run "
+  return kernel.emitError() << "each thread would run about " << unrolled << " unrolled operations, and may run "
                             << max_unrolled << ": " << advice << ", or loop over range() instead of in C++";
 }
 
