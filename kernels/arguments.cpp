@@ -56,6 +56,9 @@ Tensor Arguments::output(std::string_view name, const std::optional<Tensor>& giv
   if (!given) return Tensor::empty(shape, dtype, *device_, stream);
   exactly(name, *given, shape, dtype);
   writable(name, *given);
+  if (given->elements() == 0) return *given;
+  if (const auto [other, is_new] = outputs_.try_emplace(given->data(), name); !is_new)
+    refuse(other->second + " and " + std::string(name) + " must not be one tensor");
   return *given;
 }
 

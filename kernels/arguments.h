@@ -3,6 +3,7 @@
 
 #include <inlay/inlay.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,7 +33,7 @@ class Arguments {
   /// No element is repeated by a stride of 0.
   void writable(std::string_view name, const Tensor& tensor) const;
 
-  /// The tensor that the user gave for a result, or a new one on the inputs' device.
+  /// The tensor that the user gave for a result, and for no other, or a new one on the inputs' device.
   Tensor output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
                 const Stream& stream);
 
@@ -42,6 +43,7 @@ class Arguments {
  private:
   std::string_view op_;
   std::optional<Device> device_;
+  std::map<const void*, std::string> outputs_;
 };
 
 }  // namespace inlay::ops

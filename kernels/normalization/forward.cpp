@@ -123,7 +123,6 @@ NormResult normalize(Norm norm, const Tensor& x, const MaybeTensor& weight, cons
   MaybeTensor sum;
   if (options.sum || (is_fused(options) && options.keep_sum))
     sum = arguments.output("sum", options.sum, x.shape(), dtype_of_sum(x, options), stream);
-  if (sum && sum->data() == out.data() && x.elements() > 0) arguments.refuse("out and sum must not be one tensor");
   NormResult result = {out, mean, rstd, sum.value_or(is_fused(options) ? Tensor() : x)};
   if (leading.elements() == 0) return result;
 

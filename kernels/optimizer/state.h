@@ -54,7 +54,7 @@ struct Optimizer::State {
   Tensor clip_scales, total_norm;
   KeptTable roster;
 
-  mutable std::mutex mutex;  ///< Held by each public function.
+  mutable std::mutex mutex;  ///< Held while the rules, the tables or the scratch memory are in use.
 };
 
 }  // namespace inlay::ops

@@ -157,6 +157,10 @@ const std::vector<Parameter> two = {{{2104}}, {.shape = {16}, .first_step = 1}};
 
 TEST_P(Optimizer, ClippingByTheGlobalNorm) { check(two, {ops::SGD{.lr = 0.1}, 3, {}, 40}, device()); }
 
+TEST_P(Optimizer, AStepWithoutAnyGradient) {
+  check({{.shape = {16}, .first_step = 1}}, {ops::LAMB{.lr = 0.1}, 2, {}, 1}, device());
+}
+
 TEST_P(Optimizer, ClippingByPercentile) {
   check(two, {ops::SGD{.lr = 0.1}, 4, {.percentile_clipping = 99}, 90}, device());
   // Long enough for the history to go round.
