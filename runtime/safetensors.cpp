@@ -122,6 +122,7 @@ struct Safetensors::Contents {
 
   void check_extents() const {
     std::vector<std::tuple<uint64_t, uint64_t, std::string>> extents;
+    extents.reserve(entries.size());
     for (const auto& [name, entry] : entries) extents.emplace_back(entry.begin, entry.end, name);
     std::ranges::sort(extents);
     const uint64_t available = file.size() - data_start;

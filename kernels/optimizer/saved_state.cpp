@@ -44,12 +44,13 @@ std::map<std::string, Tensor> read_fitting(const std::string& path, const Optimi
   if (metadata["format"] != format) refuse("is not the state of an optimizer");
   if (metadata["version"] != version)
     refuse("has version '" + metadata["version"] + "', and this inlay reads " + version);
-  for (const Tracked& tracked : state.tracked) {
+  auto check_shape = [&](const Tracked& tracked) {
     const std::string &saved = metadata[key(tracked, "shape")], name = numbered("parameter", tracked.number);
     if (saved.empty()) refuse("has no state for " + name);
     if (saved != to_string(tracked.parameter.shape()))
       refuse("has the shape " + saved + " for " + name + ", which is " + to_string(tracked.parameter));
-  }
+  };
+  std::ranges::for_each(state.tracked, check_shape);
   for (const auto& [name, tensor] : wanted) {
     if (!file.contains(name)) refuse("has no '" + name + "', which this optimizer needs");
   }

@@ -15,7 +15,7 @@ class KeptTable {
  public:
   Tensor on_device(const std::vector<int64_t>& table, Device device, const Stream& stream) {
     if (device_.defined() && host_ == table) return device_;
-    const Tensor uploaded = Tensor::from(table, {table.size()}, device, stream);
+    Tensor uploaded = Tensor::from(table, {table.size()}, device, stream);
     // A captured upload happens only when its graph runs, so other steps cannot count on it.
     if (stream.capturing()) return uploaded;
     host_ = table;

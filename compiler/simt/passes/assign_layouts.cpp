@@ -86,7 +86,7 @@ class Assigner {
   /// `defer_sums` may do better still.
   Layout reducing_layout(tile::ReduceOp reduce) {
     const int axis = reduce.getAxis();
-    const Layout own = common_layout(reduce.getOperands());
+    Layout own = common_layout(reduce.getOperands());
     if (reduce->getParentOfType<LoopLikeOpInterface>()) return own;
     ArrayRef<int64_t> shape = tile::shape_of(reduce.getResult(0));
     Layout dealt = Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
