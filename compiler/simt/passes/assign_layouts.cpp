@@ -91,7 +91,7 @@ class Assigner {
     ArrayRef<int64_t> shape = tile::shape_of(reduce.getResult(0));
     Layout dealt = Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
     dealt.registers.push_back({tile::shape_of(reduce.getOperand(0))[axis], axis, 1});
-    const int64_t results = count(own.collapsed(axis).registers), accesses = count(own.warps, axis) * results;
+    const int64_t results = count(own.collapsed(axis).registers), accesses = simt::count(own.warps, axis) * results;
     return accesses > 2 * (count(own.registers) + count(dealt.registers) + results) ? dealt.merged() : own;
   }
 
