@@ -14,6 +14,7 @@ constexpr int max_depth = 3;
 Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps)), for_matrix_units_(one_in(3)) {
   rarity_ = for_matrix_units_ ? one_of({6, 30}) : 4;
   max_elements_ = for_matrix_units_ ? one_of({2048, 4096, 4096, 8192, 16384}) : one_of({64, 256, 256, 1024, 4096});
+  if (one_in(60)) max_elements_ = 32768;  // More than shared memory takes at once.
   program.argument = below(4);
   program.grid = one_of({1, 1, 2, 3});
   program.warps =
@@ -21,7 +22,8 @@ Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps))
   program.stages = one_of({0, 0, 0, 1, 2, 3, 5});
   for (Op op : {Op::program_id, Op::argument}) scope_.indices.push_back({add(op, i64, {}, {}, 3)});
 
-  offer(for_matrix_units_ && !one_in(4) ? accumulated_product(any_shape()) : load(any_shape()));
+  const Shape shape = any_shape();
+  offer(for_matrix_units_ && !one_in(4) ? accumulated_product(shape) : one_in(12) ? constant(shape) : load(shape));
   if (for_matrix_units_ && one_in(4)) output(scope_.tiles.back());
   while (steps_ > 0) step();
   for (const Value& tile : Values(scope_.unused)) output(tile);
@@ -127,6 +129,10 @@ Block Draft::block(const std::function<void()>& body) {
 /// From 0 to about 5, and seldom known when the kernel is compiled.
 auto Draft::any_count() -> Value {
   if (one_in(5)) return number(below(4));
+  if (one_in(6)) {
+    const Value view = tensor(f32, {below(5)}, false, false);
+    return add({.op = Op::extent, .type = {Type::tile}, .view = view.id}, 4);
+  }
   if (one_in(6)) return to(apply(Op::bit_and, to(load({}, i32, false), i32), 3), i64);
   const Index index = one_of(scope_.indices);
   const Value count = index.unit == 1 ? index.value : apply(Op::divide, index.value, index.unit);
@@ -198,15 +204,16 @@ auto Draft::carried(const Value& x) -> Value {
                                                        : combined(sums ? x : variable, next);
     if (sums) {
       const Value sum = add(Op::sum, f32, start.shape, {to(tamed(next), f32)}, accumulated, x.shape.rank() - 1);
-      assign(variable, apply(Op::add, variable, sum));
+      assign(variable, apply(Op::add, one_in(2) ? variable : apply(Op::multiply, variable, -2), sum));
     } else {
       next = to(tamed(next), variable.dtype);
       if (other) assign(variable, *other);
       assign(other.value_or(variable), next);
     }
-    if (window) assign(*window, narrowed(*window));
+    if (window) assign(*window, one_in(3) ? tensor(window->dtype, window->shape, false, false) : narrowed(*window));
   });
   if (other) offer(*other);
+  if (window && window->shape.rank() == x.shape.rank()) offer(load_box(box_in(*window, x.shape, -1), x.shape, false));
   return variable;
 }
 

@@ -76,6 +76,7 @@ class Draft {
   Value tamed(const Value& x, double bound = tame);
   Value apply(Op op, const Value& a, const Value& b);
   Value apply(Op op, const Value& a, int64_t b) { return apply(op, a, number(b)); }
+  Value constant(const Shape& shape);
   Value coordinate(const Shape& shape, int axis);
   Value any_mask(const Shape& shape);
   Value partner_of(const Value& x);

@@ -44,8 +44,9 @@ auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_writte
 
   const double bound = is_wild ? wild : tame;
   const Value whole = add({Op::parameter, {Type::view, dtype, extents}, {}, 0, {program.parameters.size() - 1}}, bound);
-  if (!has_parts) return whole;
-  return add({Op::select, {Type::view, dtype, shape}, {scope_.indices[0].value.id}, 0, {}, whole.id}, bound);
+  const Statement part = {Op::select, {Type::view, dtype, shape}, {scope_.indices[0].value.id}, 0, {}, whole.id};
+  const Value view = has_parts ? add(part, bound) : whole;
+  return !shape.empty() && one_in(4 * rarity_) ? add({.op = Op::rebuilt, .type = view, .view = view.id}, bound) : view;
 }
 
 auto Draft::narrowed(const Value& view) -> Value {
@@ -59,7 +60,9 @@ auto Draft::narrowed(const Value& view) -> Value {
 auto Draft::any_offset(int64_t step) -> Value {
   const Index index = one_in(4) ? one_of(scope_.indices) : scope_.indices.back();
   const int64_t factor = (step + (step < 0 ? 1 - index.unit : index.unit - 1)) / index.unit;
-  const Value offset = factor == 1 ? index.value : apply(Op::multiply, index.value, factor);
+  Value offset = factor == 1 ? index.value : apply(Op::multiply, index.value, factor);
+  if (step % 8 == 0 && factor * index.unit % 8 == 0 && one_in(8))
+    offset = add(Op::assume, i64, {}, {offset}, offset.bound, 0, {8});
   return one_in(rarity_) ? apply(Op::add, offset, one_of<int64_t>({-3, 1, 5, step, -step})) : offset;
 }
 
@@ -82,7 +85,8 @@ auto Draft::box_in(const Value& view, const Shape& shape, int moving_axis) -> Bo
                          : !is_roomy         ? number(0)
                          : one_in(2)         ? number(one_of({1, 5, -3, 8, 16, -16}) % shape[axis])
                                              : any_offset(shape[axis] < 64 ? 1 : one_of({1, 4, 16}));
-    box.offsets.push_back(offset.id);
+    box.offsets.push_back(one_in(50) ? apply(Op::add, any_offset(8), one_of({1LL << 31, 1LL << 32, -(1LL << 32)})).id
+                                     : offset.id);
   }
   return box;
 }

@@ -40,6 +40,15 @@ auto Draft::apply(Op op, const Value& a, const Value& b) -> Value {
   return add(op, op >= Op::equal ? boolean : dtype, broadcast_together(a.shape, b.shape), {a, b}, bound);
 }
 
+/// Operations on these are folded when the kernel is compiled, which must give what running them would.
+auto Draft::constant(const Shape& shape) -> Value {
+  const int64_t value =
+      one_of<int64_t>({0, 1, -1, 7, -128, 1000, 65520, INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN + 1});
+  Value tile = add(Op::full, i64, shape, {number(value)}, std::abs(static_cast<double>(value)));
+  if (one_in(3)) tile = apply(Op::divide, to(tile, one_of({f16, f32, f64})), 3);
+  return to(tile, any_dtype());
+}
+
 /// Each element's position along an axis, in a tile that broadcasts to `shape`.
 auto Draft::coordinate(const Shape& shape, int axis) -> Value {
   const Value positions = add(Op::arange, i32, {shape[axis]}, {}, shape[axis], 0, {shape[axis]});
@@ -52,7 +61,13 @@ auto Draft::any_mask(const Shape& shape) -> Value {
   Value left = to(coordinate(shape, axis), one_of({i32, i32, i64, i64, u32, i16}));
   if (one_in(3)) left = apply(one_of({Op::add, Op::subtract}), left, coordinate(shape, below(shape.rank())));
   if (one_in(3)) left = apply(Op::add, left, any_offset(one_of({1, 8, -16})));
-  const Value limit = one_in(3) ? number(below(shape[axis] + 2)) : any_offset(1 + below(shape[axis]));
+  Value limit = one_in(3) ? number(below(shape[axis] + 2)) : any_offset(1 + below(shape[axis]));
+  if (size_of(left.dtype) >= 4 && one_in(8)) {
+    // Near where the dtype wraps.
+    const int64_t far = (left.dtype == i64 && one_in(2) ? INT64_MAX : INT32_MAX) - below(2 * shape[axis]);
+    left = apply(Op::add, left, far);
+    if (one_in(2)) limit = apply(Op::add, add(Op::full, left.dtype, {}, {limit}, wild), far);
+  }
   const Value mask =
       apply(one_of({Op::less, Op::less, Op::less_equal, Op::greater, Op::greater_equal, Op::not_equal}), left, limit);
   return one_in(5) ? apply(one_of({Op::bit_and, Op::bit_or}), mask, any_mask(shape)) : mask;
@@ -64,6 +79,7 @@ auto Draft::partner_of(const Value& x) -> Value {
     if (other.id != x.id && other.shape == x.shape && one_in(2)) return other;
   }
   if (x.shape.empty() || one_in(4)) return one_in(2) ? number(1 + below(7)) : one_of(scope_.indices).value;
+  if (one_in(8)) return constant(x.shape);
   if (one_in(4)) return coordinate(x.shape, below(x.shape.rank()));
   return load(one_in(2) ? x.shape : one_in(2) ? x.shape.without(0) : with(x.shape, below(x.shape.rank()), 1));
 }

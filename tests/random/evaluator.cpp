@@ -59,8 +59,9 @@ class Evaluator {
       case Op::number: return set(s, s.numbers[0]);
       case Op::argument: return set(s, program_.argument);
       case Op::program_id: return set(s, program_id_);
-      case Op::extent: return set(s, views_.at(s.view).axes[s.axis].end);
+      case Op::extent: return set(s, views_.at(s.view).is_empty ? 0 : views_.at(s.view).axes[s.axis].end);
       case Op::parameter:
+      case Op::rebuilt:
       case Op::narrow:
       case Op::select: views_[s.id] = view(s); return;
       case Op::assign:
@@ -104,6 +105,7 @@ class Evaluator {
       return whole;
     }
     Window window = views_.at(s.view);
+    if (s.op == Op::rebuilt) return window;
     Window::Axis& axis = window.axes[s.axis];
     const int64_t first = scalar(s.operands[0]);
     window.origin += first * axis.stride;

@@ -40,6 +40,15 @@ Tile inside(const View& view, const Indices& indices) {
   return result;
 }
 
+View from_pointer(const View& view) {
+  Indices extents, strides;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    extents.push_back(view.extent(axis));
+    strides.push_back(view.stride(axis));
+  }
+  return View::from(view.data(), extents, strides);
+}
+
 // A form is both compiled and quoted, so that a listing cannot differ from what was run.
 #define INLAY_FORM(op, text, ...)                                                                                      \
   {                                                                                                                    \
@@ -62,6 +71,7 @@ const std::map<Op, Form> forms = {
     INLAY_VALUE(full, full(shape, a, dtype)),
     INLAY_VALUE(arange, arange(i)),
     INLAY_VALUE(copy, a),
+    INLAY_VALUE(assume, assume_multiple(a, i)),
     INLAY_VALUE(to, a.to(dtype)),
     INLAY_VALUE(bitcast, a.bitcast(dtype)),
     INLAY_VALUE(negate, -a),
@@ -122,6 +132,7 @@ const std::map<Op, Form> forms = {
     INLAY_VALUE(dot, dot(a, b, c)),
     INLAY_VALUE(dot_tf32, dot(a, b, c, Precision::tf32)),
     INLAY_VALUE(parameter, parameters[i]),
+    INLAY_VALUE(rebuilt, from_pointer(view)),
     INLAY_VALUE(narrow, view.slice(axis, a, b)),
     INLAY_VALUE(select, view.select(axis, a)),
     INLAY_VALUE(load, view.load(indices, shape, a)),

@@ -17,13 +17,13 @@ using Numbers = std::vector<Number>;
 // clang-format off
 enum class Op : uint8_t {
   number, argument, program_id, extent, full, arange,
-  copy, to, bitcast, negate, invert, abs, floor, round, sqrt, isnan,
+  copy, assume, to, bitcast, negate, invert, abs, floor, round, sqrt, isnan,
   add, subtract, multiply, divide, remainder, floordiv, cdiv, mulhi, shift_left, shift_right,
   bit_and, bit_or, bit_xor, min, max, fmin, fmax, equal, not_equal, less, less_equal, greater, greater_equal,
   where, reshape, broadcast, permute, slice, flip, concat, take,
   sum, highest, lowest, argmax, argmin, any, all, parity, cumsum, last_set, sort, argsort, topk, argtopk,
   histogram, dot, dot_tf32,
-  parameter, narrow, select, load, gather, load_pointers,
+  parameter, rebuilt, narrow, select, load, gather, load_pointers,
   store, scatter, store_pointers, atomic_add, atomic_max, atomic_exchange, scatter_add, scatter_min, scatter_xor,
   assign, loop, repeat, branch, exit_if,
 };

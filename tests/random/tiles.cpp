@@ -143,6 +143,7 @@ Elements compute(const Statement& s, const std::vector<const Elements*>& operand
   auto as = [](DType dtype, const Elements& x, const Shape& i) { return converted(x.at(i), x.type.dtype, dtype); };
   const DType dtype = s.type.dtype;
 
+  if (s.op == Op::assume && std::fmod(a.values[0], s.numbers[0]) != 0) throw Unspecified("a promise is broken");
   if (s.op <= Op::isnan) return {s.type, [&](const Shape& i) { return unary(s.op, a.at(i), a.type.dtype, dtype); }};
   if (s.op <= Op::greater_equal) {
     const DType common = s.op >= Op::equal ? promoted(a.type, b.type) : dtype;
