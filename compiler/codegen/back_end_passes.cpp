@@ -12,7 +12,7 @@ constexpr llvm::StringLiteral omitted_passes[] = {"slsr", "nary-reassociate"};
 /// Instructions are selected and scheduled a block at a time. The back end joins the pieces again at its end.
 class SplitLongBlocks final : public llvm::FunctionPass {
  public:
-  SplitLongBlocks() : FunctionPass(id_) {}
+  SplitLongBlocks() : FunctionPass(identity) {}
 
   bool runOnFunction(llvm::Function& function) override {
     const SmallVector<llvm::Instruction*> cuts = cuts_in_long_blocks(function);
@@ -21,7 +21,7 @@ class SplitLongBlocks final : public llvm::FunctionPass {
   }
 
  private:
-  static inline char id_ = 0;
+  static inline char identity = 0;
 };
 
 }  // namespace

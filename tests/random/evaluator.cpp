@@ -79,6 +79,7 @@ class Evaluator {
       default: break;
     }
     std::vector<const Elements*> operands;
+    operands.reserve(s.operands.size());
     for (int id : s.operands) operands.push_back(&tile(id));
     state_.tiles[s.id] = s.view >= 0 ? access(s) : compute(s, operands);
   }

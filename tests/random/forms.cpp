@@ -198,16 +198,17 @@ class Tracer {
 
 class Lister {
  public:
-  std::string list(const Block& block, const std::string& indent) {
+  std::string list(const Block& block, size_t depth) {
+    const std::string indent(2 * depth, ' ');
     std::string text;
     for (const Statement& s : block) {
       names_[s.id] = s.op == Op::number ? std::to_string(s.numbers[0]) : "v" + std::to_string(s.id);
       if (s.op == Op::number) continue;
       text += indent;
       if (!s.blocks.empty()) {
-        text += filled(s) + "\n" + list(s.blocks[0], indent + "  ") + indent;
-        if (s.op == Op::branch) text += "}, [&] {\n" + list(s.blocks[1], indent + "  ") + indent;
-        text += s.op == Op::loop ? "}\n" : "});\n";
+        text += filled(s) + "\n" + list(s.blocks[0], depth + 1);
+        if (s.op == Op::branch) text += indent + "}, [&] {\n" + list(s.blocks[1], depth + 1);
+        text += indent + (s.op == Op::loop ? "}\n" : "});\n");
       } else if (s.type.kind == Type::tile) {
         text += "Tile " + names_[s.id] + " = " + filled(s) + ";  // " + to_string(s.type.dtype) +
                 to_string(s.type.shape) + "\n";
@@ -262,7 +263,7 @@ std::string listing(const Program& program) {
             inlay::to_string(parameter.shape) + ", strides " + inlay::to_string(parameter.strides) +
             (parameter.misalignment > 0 ? ", misaligned by " + to_string(parameter.misalignment) : "") + "\n";
   }
-  return text + Lister().list(program.body, "");
+  return text + Lister().list(program.body, 0);
 }
 
 }  // namespace inlay::fuzz
