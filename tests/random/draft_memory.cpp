@@ -51,8 +51,9 @@ auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_writte
 
 auto Draft::narrowed(const Value& view) -> Value {
   const int axis = below(view.shape.rank());
-  const Value begin = one_in(2) ? number(one_of({0, 0, 1, 8, 16, -2})) : any_offset(one_of({1, 8}));
-  const Value end = one_in(2) ? number(view.shape[axis] - one_of({0, 1, 8, -8})) : any_offset(view.shape[axis] / 2 + 1);
+  const int64_t extent = view.shape[axis], step = extent > 32 ? one_of({1, 8}) : 1;
+  const Value begin = extent > 4 && one_in(2) ? any_offset(step) : number(one_of({0, 1, 2, -2}) * step);
+  const Value end = apply(Op::add, any_offset(one_of({step, -step})), extent - one_of({0, 1, 2}) * step);
   return add({Op::narrow, view, {begin.id, end.id}, axis, {}, view.id}, view.bound);
 }
 

@@ -93,7 +93,9 @@ const std::map<Op, Form> forms = {
     INLAY_VALUE(mulhi, mulhi(a, b)),
     INLAY_VALUE(shift_left, a << b),
     INLAY_VALUE(shift_right, a >> b),
-    INLAY_VALUE(bit_and, a& b),
+    // clang-format off
+    INLAY_VALUE(bit_and, a & b),
+    // clang-format on
     INLAY_VALUE(bit_or, a | b),
     INLAY_VALUE(bit_xor, a ^ b),
     INLAY_VALUE(min, min(a, b)),
