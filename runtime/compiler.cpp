@@ -13,13 +13,13 @@
 
 namespace inlay::runtime {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes, adds_floats)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, tensor_maps)
 
 namespace {
 
 // Changes whenever slots, plans or entry points come to mean something else.
-constexpr std::string_view launch_interface = "1";
+constexpr std::string_view launch_interface = "2";
 
 std::string library_path() { return library_folder() + "libinlay_compiler.so"; }
 
@@ -117,12 +117,12 @@ LinkedObject::LinkedObject(const std::string& image, const std::string& entry)
 
 Plan Plan::parse(std::string_view json) try {
   Plan plan = nlohmann::json::parse(json).get<Plan>();
-  auto is_slot = [&](int64_t slot) { return slot >= 0 && slot < plan.slots; };
+  auto is_known = [&](int64_t entry) { return entry < plan.slots; };
   for (const TensorMap& map : plan.tensor_maps) {
     const size_t rank = map.extents.size();
-    if (rank > TensorMap::max_rank || map.box.size() != rank || map.strides.size() + 1 != rank ||
-        !is_slot(map.address) || !std::ranges::all_of(map.extents, is_slot) ||
-        !std::ranges::all_of(map.strides, is_slot)) {
+    if (rank > TensorMap::max_rank || map.box.size() != rank || map.strides.size() + 1 != rank || map.address < 0 ||
+        !is_known(map.address) || !std::ranges::all_of(map.extents, is_known) ||
+        !std::ranges::all_of(map.strides, is_known)) {
       throw Error("its launch plan has a malformed tensor map");
     }
   }

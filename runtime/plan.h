@@ -14,6 +14,7 @@ struct TensorMap {
   int64_t address = 0;
   std::vector<int64_t> extents, strides, box;
   int64_t element_bytes = 0, swizzle_bytes = 0;
+  bool adds_floats = false;
 };
 
 struct Plan {

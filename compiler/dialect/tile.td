@@ -40,6 +40,7 @@ def Tile_Tensor : Type<And<[StaticShapeTensorOf<[Tile_Scalar]>.predicate, HasRan
                             CPred<"::llvm::cast<::mlir::ShapedType>($_self).getNumElements() > 0">]>,
                        "tile", "::mlir::RankedTensorType">;
 def Tile_Any : AnyTypeOf<[Tile_Scalar, Tile_Tensor], "scalar or tile">;
+def Tile_Floats : Type<And<[Tile_Any.predicate, FloatLike.predicate]>, "floats">;
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
@@ -94,6 +95,13 @@ def Tile_AssumeOp : Tile_Op<"assume", [Pure, Elementwise, AllTypesMatch<["source
   let arguments = (ins Tile_Any:$source, ConfinedAttr<I64Attr, [IntPositive]>:$multiple);
   let results = (outs Tile_Any:$result);
   let assemblyFormat = "$source `multiple` $multiple attr-dict `:` type($result)";
+}
+
+def Tile_DerivativeOp : Tile_Op<"derivative", [Pure, AllTypesMatch<["function", "result"]>]> {
+  let summary = "How each float of `function` changes with the one of `variable` that it was computed from";
+  let arguments = (ins Tile_Floats:$function, Tile_Floats:$variable);
+  let results = (outs Tile_Floats:$result);
+  let assemblyFormat = "$function `by` $variable attr-dict `:` type($result) `,` type($variable)";
 }
 
 //===--- Shapes ---===//

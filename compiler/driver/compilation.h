@@ -24,6 +24,7 @@ struct TensorMap {
   int64_t address;
   std::vector<int64_t> extents, strides, box;
   int64_t element_bytes, swizzle_bytes;
+  bool adds_floats;
   bool operator==(const TensorMap&) const = default;
 };
 

@@ -35,7 +35,8 @@ std::string print_plan(const Plan& plan) {
                                       {"strides", map.strides},
                                       {"box", map.box},
                                       {"element_bytes", map.element_bytes},
-                                      {"swizzle_bytes", map.swizzle_bytes}});
+                                      {"swizzle_bytes", map.swizzle_bytes},
+                                      {"adds_floats", map.adds_floats}});
   }
   return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{{"entry", plan.entry},
                                                                    {"slots", plan.slots},

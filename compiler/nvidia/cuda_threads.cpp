@@ -141,7 +141,7 @@ void CudaThreads::emit_stage(simt::StageOp stage) {
   for (size_t r = 0; r < elements.size(); r += vector) {
     const simt::Coordinates position = simt::coordinates(layout.registers, r, 2);
     store_if(both(is_owner(layout), holds_element(layout, tile::shape_of(stage.getSource()), position)),
-             builder.CreateIntToPtr(place(position[0], position[1] * element_bytes), shared_memory()->getType()),
+             shared_pointer(place(position[0], position[1] * element_bytes)),
              pack(ArrayRef(elements).slice(r, vector)));
   }
   set(stage, {buffer});
@@ -172,7 +172,7 @@ llvm::Value* CudaThreads::load_if(llvm::Value* condition, llvm::Value* pointer, 
   Registers words = registers_of(otherwise);
   const size_t size = words.size();
   words = ptx(llvm::formatv("@${0} ld.{1} {2}, [${3}];", size, access_form(pointer, otherwise->getType()),
-                            operand_list(0, size), size + 1),
+                            size > 1 ? operand_list(0, size) : "$0", size + 1),
               {condition, pointer}, words);
   return size > 1 ? pack(words) : builder.CreateTrunc(words[0], otherwise->getType());
 }
@@ -181,14 +181,14 @@ void CudaThreads::store_if(llvm::Value* condition, llvm::Value* pointer, llvm::V
   if (isa<llvm::Constant>(condition)) return Threads::store_if(condition, pointer, value);
   Registers operands{condition, pointer};
   operands.append(registers_of(value));
-  ptx("@$0 st." + access_form(pointer, value->getType()) + " [$1], " + operand_list(2, operands.size() - 2) + ";",
-      operands);
+  const std::string words = operands.size() > 3 ? operand_list(2, operands.size() - 2) : "$2";
+  ptx("@$0 st." + access_form(pointer, value->getType()) + " [$1], " + words + ";", operands);
 }
 
 std::string CudaThreads::operand_list(size_t first, size_t size) {
   std::string list = "$" + std::to_string(first);
   for (size_t i = 1; i < size; ++i) list += ", $" + std::to_string(first + i);
-  return size > 1 ? "{" + list + "}" : list;
+  return "{" + list + "}";
 }
 
 Registers CudaThreads::ptx(const Twine& text, ArrayRef<llvm::Value*> inputs, ArrayRef<llvm::Value*> updated,

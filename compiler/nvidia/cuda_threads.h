@@ -49,6 +49,9 @@ class CudaThreads : public simt::Threads {
  protected:
   llvm::Value* thread_index();
   llvm::Value* shared_address(int64_t offset);
+  llvm::Value* shared_pointer(llvm::Value* address) {
+    return builder.CreateIntToPtr(address, builder.getPtrTy(shared_address_space));
+  }
   llvm::Value* times(llvm::Value* index, int64_t factor) { return builder.CreateMul(index, builder.getInt32(factor)); }
 
   /// Neighbouring elements, in as many words as they fill.

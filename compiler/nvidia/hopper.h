@@ -44,6 +44,12 @@ inline bool widens_sums(simt::MmaOp mma) {
          (mma.depth() > most_narrow_steps || !matchPattern(mma.getAcc(), m_PosZeroFloat()));
 }
 
+/// Of 16 rows of a warp's part of a product.
+inline Panels warp_panels(Value product) {
+  const int64_t columns = tile::shape_of(product)[1] / count(simt::layout_of(product).warps, 1);
+  return {warp_rows, columns * tile::element_bytes(product.getType())};
+}
+
 /// Whether a tensor map can describe a box's root, with the box's `contiguous` axis innermost.
 inline bool has_tensor_map(const Box& box) {
   tile::ViewOp root = box.window.root;

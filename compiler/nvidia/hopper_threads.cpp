@@ -29,14 +29,12 @@ void HopperThreads::emit(Operation* op) {
       .Case([&](SplitOp split) { emit_split(split); })
       .Case([&](FillOp fill) { emit_fill(fill); })
       .Case([&](TakeOp take) { emit_take(take); })
+      .Case([&](FetchOp fetch) { emit_fetch(fetch); })
       .Case([&](ReleaseOp release) { emit_release(release); })
       .Case([&](BulkStoreOp store) { emit_bulk_store(store); })
+      .Case([&](AwaitCopiesOp await) { ptx("cp.async.bulk.wait_group " + Twine(await.getPending()) + ";"); })
       .Default([&](Operation*) { CudaThreads::emit(op); });
   if (op->getNextNode() == kernel.front().getTerminator() && !isa<SplitOp>(op)) finish_bulk_stores();
-}
-
-llvm::Value* HopperThreads::swizzled(llvm::Value* offset, const Panels& panels) {
-  return builder.CreateXor(offset, builder.CreateAnd(builder.CreateLShr(offset, 3), panels.swizzle - vector_bytes));
 }
 
 }  // namespace inlay::nvidia

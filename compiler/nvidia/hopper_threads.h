@@ -1,10 +1,9 @@
-// What `sm_90a` adds to the thread-level lowering: products (wgmma.cpp), the copy engine (tma.cpp), and the
-// producer with its rings (rings.cpp).
+// What `sm_90a` adds to the thread-level lowering: products (wgmma.cpp), the copy engine (bulk_loads.cpp,
+// bulk_stores.cpp), and the producer with its rings (rings.cpp).
 #pragma once
 
-#include "driver/compilation.h"
 #include "nvidia/cuda_threads.h"
-#include "nvidia/hopper.h"
+#include "nvidia/tensor_maps.h"
 
 namespace inlay::nvidia {
 
@@ -27,6 +26,7 @@ class HopperThreads : public CudaThreads {
 
   struct Ring {
     int64_t slots, slot_bytes, buffers, barriers;
+    bool is_fetched;
     Cursor next;  ///< To fill or to take; a thread does only one of these.
     Cursor held;  ///< To release.
   };
@@ -47,11 +47,11 @@ class HopperThreads : public CudaThreads {
   void wait(llvm::Value* barrier, llvm::Value* parity);
 
   void copy_in(simt::FillOp fill, llvm::Value* buffer, llvm::Value* barrier);
+  void emit_fetch(simt::FetchOp fetch);
+  void write_panel(const BulkCopy& copy, llvm::Value* address, ArrayRef<llvm::Value*> elements);
   void emit_bulk_store(simt::BulkStoreOp store);
   void finish_bulk_stores();
-  simt::Registers map_operands(Operation* access, const Box& box, int64_t column, llvm::Value* row);
 
-  llvm::Value* swizzled(llvm::Value* offset, const Panels& panels);
   llvm::Value* is_first_lane() { return builder.CreateIsNull(lane_index()); }
   llvm::Value* warpgroup() { return builder.CreateUDiv(warp_index(), builder.getInt32(group_warps)); }
   llvm::Value* is_in_group(int64_t group) { return builder.CreateICmpEQ(warpgroup(), builder.getInt32(group)); }
@@ -66,8 +66,5 @@ class HopperThreads : public CudaThreads {
   llvm::Value* warp_;
   int64_t chained_products_ = 0;
 };
-
-/// The tensor maps that the kernel's copies need. Each copy is told the number of its own.
-std::vector<TensorMap> plan_tensor_maps(func::FuncOp kernel);
 
 }  // namespace inlay::nvidia

@@ -66,15 +66,19 @@ inline simt::Layout volta_fragment(int64_t columns) {
 
 /// A buffer is cut into *panels* of whole columns, one after another. A panel's rows are `swizzle` bytes long, and
 /// the 16-byte chunks in it are exchanged, by XOR with the number of their 128-byte line, so that 8 rows of one
-/// column lie in different banks.
+/// column lie in different banks. A single row lies as it is.
 struct Panels {
   /// The exchange repeats after this many rows.
   static constexpr int64_t period = 8;
 
   Panels(int64_t rows, int64_t row_bytes)
-      : swizzle(std::gcd<int64_t>(row_bytes, 128)), bytes(rows * swizzle), count(row_bytes / swizzle) {}
+      : swizzle(rows == 1 ? row_bytes : std::gcd<int64_t>(row_bytes, 128)),
+        bytes(rows * swizzle),
+        count(row_bytes / swizzle) {}
   explicit Panels(simt::BufferType buffer)
       : Panels(buffer.getRows(), buffer.getColumns() * tile::element_bytes(buffer.getElementType())) {}
+
+  int64_t rows() const { return bytes / swizzle; }
 
   /// Where a byte of a row is before the exchange.
   int64_t offset(int64_t row, int64_t byte) const { return byte / swizzle * bytes + row * swizzle + byte % swizzle; }

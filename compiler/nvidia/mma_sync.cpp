@@ -129,13 +129,10 @@ void WarpThreads::multiply(MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::V
 
 void WarpThreads::instruction(MmaOp mma, const Twine& form, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
                               MutableArrayRef<llvm::Value*> sums) {
-  auto vector = [](size_t first, size_t size) {
-    return size > 1 ? operand_list(first, size) : "{" + operand_list(first, size) + "}";
-  };
   const std::string text =
       llvm::formatv("mma.sync.aligned.{0}.{1}.{2}.{3}.{1} {4}, {5}, {6}, {4};", form.str(), type_name(mma, mma),
-                    type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), vector(0, sums.size()),
-                    vector(sums.size(), a.size()), vector(sums.size() + a.size(), b.size()));
+                    type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), operand_list(0, sums.size()),
+                    operand_list(sums.size(), a.size()), operand_list(sums.size() + a.size(), b.size()));
   llvm::copy(ptx(text, llvm::to_vector(llvm::concat<llvm::Value* const>(a, b)), sums), sums.begin());
 }
 

@@ -126,6 +126,7 @@ ArrayRef<KernelPass> hopper_passes() {
       {"insert-barriers", simt::insert_barriers},
       {"overlap-products", overlap_products},
       {"await-late", await_late},
+      {"sink-awaits", sink_awaits},
   };
   return passes;
 }

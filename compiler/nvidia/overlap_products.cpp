@@ -1,11 +1,10 @@
 // Starts a product before the one ahead of it is awaited, if it does not need that one's result.
 //
 //   s = await(mma(q, k), 0)              take_turn; s = mma(q, k); o = mma(p, v); pass_turn
-//   o = await(mma(p, v), 0)     ==>      s = await(s, 1); work on s
-//   work on s; work on o                 o = await(o, 0); work on o
+//   o = await(mma(p, v), 0)     ==>      s = await(s, 1); o = await(o, 0)
 //
-// The tensor cores then run both without a pause, and the second hides the work on the first. Warpgroups start their
-// pairs in turn, so that they drift apart and one's work also hides behind another's products.
+// The tensor cores then run both without a pause. Once its wait has sunk, the second hides the work on the first.
+// Warpgroups start their pairs in turn, so that they drift apart and one's work also hides behind another's products.
 //
 // Runs after barriers are inserted, and so moves nothing past one, nor past anything else that uses shared memory.
 #include "nvidia/passes.h"
@@ -36,28 +35,16 @@ SmallVector<Operation*> way_up(MmaOp second) {
   return {};
 }
 
-/// Moves a wait, with the releases that follow it, down to the first use of its result.
-void sink(AwaitOp await) {
-  SmallVector<Operation*> moving{await};
-  while (isa<ReleaseOp>(moving.back()->getNextNode())) moving.push_back(moving.back()->getNextNode());
-  Operation* stop = moving.back()->getNextNode();
-  auto uses_result = [&](Operation* user) { return stop->isAncestor(user); };
-  while (stop->getNextNode() && stays_in_registers(stop) && llvm::none_of(await->getUsers(), uses_result)) {
-    stop = stop->getNextNode();
-  }
-  for (Operation* op : moving) op->moveBefore(stop);
-}
-
 void overlap(MmaOp second, const RegisterShares& registers) {
   const SmallVector<Operation*> moving = way_up(second);
   if (moving.empty()) return;
   auto await = cast<AwaitOp>(moving.front());
   auto first = dyn_cast<MmaOp>(await->getPrevNode());
-  auto last_await = dyn_cast<AwaitOp>(second->getNextNode());
-  if (!first || !last_await || await.getPending() != 0 || !fit_together(first, second, registers)) return;
+  if (!first || widens_sums(first) || !isa<AwaitOp>(second->getNextNode()) || await.getPending() != 0 ||
+      !fit_together(first, second, registers))
+    return;
   for (Operation* op : llvm::drop_begin(moving)) op->moveBefore(await);
   await.setPending(1);
-  sink(last_await);
 
   if (!registers.moved) return;  // There is one warpgroup.
   OpBuilder builder(first);

@@ -14,6 +14,7 @@ LogicalResult split_producer(func::FuncOp kernel);
 LogicalResult use_bulk_stores(func::FuncOp kernel);
 LogicalResult overlap_products(func::FuncOp kernel);
 LogicalResult await_late(func::FuncOp kernel);
+LogicalResult sink_awaits(func::FuncOp kernel);
 
 /// The products that a generation's tensor cores can do.
 SmallVector<tile::DotOp> tensor_core_products(func::FuncOp kernel, int generation);
@@ -30,7 +31,7 @@ bool stays_in_registers(Operation* op);
 /// Whether a thread has the registers for two products in flight.
 bool fit_together(simt::MmaOp a, simt::MmaOp b, const RegisterShares& registers);
 
-/// Whether TMA gives just what a load of a matrix promises.
+/// Whether TMA gives just what a load of a matrix, or of a row, promises.
 bool is_copyable(tile::LoadOp load, IndexAnalysis& indices);
 
 }  // namespace inlay::nvidia

@@ -44,10 +44,12 @@ void HopperThreads::wait(llvm::Value* barrier, llvm::Value* parity) {
 }
 
 void HopperThreads::emit_ring(RingOp ring) {
+  auto is_fetched = [](Operation* take) { return llvm::any_of(take->getUsers(), llvm::IsaPred<FetchOp>); };
   rings_[ring] = {.slots = static_cast<int64_t>(ring.getSlots()),
                   .slot_bytes = static_cast<int64_t>(ring.getSlotBytes()),
                   .buffers = SharedRange::of(ring).offset,
                   .barriers = ring->getAttrOfType<IntegerAttr>(barriers_attribute).getInt(),
+                  .is_fetched = llvm::any_of(ring->getUsers(), is_fetched),
                   .next = new_cursor(),
                   .held = new_cursor()};
 }
@@ -92,11 +94,9 @@ void HopperThreads::emit_fill(FillOp fill) {
   const auto [slot, lap] = advance(ring, ring.next);
   // In the first lap, the one before counts as over.
   wait(barrier_of(ring, slot, false), builder.CreateXor(lap, 1));
-  llvm::Value* full = barrier_of(ring, slot, true);
-  ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(fill.getBuffer().bytes()) + ";", full);
   copy_in(fill,
           builder.CreateAdd(shared_address(ring.buffers), builder.CreateMul(slot, builder.getInt32(ring.slot_bytes))),
-          full);
+          barrier_of(ring, slot, true));
 }
 
 void HopperThreads::emit_take(TakeOp take) {
@@ -109,6 +109,7 @@ void HopperThreads::emit_take(TakeOp take) {
 
 void HopperThreads::emit_release(ReleaseOp release) {
   const Ring& ring = rings_[release.getRing()];
+  if (ring.is_fetched) ptx("bar.warp.sync 0xffffffff;");  // One lane speaks for the reads of all.
   ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
       {is_first_lane(), barrier_of(ring, advance(ring, ring.held).first, false)});
 }

@@ -7,6 +7,8 @@
 // The producer is a copy of the scalars and the control flow that those loads depend on. A load stays where it is if
 // that would take a tile, or memory that the kernel writes.
 //
+// A short row that an innermost such loop loads comes the same way, and is then read into registers.
+//
 // Buffers of one size share a ring if no two are held at once. So a slot is released before the next of its ring is
 // taken, and since both sides keep the program's order, neither can wait for the other for ever.
 #include "nvidia/operands.h"
@@ -25,7 +27,8 @@ constexpr int64_t most_consumer_groups = 4;
 /// A buffer that the producer fills.
 struct Delivery {
   tile::LoadOp load;
-  StageOp stage;
+  BufferType buffer;
+  StageOp stage;  ///< Null for a row.
   Value ring;
 };
 
@@ -41,8 +44,10 @@ int64_t make_rings(func::FuncOp kernel, MutableArrayRef<Delivery> deliveries) {
   llvm::MapVector<Value, SmallVector<StageOp>> rings;
   int64_t total = 0;
   for (Delivery& delivery : deliveries) {
-    const uint64_t bytes = slot_bytes(delivery.stage.getType());
-    auto collides = [&](StageOp other) { return is_taken_during(delivery.stage, other); };
+    const uint64_t bytes = slot_bytes(delivery.buffer);
+    auto collides = [&](StageOp other) {
+      return delivery.stage && other ? is_taken_during(delivery.stage, other) : delivery.stage != other;
+    };
     for (auto& [ring, stages] : rings) {
       if (ring.getDefiningOp<RingOp>().getSlotBytes() == bytes && llvm::none_of(stages, collides)) delivery.ring = ring;
     }
@@ -60,7 +65,7 @@ void build_producer(SplitOp split, const Skeleton& skeleton, ArrayRef<Delivery> 
   for (const Delivery& delivery : deliveries) by_load[delivery.load] = delivery;
   auto fill = [&](OpBuilder& builder, tile::LoadOp load, tile::LoadOp twin) {
     Delivery& delivery = by_load[load];
-    FillOp::create(builder, load.getLoc(), twin.getView(), twin.getOffsets(), delivery.ring, delivery.stage.getType());
+    FillOp::create(builder, load.getLoc(), twin.getView(), twin.getOffsets(), delivery.ring, delivery.buffer);
   };
   OpBuilder builder(split.getProducer());
   IRMapping copies;
@@ -68,12 +73,41 @@ void build_producer(SplitOp split, const Skeleton& skeleton, ArrayRef<Delivery> 
 }
 
 void take_and_release(Delivery delivery) {
-  OpBuilder builder(delivery.stage);
-  Value buffer = TakeOp::create(builder, delivery.load.getLoc(), delivery.stage.getType(), delivery.ring);
-  builder.setInsertionPointAfter(last_use(delivery.stage));
-  ReleaseOp::create(builder, delivery.load.getLoc(), delivery.ring);
-  delivery.stage.replaceAllUsesWith(buffer);
-  delivery.stage.erase();
+  Operation* replaced = delivery.stage ? delivery.stage : delivery.load.getOperation();
+  OpBuilder builder(replaced);
+  Location at = delivery.load.getLoc();
+  Value taken = TakeOp::create(builder, at, delivery.buffer, delivery.ring);
+  if (delivery.stage) {
+    builder.setInsertionPointAfter(last_use(delivery.stage));
+  } else {
+    // The later the release, the later each element of the row may be read.
+    taken = FetchOp::create(builder, at, delivery.load.getType(), taken);
+    Operation* last = replaced;
+    auto computes = [](Operation* op) { return op && op->getNextNode() && isMemoryEffectFree(op); };
+    while (computes(last->getNextNode())) last = last->getNextNode();
+    builder.setInsertionPointAfter(last);
+  }
+  ReleaseOp::create(builder, at, delivery.ring);
+  replaced->replaceAllUsesWith(ValueRange(taken));
+  replaced->erase();
+}
+
+/// Adds the rows that are loaded beside the deliveries, in loops that have no other inside.
+void add_rows(SmallVector<Delivery>& deliveries, Skeleton& skeleton, IndexAnalysis& indices) {
+  llvm::SetVector<scf::ForOp> loops;
+  for (const Delivery& delivery : deliveries) {
+    if (auto loop = dyn_cast<scf::ForOp>(delivery.load->getParentOp())) loops.insert(loop);
+  }
+  for (scf::ForOp loop : loops) {
+    if (loop.getBody()->walk([](LoopLikeOpInterface) { return WalkResult::interrupt(); }).wasInterrupted()) continue;
+    for (tile::LoadOp load : llvm::to_vector(loop.getOps<tile::LoadOp>())) {
+      const auto row =
+          BufferType::get(loop.getContext(), 1, load.getType().getNumElements(), load.getType().getElementType());
+      if (load.getType().getRank() == 1 && row.bytes() % vector_bytes == 0 && is_copyable(load, indices) &&
+          skeleton.add(load))
+        deliveries.push_back({load, row});
+    }
+  }
 }
 
 }  // namespace
@@ -84,18 +118,22 @@ LogicalResult split_producer(func::FuncOp kernel) {
   IndexAnalysis indices;
   Skeleton skeleton(kernel, accesses);
   SmallVector<Delivery> deliveries;
-  size_t stages = 0;
+  int64_t undelivered_bytes = 0;
   kernel.walk([&](StageOp stage) {
-    ++stages;
     tile::LoadOp load = load_behind(stage, indices);
-    if (load && is_copyable(load, indices) && skeleton.add(load)) deliveries.push_back({load, stage, nullptr});
+    if (load && is_copyable(load, indices) && skeleton.add(load)) {
+      deliveries.push_back({load, stage.getType(), stage});
+    } else {
+      undelivered_bytes += slot_bytes(stage.getType());
+    }
   });
+  add_rows(deliveries, skeleton, indices);
 
   // A ring holds its memory from start to end, so rings can need more than the buffers that they replace.
   Block& body = kernel.front();
   Operation* first = &body.front();
   const int64_t ring_bytes = make_rings(kernel, deliveries);
-  const int64_t staged_bytes = stages == deliveries.size() ? 0 : place_buffers(kernel);
+  const int64_t staged_bytes = std::min(undelivered_bytes, place_buffers(kernel));
   if (deliveries.empty() || ring_bytes + staged_bytes > Options::of(kernel).shared_bytes - reserved_bytes) {
     while (&body.front() != first) body.front().erase();
     erase_unused(kernel);

@@ -1,7 +1,9 @@
-// Lets a product leave by TMA, which spares its conversion to another layout, and the barriers of that.
+// Lets a product leave by TMA. For a store, that spares a conversion to another layout and its barriers; for an
+// `atomic_add` of a box whose result is unused, an instruction for every element.
 //
-// Each warp sends its own rows through shared memory of its own, and goes on without waiting. So the store must be
-// the only access to its origin, and if it repeats, each element must come from the same warp every time.
+// Each warp sends its own part through shared memory of its own, and goes on without waiting. So the access must be
+// the only one to its origin. If a store repeats and an element may come from another warp the next time, all warps
+// first see the last one land.
 #include "nvidia/passes.h"
 #include "passes/passes.h"
 #include "simt/buffers.h"
@@ -15,49 +17,79 @@ using namespace simt;
 /// For all warps together; a wider tile leaves in turns.
 constexpr int64_t most_staging_bytes = 32 * 1024;
 
-/// Whether each warp holds blocks of 16 whole rows, as products leave them.
+/// Whether each warp alone holds blocks of 16 rows, as products leave them.
 bool is_in_fragments(Value tile) {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
+  if (shape.size() != 2) return false;
   const Layout& layout = layout_of(tile);
-  const int64_t rows = warp_rows * count(layout.warps);
-  if (shape.size() != 2 || shape[0] % rows != 0 || shape[1] % warp_rows != 0) return false;
-  Layout fragments = warp_fragment(shape[1]);
-  fragments.registers.push_back({shape[0] / rows, 0, rows});
-  fragments.warps = {{count(layout.warps), 0, warp_rows}};
+  const int64_t down = count(layout.warps, 0), across = count(layout.warps, 1);
+  if (shape[0] % (down * warp_rows) != 0 || shape[1] % (across * warp_rows) != 0) return false;
+  Layout fragments = warp_fragment(shape[1] / across);
+  fragments.registers.push_back({shape[0] / (down * warp_rows), 0, down * warp_rows});
+  fragments.warps = {{down, 0, warp_rows}, {across, 1, shape[1] / across}};
   return layout == fragments.merged();
 }
+
+class Rewriter {
+ public:
+  explicit Rewriter(func::FuncOp kernel) : accesses_(kernel), warps_(crew_of(kernel).warps) {}
+
+  void rewrite(tile::StoreOp store) {
+    auto convert = store.getValue().getDefiningOp<ConvertOp>();
+    if (!convert || tile::element_bytes(convert.getType()) != 2) return;
+    const bool may_overlap = store->getParentOfType<LoopLikeOpInterface>() && !Hazards().is_on_grid(store);
+    BulkStoreOp bulk = replace(store, store.getOffsets(), convert.getSource());
+    if (!bulk || !may_overlap) return;
+    OpBuilder builder(bulk);
+    AwaitCopiesOp::create(builder, bulk.getLoc(), 0);
+    BarrierOp::create(builder, bulk.getLoc());
+  }
+
+  void rewrite(tile::AtomicOp atomic) {
+    if (atomic.getKind() != tile::AtomicKind::add || !atomic.use_empty() || !getElementTypeOrSelf(atomic).isF32() ||
+        !matchPattern(atomic.getMask(), m_One()) || atomic.getIndices().size() != 2 ||
+        tile::shape_of(atomic).size() != 2) {
+      return;
+    }
+    OpBuilder builder(atomic);
+    SmallVector<Value> offsets;
+    for (auto [axis, index] : llvm::enumerate(atomic.getIndices())) {
+      const std::optional<Affine> affine = indices_.affine({builder, atomic.getLoc()}, index);
+      if (!affine || affine->steps[axis] != 1 || affine->steps[1 - axis] != 0) return;
+      offsets.push_back(affine->base);
+    }
+    replace(atomic, offsets, atomic.getValue());
+  }
+
+ private:
+  BulkStoreOp replace(Operation* access, ValueRange offsets, Value tile) {
+    if (!is_in_fragments(tile) || !accesses_.is_alone(access)) return nullptr;
+    const Panels panels = warp_panels(tile);
+    const int64_t panel_bytes = llvm::alignTo(panels.bytes, buffer_alignment);
+    const int64_t at_once = std::min(panels.count, most_staging_bytes / (warps_ * panel_bytes));
+    OpBuilder builder(access);
+    auto bulk = BulkStoreOp::create(builder, access->getLoc(), access->getOperand(0), offsets, tile,
+                                    isa<tile::AtomicOp>(access));
+    SharedRange{0, warps_ * at_once * panel_bytes}.give_to(bulk);
+    const Box box(bulk, indices_);
+    const bool suits = at_once > 0 && has_tensor_map(box) && box.contiguous == 1U;
+    (suits ? access : bulk)->erase();
+    return suits ? bulk : nullptr;
+  }
+
+  const Accesses accesses_;
+  IndexAnalysis indices_;
+  int64_t warps_;
+};
 
 }  // namespace
 
 LogicalResult use_bulk_stores(func::FuncOp kernel) {
   if (failed(require_layouts(kernel))) return failure();
-  const Accesses accesses(kernel);
-  const int64_t warps = crew_of(kernel).warps;
-  Hazards hazards;
-  IndexAnalysis indices;
-  SmallVector<tile::StoreOp> stores;
-  kernel.walk([&](tile::StoreOp store) {
-    auto convert = store.getValue().getDefiningOp<ConvertOp>();
-    if (!convert || tile::element_bytes(convert.getType()) != 2 || !is_in_fragments(convert.getSource())) return;
-    const Box box(store, indices);
-    const bool repeats = store->getParentOfType<LoopLikeOpInterface>() != nullptr;
-    if (has_tensor_map(box) && box.contiguous == 1U && accesses.is_alone(store) &&
-        (!repeats || hazards.is_on_grid(store))) {
-      stores.push_back(store);
-    }
+  Rewriter rewriter(kernel);
+  kernel.walk([&](Operation* op) {
+    TypeSwitch<Operation*>(op).Case<tile::StoreOp, tile::AtomicOp>([&](auto access) { rewriter.rewrite(access); });
   });
-
-  for (tile::StoreOp store : stores) {
-    Value tile = store.getValue().getDefiningOp<ConvertOp>().getSource();
-    const Panels panels(warp_rows, 2 * tile::shape_of(tile)[1]);
-    const int64_t panel_bytes = llvm::alignTo(panels.bytes, buffer_alignment);
-    const int64_t at_once = std::min(panels.count, most_staging_bytes / (warps * panel_bytes));
-    if (at_once == 0) continue;
-    OpBuilder builder(store);
-    auto bulk = BulkStoreOp::create(builder, store.getLoc(), store.getView(), store.getOffsets(), tile);
-    SharedRange{0, warps * at_once * panel_bytes}.give_to(bulk);
-    store.erase();
-  }
   erase_unused(kernel);
   return success();
 }

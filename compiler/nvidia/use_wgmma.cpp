@@ -1,8 +1,8 @@
 // Turns each `tile.dot` that wgmma can do into a `simt.mma` and its wait, and chooses the warps to suit them.
 //
-// The right operand is staged in shared memory. So is the left if the copy engine could bring it; otherwise it stays
-// in registers, where one product's result is the next one's operand as it stands. A transposition is a bit in the
-// instruction. A product whose buffers do not fit stays a `tile.dot`.
+// The right operand is staged in shared memory. So is the left if the copy engine could bring it, or if it is the
+// transposition of a computed tile; otherwise it stays in registers, where one product's result is the next one's
+// operand as it stands. A product whose buffers do not fit stays a `tile.dot`.
 #include "nvidia/operands.h"
 #include "nvidia/passes.h"
 #include "passes/passes.h"
@@ -54,9 +54,10 @@ void rewrite(tile::DotOp dot, int64_t warps, Stager& stager) {
   const int64_t sums = std::min(shape[1] / sharing.across, wgmma_max_columns) / 2;
   if ((sums + working_registers) * (warps * warp_lanes + group_threads) > core_registers) return;
 
-  auto load = Operand::behind(dot.getLhs()).matrix.getDefiningOp<tile::LoadOp>();
+  const auto [lhs, is_turned] = Operand::behind(dot.getLhs());
+  auto load = lhs.getDefiningOp<tile::LoadOp>();
   const bool stages_lhs =
-      load && is_copyable(load, stager.indices) && shape[0] == sharing.down * sharing.repeats * wgmma_rows;
+      (load ? is_copyable(load, stager.indices) : is_turned) && shape[0] == sharing.down * sharing.repeats * wgmma_rows;
   const Operand left = stages_lhs ? stager.stage(dot.getLhs(), lhs_shape, 1) : Operand{dot.getLhs()};
   const Operand right = stager.stage(dot.getRhs(), tile::shape_of(dot.getRhs()), 0);
 
@@ -74,10 +75,14 @@ void rewrite(tile::DotOp dot, int64_t warps, Stager& stager) {
 
 bool is_copyable(tile::LoadOp load, IndexAnalysis& indices) {
   const Box box(load, indices);
-  // TMA clips at the tensor's edge, and not at a slice's.
-  return has_tensor_map(box) && moves_in_chunks(load, box) &&
-         llvm::none_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }) &&
-         tile::shape_of(load)[1 - *box.contiguous] <= max_box_extent;
+  if (!has_tensor_map(box) || !moves_in_chunks(load, box)) return false;
+  // A floating map follows a slice of the rows, and none one of the columns.
+  ArrayRef<int64_t> shape = tile::shape_of(load);
+  auto is_lost = [&](const Window::Axis& axis) {
+    return axis.narrowed && (axis.kept == box.contiguous || shape.size() == 1);
+  };
+  return llvm::none_of(box.window.axes, is_lost) &&
+         shape[shape.size() == 1 ? 0 : 1 - *box.contiguous] <= max_box_extent;
 }
 
 bool needs_warpgroups(func::FuncOp kernel) {

@@ -80,7 +80,7 @@ void HopperThreads::emit_mma(MmaOp mma) {
       const std::string text = llvm::formatv(
           "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{4} {5}, {6}, ${7}, {8}{9};", 2 * size, step,
           type_name(mma, mma), type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), operand_list(0, size),
-          operand_list(size, inputs.size() - 1), size + inputs.size() - 1, int{!fresh}, immediates);
+          left ? "$" + std::to_string(size) : operand_list(size, 4), size + inputs.size() - 1, int{!fresh}, immediates);
       llvm::copy(ptx(text, inputs, sums, fresh), sums.begin());
     }
   };

@@ -6,6 +6,7 @@
 namespace inlay {
 
 LogicalResult simplify(func::FuncOp kernel);
+LogicalResult differentiate(func::FuncOp kernel);
 LogicalResult resolve_views(func::FuncOp kernel);
 LogicalResult guard_masks(func::FuncOp kernel);
 

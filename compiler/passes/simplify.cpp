@@ -80,7 +80,7 @@ void clean_up(func::FuncOp kernel) {
 }
 
 LogicalResult simplify(func::FuncOp kernel) {
-  if (failed(resolve_views(kernel))) return failure();
+  if (failed(differentiate(kernel)) || failed(resolve_views(kernel))) return failure();
   clean_up(kernel);
   canonicalize(kernel);
   kernel.walk(hoist_scalars);

@@ -11,6 +11,7 @@ Value tile_of(Operation* access) {
 
 /// Updates that nobody looks at, and that give the same in any order.
 bool commute(Operation* first, Operation* second) {
+  if (auto bulk = dyn_cast<BulkStoreOp>(first)) return first == second && bulk.getAdds();
   auto a = dyn_cast<tile::AtomicOp>(first), b = dyn_cast<tile::AtomicOp>(second);
   return a && b && a.use_empty() && b.use_empty() && a.getKind() == b.getKind() &&
          a.getKind() != tile::AtomicKind::exchange && a.getKind() != tile::AtomicKind::compare_swap;

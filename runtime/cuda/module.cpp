@@ -13,8 +13,10 @@ constexpr size_t max_parameters = max_parameter_bytes / sizeof(uint64_t);
 constexpr size_t max_maps = 64;
 constexpr uint64_t max_grid_yz = 65535;
 
-// A map only moves bytes, so their number is all of the dtype that matters.
-MapType map_type(int64_t bytes) {
+// Where a map only moves bytes, their number is all of the dtype that matters.
+MapType map_type(const TensorMap& map) {
+  if (map.adds_floats) return MapType::f32;
+  const int64_t bytes = map.element_bytes;
   return bytes == 1 ? MapType::u8 : bytes == 2 ? MapType::u16 : bytes == 4 ? MapType::u32 : MapType::u64;
 }
 
@@ -32,14 +34,15 @@ void encode(EncodedMap& encoded, const TensorMap& map, const uint64_t* slots) {
   uint64_t extents[TensorMap::max_rank] = {}, strides[TensorMap::max_rank] = {};
   uint32_t box[TensorMap::max_rank] = {};
   const size_t rank = map.extents.size();
+  auto value_of = [&](int64_t entry) { return entry < 0 ? static_cast<uint64_t>(-entry) : slots[entry]; };
   for (size_t axis = 0; axis < rank; ++axis) {
-    extents[axis] = slots[map.extents[axis]];
+    extents[axis] = value_of(map.extents[axis]);
     box[axis] = static_cast<uint32_t>(map.box[axis]);
-    if (axis > 0) strides[axis - 1] = slots[map.strides[axis - 1]] * map.element_bytes;
+    if (axis > 0) strides[axis - 1] = value_of(map.strides[axis - 1]) * map.element_bytes;
   }
-  check(api.encode_map(&encoded, map_type(map.element_bytes), rank, reinterpret_cast<void*>(slots[map.address]),
-                       extents, strides, box, every_element, MapInterleave::none, map_swizzle(map.swizzle_bytes),
-                       MapPromotion::bytes_128, MapFill::zero),
+  check(api.encode_map(&encoded, map_type(map), rank, reinterpret_cast<void*>(slots[map.address]), extents, strides,
+                       box, every_element, MapInterleave::none, map_swizzle(map.swizzle_bytes), MapPromotion::bytes_128,
+                       MapFill::zero),
         "encode a tensor map");
 }
 

@@ -61,6 +61,8 @@ TEST(Errors, Shapes) {
 }
 
 TEST(Errors, Dtypes) {
+  expect_error([](View, Tile) { derivative(zeros({2}), arange(2)); },
+               "derivative: needs floats, not f32[2] and i32[2]");
   expect_error([](View, Tile) { zeros({2}, u8) + 256; }, "operator+: the number 256 does not fit in u8");
   expect_error([](View, Tile) { zeros({2}, u32) > -1; }, "operator>: the number -1 does not fit in u32");
   expect_error([](View, Tile) { full({2}, 300, i8); }, "full: the number 300 does not fit in i8");

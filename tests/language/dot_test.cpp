@@ -229,6 +229,7 @@ TEST_P(Dot, BoxesKeepTheRulesOfTheirViews) {
     for (int offset : {0, -3, 5, 8}) check_window(80, 0, 80, offset, fill, device());
     check_window(80, 8, 45, 0, fill, device());
     check_window(80, 3, 70, -8, fill, device());
+    check_window(80, 8, 25, -8, fill, device());
     check_window(80, -4, 99, 0, fill, device());
     check_window(80, 9, 9, 0, fill, device());
   }

@@ -227,6 +227,44 @@ TEST_P(Pipelines, ProductsLeaveAtAnyOffset) {
   });
 }
 
+TEST_P(Pipelines, OperandsComeFromAnySlice) {
+  for (bool column_major : {false, true}) {
+    check({.out = {12, 64, 32}, .column_major = column_major, .programs = 12},
+          [=](View a, View b, View out, View table) {
+            const Tile i = program_id(0), begin = 8 * table.at({i}), offset = 8 * table.at({11 - i});
+            Tile acc = zeros({64, 32});
+            auto sliced = [&](const View& whole) { return whole.slice(column_major ? 1 : 0, begin, begin + 7 * i); };
+            for (Tile k : range(0, 64, 32))
+              acc = dot(sliced(a).load({offset, k + offset}, {64, 32}), sliced(b).load({offset, k}, {32, 32}).t(), acc);
+            out(i, all, all).store({0, 0}, acc);
+          });
+  }
+}
+
+TEST_P(Pipelines, ProductsAreAddedAtAnyOffset) {
+  for (auto [rows, columns] : {std::pair(128, 32), {64, 128}}) {
+    check({.out = {2, 100, 104}, .programs = 12, .warps = 8},
+          [rows = rows, columns = columns](View a, View b, View out, View table) {
+            const Tile i = program_id(0);
+            for (Tile k : range(2)) {
+              const View part = out(k, all, all).slice(0, 3 * k, 100 - 5 * i);
+              part.atomic_add({9 * table.at({i}), 2 * table.at({11 - i})}, step(a, b, 16 * k, zeros({rows, columns})));
+            }
+          });
+  }
+}
+
+TEST_P(Pipelines, ShortRowsComeWithTheOperands) {
+  check({}, [](View a, View b, View out, View table) {
+    Tile acc = zeros({128, 40});
+    for (Tile k : range(7)) {
+      acc = step(a, b, 16 * k, acc) * b(table.at({k}), all).load({32 * k}, {40});
+      acc += a(k, all).load({8 * k}, {128}).unsqueeze(1);
+    }
+    out.store({0, 0}, acc);
+  });
+}
+
 TEST_P(Pipelines, AProductLeavesTheGapsBetweenRowsAlone) {
   check({.out = {50, 43}, .out_strides = {48, 1}, .out_dtype = f16}, matmul(64, 64, 64));
 }

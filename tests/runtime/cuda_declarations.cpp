@@ -58,6 +58,7 @@ static_assert(same(CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED));
 static_assert(same(MapType::u8, CU_TENSOR_MAP_DATA_TYPE_UINT8));
 static_assert(same(MapType::u16, CU_TENSOR_MAP_DATA_TYPE_UINT16));
 static_assert(same(MapType::u32, CU_TENSOR_MAP_DATA_TYPE_UINT32));
+static_assert(same(MapType::f32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32));
 static_assert(same(MapType::u64, CU_TENSOR_MAP_DATA_TYPE_UINT64));
 static_assert(same(MapInterleave::none, CU_TENSOR_MAP_INTERLEAVE_NONE));
 static_assert(same(MapSwizzle::none, CU_TENSOR_MAP_SWIZZLE_NONE));

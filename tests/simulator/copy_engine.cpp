@@ -182,8 +182,9 @@ void load_box(Warp& warp, const std::vector<Operand>& operands) {
                  });
 }
 
-void store_box(Warp& warp, const std::vector<Operand>& operands) {
-  BulkStore& store = warp.pending.stores.emplace_back(BulkStore{warp.lane, ++warp.pending.bulk_stores});
+void store_box(Warp& warp, const std::vector<Operand>& operands, bool adds) {
+  if (adds && !read_map(warp, operands[0]).holds_f32) throw Violation("the simulator adds only through a map of f32");
+  BulkStore& store = warp.pending.stores.emplace_back(BulkStore{warp.lane, ++warp.pending.bulk_stores, adds});
   const Access access{Access::read, uint8_t(agent::stores + warp.index), store.time, warp.instruction->line};
   for_each_chunk(warp, read_map(warp, operands[0]), operands[0], shared_address(warp, operands[1]), access,
                  [&](std::byte* from, std::byte* to, size_t size) {
@@ -192,14 +193,16 @@ void store_box(Warp& warp, const std::vector<Operand>& operands) {
                  });
 }
 
-Action copy_tensor(Decoder& d) {
-  const bool loads = d.take("mbarrier::complete_tx::bytes");
+Action copy_tensor(Decoder& d, bool adds) {
+  const bool loads = !adds && d.take("mbarrier::complete_tx::bytes");
+  d.require(adds == d.take("add"));
   d.require((loads || d.take("bulk_group")) && d.take("global") && d.choose({"shared::cta", "shared::cluster"}) >= 0);
   d.require(d.choose({"1d", "2d", "3d", "4d", "5d"}) + 2U == d.operand(loads).registers.size() &&
             d.operands() >= 2U + loads);
   d.ignore({"tile", "L2::cache_hint"});
-  return [loads](Warp& warp) {
-    warp.each([&](int) { (loads ? load_box : store_box)(warp, warp.instruction->operands); });
+  return [=](Warp& warp) {
+    const std::vector<Operand>& operands = warp.instruction->operands;
+    warp.each([&](int) { loads ? load_box(warp, operands) : store_box(warp, operands, adds); });
   };
 }
 
@@ -208,7 +211,11 @@ void commit_stores(Warp& warp) {
 }
 
 void write_out(const BulkStore& store) {
-  for (const BulkStore::Chunk& chunk : store.chunks) std::copy_n(chunk.data.begin(), chunk.size, chunk.to);
+  for (const BulkStore::Chunk& chunk : store.chunks) {
+    auto words = std::bit_cast<std::array<float, 4>>(chunk.data);
+    for (size_t i = 0; store.adds && i < words.size(); ++i) words[i] += reinterpret_cast<const float*>(chunk.to)[i];
+    std::memcpy(chunk.to, &words, chunk.size);
+  }
 }
 
 Action wait_for_stores(Decoder& d) {
@@ -254,7 +261,8 @@ Rules copy_engine_rules() {
       {"mbarrier.expect_tx", expect_bytes},
       {"mbarrier.arrive", arrive},
       {"mbarrier.try_wait", wait},
-      {"cp.async.bulk.tensor", copy_tensor},
+      {"cp.async.bulk.tensor", [](Decoder& d) { return copy_tensor(d, false); }},
+      {"cp.reduce.async.bulk.tensor", [](Decoder& d) { return copy_tensor(d, true); }},
       {"cp.async.bulk.commit_group", [](Decoder&) { return commit_stores; }},
       {"cp.async.bulk.wait_group", wait_for_stores},
       {"prefetch", [](Decoder& d) { return d.take("tensormap") ? prefetch(d) : nullptr; }},

@@ -121,7 +121,7 @@ DRIVER_API cuTensorMapEncodeTiled(void* result, unsigned type, uint32_t rank, ui
                                   const uint64_t* byte_strides, const uint32_t* box, const uint32_t* element_strides,
                                   unsigned interleave, unsigned swizzle, unsigned promotion, unsigned fill) {
   constexpr std::array<uint8_t, 13> element_bytes = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4};
-  constexpr unsigned first_float_type = 6;
+  constexpr unsigned first_float_type = 6, f32_type = 7;
   return call([&](Driver&) {
     require(result && reinterpret_cast<uintptr_t>(result) % TensorMap::alignment == 0 && address && address % 16 == 0);
     require(type < element_bytes.size() && rank >= 1 && rank <= TensorMap::max_rank && extents && byte_strides && box);
@@ -130,6 +130,7 @@ DRIVER_API cuTensorMapEncodeTiled(void* result, unsigned type, uint32_t rank, ui
                   .element_bytes = element_bytes[type],
                   .swizzle_bytes = uint8_t(swizzle ? 16 << swizzle : 0),
                   .fills_nan = fill == 1,
+                  .holds_f32 = type == f32_type,
                   .address = address};
     uint64_t box_bytes = map.element_bytes;
     for (uint32_t axis = 0; axis < rank; ++axis) {

@@ -58,6 +58,7 @@ struct BulkStore {
 
   int lane;
   uint32_t time;
+  bool adds;
   int commits = 0;  ///< Groups that its thread has committed since, its own included.
   bool has_read = false;
   std::vector<Chunk> chunks;

@@ -12,7 +12,7 @@ struct TensorMap {
 
   uint32_t tag = valid;
   uint8_t rank = 0, element_bytes = 0, swizzle_bytes = 0;
-  bool fills_nan = false;
+  bool fills_nan : 1 = false, holds_f32 : 1 = false;
   uint64_t address = 0;
   std::array<uint64_t, max_rank> extents{}, byte_strides{};
   std::array<uint32_t, max_rank> box{};

@@ -22,7 +22,7 @@
 //
 //   {"entry": "softmax", "slots": 10, "threads": 384, "shared_bytes": 1024, "scratch_bytes": 0,
 //    "tensor_maps": [{"address": 0, "extents": [2, 1], "strides": [3], "box": [64, 128],
-//                     "element_bytes": 2, "swizzle_bytes": 128}]}
+//                     "element_bytes": 2, "swizzle_bytes": 128, "adds_floats": false}]}
 //
 // A *slot* is 8 bytes and holds one argument of the traced function in its low bytes. Three more slots, the grid's
 // sizes, follow the plan's "slots". A GPU kernel's parameters are those slots, as 64-bit integers, and then the
@@ -30,7 +30,8 @@
 // A SPIR-V kernel of over 128 slots has one parameter instead: the address of the slots in the device's memory.
 //
 // A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
-// leaves out the innermost, and its slots count elements. A "swizzle_bytes" of 0 is none.
+// leaves out the innermost, and counts elements. A negative entry is no slot, but the extent or stride itself,
+// negated. A "swizzle_bytes" of 0 is none. With "adds_floats", the elements are `f32`.
 #pragma once
 
 #include <stddef.h>

@@ -78,6 +78,13 @@ Tile fma(const A& a, const B& b, const C& c, Location at = Location::current()) 
   return detail::fma({a, at}, {b, at}, {c, at});
 }
 
+/// The derivative of `y` with respect to `x`, element by element. `y` was computed from `x`, in the same loop or
+/// branch, by elementwise operations; whatever else went into it counts as constant.
+///
+///     Tile y = x * sigmoid(x);
+///     grad_x.store({i}, grad_y.load({i}, {1024}) * derivative(y, x));
+Tile derivative(const Tile& y, const Tile& x, Location at = Location::current());
+
 /// The upper half of the product of two integers.
 template <class A, TileOperands<A> B>
 Tile mulhi(const A& a, const B& b, Location at = Location::current()) {

@@ -1,4 +1,4 @@
-// RUN: inlay-opt %s --overlap-products | FileCheck %s
+// RUN: inlay-opt %s --overlap-products --sink-awaits | FileCheck %s
 
 #acc = #simt.layout<registers [32 on 1 by 1] lanes [32 on 0 by 1] warps [8]>
 !sums = tensor<32x32xf32, #acc>

@@ -49,7 +49,8 @@ func.func @buffers_share_a_ring_unless_held_together(%p: i64 {tile.multiple = 16
   return
 }
 
-// In order: a fill that is not zero, an unaligned column, a slice, an offset from a tile, and a view that is written.
+// In order: a fill that is not zero, an unaligned column, a slice of the columns, an offset from a tile, and a view
+// that is written.
 // CHECK-LABEL: @loads_that_stay
 // CHECK-NOT: simt.split
 // CHECK-COUNT-5: simt.stage
@@ -58,7 +59,7 @@ func.func @loads_that_stay(%p: i64 {tile.multiple = 16}, %a: !half, %c: !sums, %
   %zero = arith.constant 0.0 : f16
   %v = tile.view %p, [%p, %p], [%p, %one] {mappable, origin = 0} : !view
   %written = tile.view %p, [%p, %p], [%p, %one] {mappable, origin = 1} : !view
-  %slice = tile.narrow %v axis 0 from %one to %p : !view
+  %slice = tile.narrow %v axis 1 from %one to %p : !view
   %row = tile.item %t : tensor<1xi64>
   %b0 = tile.load %v[%p, %p], %fill : !view -> !box
   %0 = tile.dot %a, %b0, %c : !half, !box -> !sums

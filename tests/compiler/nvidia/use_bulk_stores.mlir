@@ -16,7 +16,21 @@ func.func @a_product_skips_its_conversion(%p: i64 {tile.multiple = 16}, %t: !pro
   return
 }
 
-// In order: no tensor map, column-major, read back, and boxes that may overlap from turn to turn.
+// CHECK-LABEL: @boxes_that_may_overlap_from_turn_to_turn
+// CHECK: simt.await_copies pending 0
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: simt.bulk_store
+func.func @boxes_that_may_overlap_from_turn_to_turn(%p: i64 {tile.multiple = 64}, %t: !product) {
+  %one = arith.constant 1 : i64
+  %v = tile.view %p, [%p, %p], [%p, %one] {mappable, origin = 0} : !view
+  %0 = simt.convert %t : !product -> !rows
+  scf.for %i = %one to %p step %one : i64 {
+    tile.store %v[%i, %p], %0 : !view, !rows
+  }
+  return
+}
+
+// In order: no tensor map, column-major, and read back.
 // CHECK-LABEL: @stores_that_stay
 // CHECK-NOT: simt.bulk_store
 func.func @stores_that_stay(%p: i64 {tile.multiple = 64}, %t: !product, %x: f16) -> !rows {
@@ -24,14 +38,10 @@ func.func @stores_that_stay(%p: i64 {tile.multiple = 64}, %t: !product, %x: f16)
   %plain = tile.view %p, [%p, %p], [%p, %one] {origin = 0} : !view
   %columns = tile.view %p, [%p, %p], [%one, %p] {mappable, origin = 1} : !view
   %read = tile.view %p, [%p, %p], [%p, %one] {mappable, origin = 2} : !view
-  %repeated = tile.view %p, [%p, %p], [%p, %one] {mappable, origin = 3} : !view
   %0 = simt.convert %t : !product -> !rows
   tile.store %plain[%p, %p], %0 : !view, !rows
   tile.store %columns[%p, %p], %0 : !view, !rows
   tile.store %read[%p, %p], %0 : !view, !rows
   %back = tile.load %read[%p, %p], %x : !view -> !rows
-  scf.for %i = %one to %p step %one : i64 {
-    tile.store %repeated[%i, %p], %0 : !view, !rows
-  }
   return %back : !rows
 }
