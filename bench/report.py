@@ -12,6 +12,7 @@ class Goal:
     aim: float
     absolute: bool = False
     of_mean: bool = False  # The goal is for the geometric mean of the section's ratios.
+    worst: float | None = None  # Then, what each ratio must reach.
 
 
 @dataclass(frozen=True)
@@ -59,4 +60,8 @@ def format_row(row: Row, goal: Goal | None) -> str:
 def format_mean(ratios: list[float], shapes: int, goal: Goal) -> str:
     mean = statistics.geometric_mean(ratios)
     remark = verdict(mean, goal) if len(ratios) == shapes else f"of only {len(ratios)} of the {shapes} shapes"
+    if goal.worst:
+        remark += f"; the worst is {min(ratios):.3f}x, must {goal.worst:g}x" + (
+            "" if min(ratios) >= goal.worst else ": MISSED"
+        )
     return line("geometric mean", "", "", "", f"{mean:.3f}x", remark)

@@ -6,6 +6,7 @@ import faulthandler
 import importlib.util
 import json
 import multiprocessing
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -45,6 +46,13 @@ class Worker:
     def __init__(self, time_limit: float) -> None:
         self.time_limit = time_limit
         self.pool: ProcessPoolExecutor | None = None
+        self.users_target = os.environ.get("INLAY_CUDA_TARGET", "")
+
+    def aim_at(self, cuda_target: str) -> None:
+        """A process keeps the target that it started with."""
+        if (target := cuda_target or self.users_target) != os.environ.get("INLAY_CUDA_TARGET", ""):
+            self.close()
+            os.environ["INLAY_CUDA_TARGET"] = target
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), faulthandler.enable)
@@ -68,6 +76,7 @@ def run_section(name: str, cases: list[Case], setup: Setup, worker: Worker) -> l
     records: list[dict[str, object]] = []
     ratios: list[float] = []
     print(f"{name}: {section.title}" if setup.with_peers else name)
+    worker.aim_at(section.cuda_target)
     for case in cases:
         try:
             rows = worker.call(case.measure, setup)
@@ -89,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; by default all")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose names match, as d128-s4096")
     parser.add_argument("--device", default="", help="cpu, cuda, level_zero...; by default the best")
-    parser.add_argument("--no-triton", action="store_true", help="leave out the peer that is slow to compile")
+    parser.add_argument("--no-triton", action="store_true", help="leave out the peers that are slow to compile")
     parser.add_argument("--alone", action="store_true", help="small sizes and no peers, as on any device but CUDA")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the figures there too")
     parser.add_argument("--library", type=Path, metavar="FILE", help="the libinlay_bench.so to load")

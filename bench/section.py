@@ -94,3 +94,4 @@ class Section:
     goal: Goal
     cases: Sequence[Case]
     small_cases: Sequence[Case]  # For a run without peers, on any device.
+    cuda_target: str = ""  # An older generation, whose code the GPU is to run.

@@ -10,7 +10,7 @@ using namespace bench;
 namespace {
 
 Shape to_shape(const int64_t* values, int rank) { return Shape(std::vector<int64_t>(values, values + rank)); }
-DType float_type(int bytes) { return bytes == 2 ? bf16 : f32; }
+DType float_type(int bytes) { return bytes == 1 ? f8e4m3 : bytes == 2 ? bf16 : f32; }
 
 }  // namespace
 

@@ -1,6 +1,8 @@
 # The prewritten ops, which see only the public headers.
 add_library(inlay_kernels OBJECT
-  arguments.cpp attention.cpp
+  arguments.cpp
+  attention/backward.cpp attention/call.cpp attention/decode.cpp attention/forward.cpp attention/jobs.cpp
+  attention/merge.cpp attention/scores.cpp attention/survey.cpp
   normalization/backward.cpp normalization/forward.cpp normalization/problem.cpp normalization/tiling.cpp
   optimizer/norms.cpp optimizer/optimizer.cpp optimizer/overlap.cpp optimizer/passes.cpp optimizer/rules.cpp
   optimizer/saved_state.cpp optimizer/step.cpp optimizer/table.cpp)

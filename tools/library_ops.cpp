@@ -1,6 +1,7 @@
 // A typical call of each op.
 #include "library_ops.h"
 
+#include <inlay/inlay.h>
 #include <inlay/ops.h>
 
 #include <algorithm>
@@ -26,13 +27,32 @@ DType dtype_option(const LibraryOp& op, const char* name) {
 }
 
 void call_attention(const LibraryOp& op, Device device) {
-  auto input = [&](int64_t heads) {
-    return Tensor::empty({number(op, "batch"), number(op, "length"), heads, number(op, "size")},
-                         dtype_option(op, "dtype"), device);
+  const bool packed = option<bool>(op, "packed");
+  const int64_t batch = number(op, "batch"), length = number(op, "length"), heads = number(op, "heads");
+  auto input = [&](int64_t count) {
+    const Tensor whole = Tensor::empty({batch, length, count, number(op, "size")}, dtype_option(op, "dtype"), device);
+    return packed ? whole.reshape({batch * length, count, number(op, "size")}) : whole;
   };
-  const int64_t heads = number(op, "heads"), key_heads = number(op, "key-heads");
-  const Tensor keys = input(key_heads > 0 ? key_heads : heads);
-  ops::attention(input(heads), keys, keys, {.causal = option<bool>(op, "causal")});
+  const Tensor q = input(heads), keys = input(number(op, "key-heads") > 0 ? number(op, "key-heads") : heads);
+  ops::AttentionOptions options = {.causal = option<bool>(op, "causal"),
+                                   .window = {.left = number(op, "window") - 1},
+                                   .softcap = static_cast<double>(number(op, "softcap")),
+                                   .dropout = option<bool>(op, "dropout") ? 0.1 : 0,
+                                   .deterministic = option<bool>(op, "deterministic")};
+  if (packed) options.q_starts = Tensor::empty({batch + 1}, i32, device);
+  if (option<bool>(op, "bias")) options.bias = Tensor::empty({length, length}, q.dtype(), device);
+  const ops::AttentionResult result = ops::attention(q, keys, keys, options);
+  if (option<bool>(op, "backward")) ops::attention_backward(q, q, keys, keys, result, options);
+}
+
+void call_attention_decode(const LibraryOp& op, Device device) {
+  const DType dtype = dtype_option(op, "dtype");
+  const int64_t batch = number(op, "batch"), size = number(op, "size"), page_size = number(op, "page-size");
+  const int64_t pages = cdiv(number(op, "length"), page_size);
+  const Tensor cache = Tensor::empty({batch * pages, page_size, number(op, "key-heads"), size}, dtype, device);
+  ops::attention_decode(Tensor::empty({batch, 1, number(op, "heads"), size}, dtype, device), cache, cache,
+                        Tensor::empty({batch}, i32, device),
+                        {.page_table = Tensor::empty({batch, pages}, i32, device)});
 }
 
 /// With `backward`, the forward pass's results are only allocated.
@@ -89,15 +109,32 @@ std::vector<LibraryOp> library_ops() {
   using namespace std::string_literals;
   return {
       {"attention",
-       "ops::attention, forward",
+       "ops::attention",
        {{"dtype", "f16, bf16 or f32", "bf16"s},
         {"batch", "Sequences", 4},
         {"length", "Queries and keys in each", 4096},
         {"heads", "Query heads", 16},
         {"key-heads", "Key and value heads; 0 is one for each query head", 0},
         {"size", "The head size", 128},
-        {"causal", "Hide later keys", false}},
+        {"causal", "Hide later keys", false},
+        {"window", "Hide all earlier keys but so many; 0 hides none", 0},
+        {"softcap", "Cap the scores; 0 does not", 0},
+        {"bias", "Add a bias", false},
+        {"dropout", "Drop weights", false},
+        {"packed", "Pack the sequences", false},
+        {"backward", "Add the backward pass", false},
+        {"deterministic", "Make that repeat bit for bit", false}},
        call_attention},
+      {"attention_decode",
+       "ops::attention_decode of one query, over a paged cache",
+       {{"dtype", "f16, bf16 or f32", "bf16"s},
+        {"batch", "Sequences", 1},
+        {"length", "Keys in each", 4096},
+        {"heads", "Query heads", 32},
+        {"key-heads", "Key and value heads", 8},
+        {"size", "The head size", 128},
+        {"page-size", "Keys in a page", 16}},
+       call_attention_decode},
       norm("layer_norm"),
       norm("rms_norm"),
       optimizer<ops::SGD>("sgd"),

@@ -25,4 +25,20 @@ const char* bench_attention(const Tensor* q, const Tensor* k, const Tensor* v, c
   return guarded(
       [&] { ops::attention(*q, *k, *v, {.causal = causal != 0, .stream = stream_of(stream, *q), .out = *out}); });
 }
+
+const char* bench_attention_and_lse(const Tensor* q, const Tensor* k, const Tensor* v, const Tensor* out,
+                                    const Tensor* lse, int causal, void* stream) {
+  return guarded([&] {
+    ops::attention(*q, *k, *v, {.causal = causal != 0, .stream = stream_of(stream, *q), .out = *out, .lse = *lse});
+  });
+}
+
+const char* bench_attention_backward(const Tensor* grad, const Tensor* q, const Tensor* k, const Tensor* v,
+                                     const Tensor* out, const Tensor* lse, const Tensor* dq, const Tensor* dk,
+                                     const Tensor* dv, int causal, void* stream) {
+  return guarded([&] {
+    ops::attention_backward(*grad, *q, *k, *v, {*out, *lse},
+                            {.causal = causal != 0, .stream = stream_of(stream, *q), .dq = *dq, .dk = *dk, .dv = *dv});
+  });
+}
 }

@@ -1,9 +1,9 @@
-"""Attention, forward: the textbook kernel of examples/first_program.cpp, and ops::attention."""
+"""Attention of whole sequences: the textbook kernel of examples/first_program.cpp, and the op, forward and backward."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,7 @@ class Attention(Throughput):
     size: int
     causal: bool
     textbook: bool = False  # The kernel of examples/first_program.cpp, in place of ops::attention.
+    backend: str = "CUDNN_ATTENTION"  # PyTorch's name for the op's peer.
 
     def __str__(self) -> str:
         return f"d{self.size}-s{self.length}-{'causal' if self.causal else 'full'}"
@@ -49,13 +50,13 @@ class Attention(Throughput):
         views = [race.borrow(tensor.transpose(1, 2)) for tensor in (q, k, v, out)]
         expected = scaled_dot_product_attention(q, k, v, is_causal=self.causal)
 
-        def cudnn() -> None:
-            with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        def library() -> None:
+            with sdpa_kernel(getattr(SDPBackend, self.backend)):
                 scaled_dot_product_attention(q, k, v, is_causal=self.causal)
 
         def peers() -> dict[str, Action]:
             if not self.textbook:
-                return {"cuDNN": cudnn}
+                return {self.backend: library}
             if not race.with_triton:
                 return {}
             from peers.triton_attention import attention_launches
@@ -64,6 +65,38 @@ class Attention(Throughput):
             return {name: race.checked(launch, out, expected) for name, launch in launches.items()}
 
         return race.compare(self, race.checked(lambda: self.run(race.inlay, *views), out, expected), peers)
+
+
+@dataclass(frozen=True)
+class Backward(Attention):
+    """All of the backward pass, from the forward's results to the three gradients."""
+
+    def rate(self, seconds: float) -> tuple[float, str]:
+        return super().rate(seconds / 2.5)
+
+    def race(self, race: Race) -> Row:
+        import torch
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        from torch.nn.functional import scaled_dot_product_attention
+
+        tensors = [race.noise(self.batch, self.heads, self.length, self.size) for _ in range(8)]
+        q, k, v, out, grad, *gradients = (race.borrow(tensor.transpose(1, 2)) for tensor in tensors)
+        log_sums = race.noise(self.batch, self.heads, self.length, dtype=torch.float32)
+        lse, stream = race.borrow(log_sums), race.inlay.stream
+        race.inlay.call("attention_and_lse", q, k, v, out, lse, self.causal, stream)
+        inputs = [tensor.requires_grad_() for tensor in tensors[:3]]
+        with sdpa_kernel(getattr(SDPBackend, self.backend)):
+            result = scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], is_causal=self.causal)
+
+        def ours() -> None:
+            race.inlay.call("attention_backward", grad, q, k, v, out, lse, *gradients, self.causal, stream)
+
+        def library() -> tuple[torch.Tensor, ...]:
+            return torch.autograd.grad(result, inputs, tensors[4], retain_graph=True)
+
+        for gradient, expected in zip(tensors[5:], library(), strict=True):
+            race.checked(ours, gradient, expected)
+        return race.compare(self, ours, lambda: {self.backend: library})
 
 
 class AttentionProblem:
@@ -87,27 +120,45 @@ class AttentionProblem:
         self.out.check(self.expected, 1e-2)
 
 
-def attention_cases(sizes: list[int], lengths: list[int], textbook: bool) -> list[Attention]:
+def attention_cases(sizes: list[int], lengths: list[int], kind: type[Attention] = Attention) -> list[Attention]:
     """16k tokens with a hidden size of 2048."""
     shapes = product(sizes, (False, True), lengths)
-    return [Attention(16384 // length, length, 2048 // size, size, causal, textbook) for size, causal, length in shapes]
+    return [kind(16384 // length, length, 2048 // size, size, causal) for size, causal, length in shapes]
 
 
 def small_attention_cases(sizes: list[int], textbook: bool) -> list[Attention]:
     return [Attention(1, 512, 4, size, causal, textbook) for size, causal in product(sizes, (False, True))]
 
 
+LENGTHS = [1024, 4096, 16384]
+
 SECTIONS = {
     "textbook": Section(
         "attention of first_program.cpp, over Triton",
         Goal(1.05, 1.25),
-        attention_cases([128], [4096, 16384], textbook=True),
+        [replace(case, textbook=True) for case in attention_cases([128], LENGTHS[1:])],
         small_attention_cases([128], textbook=True),
     ),
     "attention": Section(
         "ops::attention, over cuDNN",
-        Goal(0.95, 1.05, of_mean=True),
-        attention_cases([64, 128], [1024, 4096, 16384], textbook=False),
+        Goal(1.0, 1.15, of_mean=True, worst=0.93),
+        attention_cases([64, 128], LENGTHS),
         small_attention_cases([64, 128], textbook=False),
+    ),
+    "attention_256": Section(
+        "ops::attention, over cuDNN", Goal(0.9, 1.05, of_mean=True), attention_cases([256], LENGTHS), []
+    ),
+    "attention_sm_80": Section(
+        "ops::attention as for Ampere, over FlashAttention 2",
+        Goal(0.85, 1.05, of_mean=True),
+        [replace(case, backend="FLASH_ATTENTION") for case in attention_cases([64, 128], LENGTHS)],
+        [],
+        cuda_target="sm_80",
+    ),
+    "backward": Section(
+        "ops::attention_backward, over cuDNN",
+        Goal(0.85, 1.1, of_mean=True),
+        attention_cases([64, 128], LENGTHS, Backward),
+        [],
     ),
 }

@@ -9,7 +9,8 @@ namespace {
 // One program for each core takes tile after tile. Tiles are numbered down bands of a few rows, so that the programs
 // which run at the same time share their operands in the cache.
 Kernel product("matmul", [](View a, View b, View c) {
-  constexpr int rows = 128, cols = 256, depth = 64, band = 8;
+  constexpr int rows = 128, cols = 256, band = 8;
+  const int depth = 128 / size_of(a.dtype());
   Tile row_tiles = cdiv(c.extent(0), rows), col_tiles = cdiv(c.extent(1), cols);
   for (Tile item : range(program_id(0), row_tiles * col_tiles, num_programs(0))) {
     Tile top = item / (band * col_tiles) * band;

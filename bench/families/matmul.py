@@ -46,6 +46,23 @@ class Matmul(Throughput):
         return race.compare(self, ours, lambda: {"cuBLAS": lambda: torch.mm(a, b.T, out=c)})
 
 
+@dataclass(frozen=True)
+class EightBitMatmul(Matmul):
+    """f8e4m3 to bf16. cuBLAS also moves its sums to f32 as it goes, which is its default."""
+
+    def race(self, race: Race) -> Row:
+        import torch
+
+        a, b = (race.noise(rows, self.k).to(torch.float8_e4m3fn) for rows in (self.m, self.n))
+        c, one = race.noise(self.m, self.n), torch.ones((), device=a.device)
+        views = [race.borrow(tensor) for tensor in (a, b, c)]
+        expected = a.bfloat16() @ b.bfloat16().T
+        ours = race.checked(lambda: race.inlay.call("matmul", *views, race.inlay.stream), c, expected)
+        return race.compare(
+            self, ours, lambda: {"cuBLAS": lambda: torch._scaled_mm(a, b.T, one, one, out_dtype=c.dtype)}
+        )
+
+
 SECTIONS = {
     "matmul": Section(
         "matmul.cpp, over cuBLAS",
@@ -53,4 +70,5 @@ SECTIONS = {
         [Matmul(4096, 4096, 4096), Matmul(8192, 8192, 8192)],
         [Matmul(1024, 1024, 1024), Matmul(1100, 520, 200)],
     ),
+    "matmul_f8": Section("the same in f8e4m3, over cuBLAS", Goal(0.8, 1.0), [EightBitMatmul(8192, 8192, 8192)], []),
 }

@@ -96,6 +96,32 @@ TEST_F(Ptx, AttentionIsPipelined) {
   }
 }
 
+TEST_F(Ptx, PackedAttentionAndItsBackwardPassArePipelined) {
+  int products = 0;
+  for (const TracedKernel& traced : trace_kernels(hopper, [](Device device) {
+         const Tensor x = Tensor::empty({4096, 4, 128}, bf16, device);
+         const ops::AttentionOptions options = {.causal = true, .q_starts = Tensor::empty({9}, i32, device)};
+         ops::attention_backward(x, x, x, x, ops::attention(x, x, x, options), options);
+       })) {
+    if (occurrences(traced.ir, "tile.dot") == 0) continue;
+    const Assembled kernel = assemble(traced, hopper);
+    expect_pipelined(kernel, 64);
+    if (traced.name == "attention_backward") expect_instruction(kernel, "cp.reduce.async.bulk");
+    ++products;
+  }
+  EXPECT_EQ(products, 2);
+}
+
+TEST_F(Ptx, DecodingCopiesItsPagesAhead) {
+  const Assembled kernel = assemble([](Device device) {
+    const Tensor pages = Tensor::empty({64, 16, 8, 128}, bf16, device);
+    ops::attention_decode(Tensor::empty({2, 1, 32, 128}, bf16, device), pages, pages, Tensor::empty({2}, i32, device),
+                          {.page_table = Tensor::empty({2, 32}, i32, device), .splits = 1});
+  });
+  for (const char* part : {"cp.async.cg", "mma.sync"}) expect_instruction(kernel, part);
+  expect_clean(kernel);
+}
+
 TEST_F(Ptx, LayerNormMovesSixteenBytesAtOnce) {
   for (const auto& row : {std::pair(bf16, 768), {f16, 4096}, {f32, 1024}, {bf16, 16384}}) {
     SCOPED_TRACE(row.second);

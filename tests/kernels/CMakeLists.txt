@@ -1,6 +1,7 @@
-inlay_add_test(kernels_test SOURCES attention_test.cpp references.cpp
+inlay_add_test(kernels_test SOURCES
+  attention_decode_test.cpp attention_problem.cpp attention_reference.cpp attention_test.cpp
   normalization_reference.cpp normalization_test.cpp
   optimizer_reference.cpp optimizer_state_test.cpp optimizer_test.cpp)
 
-set_source_files_properties(optimizer_reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(attention_reference.cpp optimizer_reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
 inlay_add_test_run(kernels_test_large PROGRAM kernels_test FILTER "*AtFullSize/cpu" ENVIRONMENT INLAY_TEST_FULL_SIZE=1 SLOW)

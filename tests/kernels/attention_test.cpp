@@ -1,11 +1,11 @@
-// ops::attention against its reference.
+// ops::attention and ops::attention_backward against their reference.
 #include <gmock/gmock.h>
-#include <inlay/ops.h>
 
-#include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <random>
 
-#include "kernels/references.h"
+#include "kernels/attention_problem.h"
 #include "support/device_test.h"
 
 namespace inlay::test {
@@ -18,89 +18,196 @@ using ::testing::StartsWith;
 using Attention = DeviceTest;
 INLAY_ON_EACH_DEVICE(Attention);
 
-struct Problem {
-  DType dtype;
-  int size, queries, keys;
-  bool causal = false;
-  int batch = 1, heads = 1, key_heads = 1;
-  std::optional<double> scale = {};
-  Placement placement = {};  // Of q, k and v.
-};
-
-double worst_error(const Array& got, const Array& want) {
-  double worst = 0;
-  for (size_t i = 0; i < want.values.size(); ++i) worst = std::max(worst, std::abs(got.values[i] - want.values[i]));
-  return worst;
-}
-
-Attended run(const Array& q, const Array& k, const Array& v, const Problem& p, Device device) {
-  const Guarded out(q.shape, p.dtype, device), lse({p.batch, p.heads, p.queries}, f32, device);
-  ops::attention(Filled(q, p.dtype, device, p.placement).tensor(), Filled(k, p.dtype, device, p.placement).tensor(),
-                 Filled(v, p.dtype, device, p.placement).tensor(),
-                 {.causal = p.causal, .scale = p.scale, .out = out.tensor(), .lse = lse.tensor()});
-  return {out, lse};
-}
-
-void check(const Problem& p, Device device) {
-  SCOPED_TRACE(to_string(p.dtype) + " with " + to_string(Shape{p.queries, p.keys}) + " queries and keys");
-  const Shape of_keys = {p.batch, p.keys, p.key_heads, p.size};
-  const Array q = Array::noise({p.batch, p.queries, p.heads, p.size}, p.dtype, 1).map([](double x) { return 8 * x; });
-  const Array k = Array::noise(of_keys, p.dtype, 2), v = Array::noise(of_keys, p.dtype, 3);
-  const double scale = p.scale.value_or(1 / std::sqrt(p.size));
-  const Attended want = reference_attention(q, k, v, p.causal, scale), got = run(q, k, v, p, device);
-  const double plain_error = worst_error(reference_attention(q, k, v, p.causal, scale, p.dtype).out, want.out);
-  EXPECT_TRUE(matches(got.out, want.out, {.absolute = 2 * plain_error}));
-  EXPECT_TRUE(matches(got.lse, want.lse, {.absolute = 2e-5, .relative = 2e-6}));
-}
+using Problem = AttentionProblem;
 
 TEST_P(Attention, AllKeys) {
-  check({bf16, 128, 130, 300}, device());
-  check({f16, 64, 7, 400}, device());
+  check({.dtype = bf16, .size = 128, .lengths = {{130, 300}}, .backward = true}, device());
+  check({.size = 64, .lengths = {{7, 400}}, .backward = true}, device());
 }
 
 TEST_P(Attention, CausalIsAlignedBottomRight) {
-  check({bf16, 128, 200, 200, true}, device());
-  check({f16, 64, 70, 333, true}, device());
-  check({f16, 64, 1, 129, true}, device());
+  check({.dtype = bf16, .size = 128, .lengths = {{200, 200}}, .causal = true, .backward = true}, device());
+  check({.size = 64, .lengths = {{70, 333}}, .causal = true, .backward = true}, device());
+  check({.size = 64, .lengths = {{1, 129}}, .causal = true}, device());
 }
 
-TEST_P(Attention, MoreBlocksOfQueriesThanCores) {
+TEST_P(Attention, MoreBlocksThanCores) {
   for (bool causal : {false, true}) {
-    check({.dtype = bf16, .size = 32, .queries = 300, .keys = 150, .causal = causal, .heads = device().cores() / 3 + 1},
+    check({.dtype = bf16,
+           .lengths = {{300, 270}},
+           .heads = device().cores() / 3 + 1,
+           .causal = causal,
+           .backward = causal},
           device());
   }
 }
 
-TEST_P(Attention, ManyQueriesOfSmallHeads) { check({f16, 64, 2100, 260, true}, device()); }
+TEST_P(Attention, ManyQueriesOfSmallHeads) { check({.size = 64, .lengths = {{2100, 260}}, .causal = true}, device()); }
 
 TEST_P(Attention, Floats) {
-  check({f32, 64, 40, 70}, device());
-  check({f32, 128, 35, 50, true}, device());
+  check({.dtype = f32, .size = 64, .lengths = {{40, 70}}, .backward = true}, device());
+  check({.dtype = f32, .size = 128, .lengths = {{35, 50}}, .causal = true}, device());
 }
 
 TEST_P(Attention, BatchesAndGroupedHeads) {
-  check({.dtype = f16, .size = 64, .queries = 9, .keys = 20, .causal = true, .batch = 2, .heads = 6, .key_heads = 2},
+  check({.size = 64, .lengths = {{9, 20}, {9, 20}}, .heads = 6, .key_heads = 2, .causal = true, .backward = true},
         device());
 }
 
 TEST_P(Attention, AnyScale) {
-  for (double scale : {0.05, 0.0, -0.1})
-    check({.dtype = f16, .size = 64, .queries = 9, .keys = 20, .causal = true, .scale = scale}, device());
+  for (double scale : {0.05, 0.0, -0.1}) check({.size = 64, .causal = true, .scale = scale}, device());
 }
 
-TEST_P(Attention, StridedAndUnalignedInputsWithNanBetweenRows) {
-  Problem problem = {.dtype = f16, .size = 64, .queries = 20, .keys = 20, .heads = 2, .key_heads = 2};
-  problem.placement = {{8000, 3 * 2 * 64, 64, 1}};  // As in a fused QKV tensor.
-  check(problem, device());
-  problem.placement = {{8000, 67, 67 * 20, 1}, 1};
-  check(problem, device());
-  problem.placement = {{8000, 1, 20, 40}};
-  check(problem, device());
+TEST_P(Attention, AnyHeadSizeWithNanAfterEachRow) {
+  for (int size : {40, 72, 96}) check({.size = size, .gap = 8, .backward = size == 72}, device());
+  check({.dtype = bf16, .size = 256, .value_size = 200, .lengths = {{70, 90}}, .backward = true}, device());
+}
+
+TEST_P(Attention, StridedAndUnalignedInputs) {
+  check({.size = 64, .heads = 2, .key_heads = 2, .gap = 2 * 64}, device());  // As in a fused QKV tensor.
+  check({.size = 64, .heads = 2, .key_heads = 2, .gap = 3, .backward = true}, device());
+  check({.size = 64, .lengths = {{24, 24}}, .heads = 2, .key_heads = 2, .column_major = true}, device());
 }
 
 TEST_P(Attention, ARowWithNoVisibleKeyIsZero) {
-  check({f16, 64, 300, 20, true}, device());
-  check({f16, 64, 5, 0}, device());
+  check({.size = 64, .lengths = {{300, 20}}, .causal = true, .backward = true}, device());
+  check({.size = 64, .lengths = {{5, 0}}, .backward = true}, device());
+  check({.size = 64, .lengths = {{0, 5}}, .backward = true}, device());
+}
+
+TEST_P(Attention, PackedSequencesRunAsIfAlone) {
+  Problem problem = {.size = 64, .heads = 2, .packed = true, .causal = true, .backward = true};
+  problem.lengths = {{3, 3}, {0, 0}, {5, 5}, {4, 0}, {0, 7}, {150, 260}, {140, 30}};
+  check(problem, device());
+  problem.lengths.clear();
+  for (int i = 0; i < 70; ++i) problem.lengths.emplace_back(i % 5, i % 7);
+  check(problem, device());
+}
+
+TEST_P(Attention, NanStaysInItsOwnSequence) {
+  const Array q({40, 1, 64}, [](const Shape& i) { return i[0] < 13 ? 0.01 * (i[2] - i[0]) : NAN; });
+  const Tensor x = upload(q, f16, device());
+  const ops::AttentionOptions options = {.q_starts = Tensor::from(std::vector{0, 13, 40}, {3}, device())};
+  const ops::AttentionResult result = ops::attention(x, x, x, options);
+  const auto [dq, dk, dv] = ops::attention_backward(x, x, x, x, result, options);
+  for (const Tensor& tensor : {result.out, dq, dk, dv})
+    EXPECT_THAT(tensor.slice(0, 0, 13).to_vector<float>(), ::testing::Each(::testing::Not(::testing::IsNan())));
+}
+
+TEST_P(Attention, NonsenseInPrefixSumsStaysInBounds) {
+  const Filled x(Array::noise({40, 1, 64}, f16, 1), f16, device());
+  for (const std::vector<int>& starts :
+       {std::vector{30, 10, 35, 5}, {-7, 20, 1000, 1001}, {INT32_MIN, INT32_MAX, 0, INT32_MAX}}) {
+    const Guarded out({40, 1, 64}, f16, device()), lse({1, 40}, f32, device()), grads({3, 40, 1, 64}, f16, device());
+    const ops::AttentionOptions options = {.q_starts = Tensor::from(starts, {4}, device()),
+                                           .out = out.tensor(),
+                                           .lse = lse.tensor(),
+                                           .dq = grads.tensor().select(0, 0),
+                                           .dk = grads.tensor().select(0, 1),
+                                           .dv = grads.tensor().select(0, 2)};
+    const Tensor& all = x.tensor();
+    ops::attention_backward(all, all, all, all, ops::attention(all, all, all, options), options);
+    EXPECT_TRUE(out.intact() && lse.intact() && grads.intact());
+  }
+}
+
+TEST_P(Attention, Windows) {
+  check({.lengths = {{300, 400}}, .window = {70, 33}, .backward = true}, device());
+  check({.lengths = {{400, 300}}, .window = {0, 0}}, device());
+}
+
+TEST_P(Attention, SoftcapAlibiAndBias) {
+  check({.size = 64, .lengths = {{70, 140}}, .softcap = 2, .backward = true}, device());
+  check({.lengths = {{70, 140}, {70, 140}},
+         .heads = 2,
+         .softcap = 3,
+         .alibi = true,
+         .bias = Problem::Bias::added,
+         .backward = true},
+        device());
+}
+
+TEST_P(Attention, UsersScoresAndMasks) {
+  check({.lengths = {{150, 700}}, .heads = 2, .score = true, .mask = true, .backward = true}, device());
+  check({.lengths = {{20, 140}, {20, 140}}, .bias = Problem::Bias::padding, .backward = true}, device());
+}
+
+TEST_P(Attention, HiddenBlocksAreNeverRead) {
+  // Far more blocks than a survey has runs. NaN times a weight of 0 would be NaN.
+  const int64_t keys = 20'000;
+  const Array v({1, keys, 1, 32},
+                [&](const Shape& i) { return i[1] < 1000 || i[1] >= keys - 1000 ? i[1] < 1000 : NAN; });
+  const Tensor q = Tensor::zeros({1, 3, 1, 32}, f16, device()), k = Tensor::zeros(v.shape, f16, device());
+  auto ends = [=](Tile, Tile, Tile, Tile j) { return j < 4 || j >= keys - 12; };
+  EXPECT_TRUE(
+      matches(Array(ops::attention(q, k, upload(v, f16, device()), {.mask = ends}).out), Array::full(q.shape(), 0.25)));
+}
+
+TEST_P(Attention, AUsersFunctionIsKnownByWhatItDoes) {
+  const Tensor q = Tensor::zeros({1, 1, 1, 32}, f16, device()), k = Tensor::zeros({1, 8, 1, 32}, f16, device());
+  int seen = 0;
+  const ops::AttentionOptions options = {.mask = [&](Tile, Tile, Tile, Tile j) { return j < seen; }};
+  for (seen = 2; seen <= 3; ++seen)
+    EXPECT_NEAR(ops::attention(q, k, k, options).lse.to_vector<float>()[0], std::log(seen), 1e-6);
+}
+
+TEST_P(Attention, DropoutIsTheSameForEveryTilingAndInTheBackwardPass) {
+  check({.size = 64, .lengths = {{140, 200}, {30, 70}}, .heads = 2, .packed = true, .dropout = 0.3, .backward = true},
+        device());
+}
+
+TEST(Dropout, DropsItsShareOfTheWeightsIndependently) {
+  const Array kept = kept_by_dropout({2, 2, 256, 256}, 0.25, 1), other = kept_by_dropout(kept.shape, 0.25, 2);
+  auto share_of = [&](const std::function<double(size_t)>& event) {
+    double count = 0;
+    for (size_t i = 0; i < kept.values.size(); ++i) count += event(i);
+    return count / kept.values.size();
+  };
+  // The standard deviations are below 0.001.
+  EXPECT_NEAR(share_of([&](size_t i) { return kept.values[i]; }), 0.75, 0.004);
+  EXPECT_NEAR(share_of([&](size_t i) { return kept.values[i] * other.values[i]; }), 0.75 * 0.75, 0.005);
+  for (const size_t distance : {1, 256, 257, 256 * 256, 2 * 256 * 256}) {
+    auto both = [&](size_t i) { return kept.values[i] * kept.values[(i + distance) % kept.values.size()]; };
+    EXPECT_NEAR(share_of(both), 0.75 * 0.75, 0.006) << distance;
+  }
+}
+
+TEST_P(Attention, ASeededSweepOverOptions) {
+  const char* count = std::getenv("INLAY_TEST_SWEEP");
+  for (int seed = 0; seed < (count ? std::stoi(count) : 2); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 engine(seed);
+    auto below = [&](int limit) { return static_cast<int>(engine() % limit); };
+    auto one_in = [&](int limit) { return below(limit) == 0; };
+    Problem p = {.dtype = std::array{f16, bf16, f16, f32}[below(4)],
+                 .size = one_in(5) ? 8 + below(249) : 8 * (2 + below(15))};
+    p.value_size = one_in(4) ? 8 * (1 + below(16)) : p.size;
+    p.key_heads = 1 + below(2);
+    p.heads = p.key_heads * (1 + below(2));
+    p.packed = one_in(2);
+    p.lengths.assign(1 + below(3), {20 + below(150), 20 + below(230)});
+    for (size_t i = 1; p.packed && i < p.lengths.size(); ++i) p.lengths[i] = {below(150), below(250)};
+    p.causal = one_in(2);
+    if (one_in(3)) p.window = {10 + below(100), below(50) - 1};
+    p.softcap = one_in(3) ? 4 : 0;
+    p.bias = Problem::Bias(below(6) % 4);
+    p.dropout = one_in(4) ? 0.2 : 0;
+    for (bool* option : {&p.alibi, &p.score, &p.mask, &p.deterministic}) *option = one_in(4);
+    p.backward = true;
+    check(p, device());
+  }
+}
+
+TEST_P(Attention, VeryManyHeadsOrSequences) {
+  if (device().model().starts_with("Simulated") || device().name().starts_with("level_zero"))
+    GTEST_SKIP() << "Too slow to emulate.";
+  const Array v({65536, 1, 8}, [](const Shape& i) { return i[0] % 1000 + i[2]; });
+  const Tensor x = upload(v, f16, device()), zeros = Tensor::zeros(v.shape, f16, device());
+  for (const Shape& shape : {Shape{1, 1, 65536, 8}, {65536, 1, 1, 8}})
+    EXPECT_TRUE(matches(
+        Array(ops::attention(zeros.reshape(shape), zeros.reshape(shape), x.reshape(shape)).out.reshape(v.shape)), v));
+  const Filled starts(Array::counting({65537}).map([](double i) { return i - 1; }), i32, device());
+  EXPECT_TRUE(matches(Array(ops::attention(zeros, zeros, x, {.q_starts = starts.tensor()}).out), v));
 }
 
 TEST_P(Attention, EmptyResults) {
@@ -112,24 +219,36 @@ TEST_P(Attention, EmptyResults) {
 TEST_P(Attention, AnyFiniteScoreGivesTheRightResult) {
   for (double score : {133120.0, 1e30, -1e30, 1e38, 3e38, -3e38}) {
     for (int keys : {1, 256}) {
-      const Problem problem = {.dtype = bf16, .size = 128, .queries = 3, .keys = keys, .scale = 1};
-      auto first_column = [](const Shape& shape, double x) {
-        return Array(shape, [=](const Shape& i) { return i[3] == 0 ? x : 0; });
+      auto first_column = [&](int64_t length, double x) {
+        return upload({{1, length, 1, 128}, [=](const Shape& i) { return i[3] == 0 ? x : 0; }}, bf16, device());
       };
-      const Array v({1, keys, 1, 128}, [](const Shape& i) { return i[3] - 64; });
-      const Attended got = run(first_column({1, 3, 1, 128}, score), first_column(v.shape, 1), v, problem, device());
-      EXPECT_TRUE(matches(got.out, {{1, 3, 1, 128}, [](const Shape& i) { return i[3] - 64; }}))
-          << score << ", " << keys;
-      EXPECT_TRUE(matches(got.lse, Array::full({1, 1, 3}, rounded(score, bf16) + std::log(keys)), {.relative = 1e-6}))
+      auto counting = [](int64_t length) {
+        return Array({1, length, 1, 128}, [](const Shape& i) { return i[3] - 64; });
+      };
+      const Tensor q = first_column(3, score), k = first_column(keys, 1), v = upload(counting(keys), bf16, device());
+      const ops::AttentionResult got = ops::attention(q, k, v, {.scale = 1});
+      EXPECT_TRUE(matches(Array(got.out), counting(3))) << score << ", " << keys;
+      EXPECT_TRUE(
+          matches(Array(got.lse), Array::full({1, 1, 3}, rounded(score, bf16) + std::log(keys)), {.relative = 1e-6}))
           << score;
+      if (keys > 1 || score < -1e38) continue;
+      const auto [dq, dk, dv] = ops::attention_backward(got.out, q, k, v, got, {.scale = 1});
+      EXPECT_TRUE(matches(Array(dv), counting(1).map([](double x) { return 3 * x; }), {.relative = 0.02})) << score;
+      EXPECT_TRUE(matches(Array(dq), Array::full(q.shape(), 0))) << score;
     }
   }
 }
 
 TEST_P(Attention, RepeatsBitForBit) {
-  const Array x = Array::noise({1, 140, 1, 64}, f16, 1);
-  const Problem problem = {f16, 64, 140, 140, true};
-  EXPECT_TRUE(matches(run(x, x, x, problem, device()).out, run(x, x, x, problem, device()).out));
+  const Tensor x = upload(Array::noise({1, 400, 1, 64}, f16, 1), f16, device());
+  auto run = [&] {
+    const ops::AttentionResult result = ops::attention(x, x, x, {.causal = true});
+    const auto [dq, dk, dv] = ops::attention_backward(x, x, x, x, result, {.causal = true, .deterministic = true});
+    return std::array{result.out.to_vector<float>(), dq.to_vector<float>(), dk.to_vector<float>(),
+                      dv.to_vector<float>()};
+  };
+  EXPECT_TRUE(run() == run());
+  check({.size = 64, .lengths = {{140, 140}}, .causal = true, .backward = true, .deterministic = true}, device());
 }
 
 TEST_P(Attention, ErrorsNameTheOpAndTheValues) {
@@ -147,6 +266,21 @@ TEST_P(Attention, ErrorsNameTheOpAndTheValues) {
   EXPECT_THAT(error(x, x, make({2, 6, 4, 64})), names("6"));
   EXPECT_THAT(error(make({7, 5, 4, 64}), x, x), names("7"));
   EXPECT_THAT(error(x, x, x, three_heads), names("f16[2, 5, 3, 64]"));
+  EXPECT_THAT(error(x, x, make({2, 5, 4, 257})), names("head size over 256"));
+
+  auto with = [&](const ops::AttentionOptions& options) { return error_of([&] { ops::attention(x, x, x, options); }); };
+  EXPECT_THAT(with({.scale = NAN}), names("scale"));
+  EXPECT_THAT(with({.window = {-2, 0}}), names("[-2, 0]"));
+  EXPECT_THAT(with({.softcap = -1}), names("softcap"));
+  EXPECT_THAT(with({.alibi_slopes = make({3}, f32)}), names("f32[3], does not broadcast to [2, 4]"));
+  EXPECT_THAT(with({.bias = make({5, 6})}), names("f16[5, 6], does not broadcast to [2, 4, 5, 5]"));
+  EXPECT_THAT(with({.dropout = 1}), names("dropout"));
+  EXPECT_THAT(with({.q_starts = make({3}, i32)}), names("is not packed"));
+  EXPECT_THAT(with({.k_starts = make({3}, i32)}), names("k_starts needs q_starts"));
+  const Tensor packed = make({5, 4, 64});
+  EXPECT_THAT(error_of([&] { ops::attention(packed, packed, packed, {.q_starts = make({3}, i64)}); }), names("i64[3]"));
+  EXPECT_THAT(error_of([&] { ops::attention_backward(x, x, x, x, {x, make({2, 5, 4}, f32)}); }),
+              AllOf(StartsWith("attention_backward: "), HasSubstr("f32[2, 4, 5]")));
 }
 
 }  // namespace

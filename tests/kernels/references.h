@@ -1,4 +1,4 @@
-// What attention computes, stated plainly in `double`, and how each op's reference is held against PyTorch.
+// How each op's reference is held against PyTorch.
 #pragma once
 
 #include <cmath>
@@ -15,14 +15,5 @@ inline Array wave(const Shape& shape, int phase) {
 ::testing::AssertionResult agrees(const Array& got, const auto& torch) {
   return matches(got, {got.shape, {std::begin(torch), std::end(torch)}}, {.absolute = 1e-11});
 }
-
-struct Attended {
-  Array out, lse;
-};
-
-/// On [batch, length, head, size]. With a narrower `dtype` than `f64`, it is the plain attention whose error the op is
-/// measured by: scores, probabilities and outputs are held in that dtype, and sums in `f32`.
-Attended reference_attention(const Array& q, const Array& k, const Array& v, bool causal, double scale,
-                             DType dtype = f64);
 
 }  // namespace inlay::test

@@ -86,11 +86,24 @@ def optimizers() -> None:
 
 
 def attention() -> None:
-    q, k, v = (wave(shape, i).transpose(1, 2) for i, shape in enumerate([[1, 3, 4, 2], [1, 5, 2, 2], [1, 5, 2, 2]]))
-    out = scaled_dot_product_attention(q, k, v, causal_lower_right(3, 5), scale=0.6, enable_gqa=True)
-    show("attention_out", out.transpose(1, 2))
-    scores = 0.6 * q @ k.repeat_interleave(2, dim=1).mT
-    show("attention_lse", scores.masked_fill(torch.ones(3, 5).tril(2) == 0, -math.inf).logsumexp(-1))
+    """Causal within a window of 3, with a softcap, ALiBi, a bias, a score function and a given dropout."""
+    shapes = [[3, 4, 2], [5, 2, 2], [5, 2, 3]]
+    inputs = [wave(shape, i).requires_grad_() for i, shape in enumerate(shapes)]
+    q, k, v = (tensor.transpose(0, 1) for tensor in inputs)
+    plain = scaled_dot_product_attention(
+        q[None], k[None], v[None], causal_lower_right(3, 5), scale=0.6, enable_gqa=True
+    )
+    show("attention_plain", plain[0].transpose(0, 1))
+
+    head, i, j = torch.arange(4)[:, None, None], torch.arange(3)[:, None], torch.arange(5)
+    scores = 1.5 * torch.tanh(0.6 * q @ k.repeat_interleave(2, dim=0).mT / 1.5)
+    scores = scores - 0.1 * head * (i + 2 - j).abs() + 0.2 * i * j
+    scores = (scores + scores.sin()).masked_fill((j > i + 2) | (j < i - 1), -math.inf)
+    out = (scores.softmax(-1) * ((head + i + j) % 4 != 0) / 0.75) @ v.repeat_interleave(2, dim=0)
+    show("attention_out", out.transpose(0, 1))
+    show("attention_lse", scores.logsumexp(-1))
+    for name, grad in zip("qkv", torch.autograd.grad(out.transpose(0, 1), inputs, wave([3, 4, 3], 3)), strict=True):
+        show(f"attention_d{name}", grad)
 
 
 torch.set_default_dtype(torch.float64)

@@ -1,0 +1,212 @@
+// Attention's backward pass. With p = softmax(s), and delta = the sum of grad_out * out over each query's row:
+//
+//   dv = p^T grad_out      ds = p * (grad_out v^T - delta)      dk = ds^T q      dq = ds k
+//
+// A job holds a block of keys, passes over the queries, and forms the scores turned, so that p and ds are the left
+// operands of dv and dk as they stand. It adds its share of dq atomically. Where that is slow or must not be, a second
+// kernel holds queries and forms the scores again.
+#include <algorithm>
+#include <numbers>
+
+#include "attention/scores.h"
+
+namespace inlay::ops {
+namespace {
+
+using namespace attending;
+
+/// For each query, what the exponents subtract and its delta, in `[2, head, padded queries]`. Every sequence starts a
+/// block there, so that no job reads another sequence's.
+class Statistics {
+ public:
+  Statistics(const View& all_heads, const Form& form, const Sequence& sequence, const Tile& head)
+      : view_(all_heads(all, head, all)),
+        rows_(form.rows),
+        start_((sequence.first_query / rows_ + sequence.index) * rows_) {}
+
+  enum Kind : uint8_t { offset, delta };
+
+  Tile load(Kind kind, const Block& block) const {
+    return view_(int{kind}, all).load({start_ + block.first_query}, {rows_}).unsqueeze(block.turned ? 0 : 1);
+  }
+  void store(Kind kind, const Tile& first, const Tile& values) const {
+    view_(int{kind}, all).store({start_ + first}, values);
+  }
+
+ private:
+  View view_;
+  int rows_;
+  Tile start_;
+};
+
+const Kernel prepare("attention_statistics", [](View grad_out, View out, AnyView lse, View statistics,
+                                                std::optional<View> dq_sums, Extras extras, Tiles numbers, Form form) {
+  for_each_job({extras, numbers, form}, [&](const Job& job) {
+    auto rows_of = [&](const View& tensor) {
+      return job.sequence.of_queries(tensor, job.head).load({job.first, 0}, {form.rows, form.value_size}).to(f32);
+    };
+    const Statistics own(statistics, form, job.sequence, job.head);
+    own.store(Statistics::delta, job.first, (rows_of(grad_out) * rows_of(out)).sum(1).squeeze(1));
+
+    // A huge `lse` is rounded by more than exponents can bear. Taken a little too small, it gives the largest score
+    // an exponent above 0, which `Gradients` cuts off. A query without keys gets weights of 0.
+    constexpr float most = std::numeric_limits<float>::max();
+    const Tile log_sum = job.sequence.of_rows(lse, job.head).load({job.first}, {form.rows}, -inf);
+    const Tile binary = clamp(log_sum * std::numbers::log2e_v<float>, -most, most);
+    const Tile offset = where(abs(binary) < 0x1p22f, binary, max(binary - abs(binary) * 0x1p-21f, -most));
+    own.store(Statistics::offset, job.first, where(log_sum == -inf, inf, offset));
+    if (dq_sums) job.sequence.of_queries(*dq_sums, job.head).store({job.first, 0}, zeros({form.rows, form.key_size}));
+  });
+});
+
+/// Of one block. `dp` is the gradient of the weights that dropout has left, and `ds` lacks the `gradient_scale`.
+struct Gradients {
+  Gradients(const Context& context, const Scores& scores, const Statistics& statistics, const Block& block,
+            const std::optional<Tile>& is_clear, const Tile& products, const Tile& dp) {
+    const Tile scaled = scores.scale(products), s = scores.modify(scaled, block);
+    const Tile visible = scores.hide(s, block, is_clear);
+    const Tile p = fast::exp2(min(fma(visible, context[Number::unit], -statistics.load(Statistics::offset, block)), 0));
+    const Tile delta = statistics.load(Statistics::delta, block);
+    ds = p * (scores.make_up_for_dropout(scores.drop(dp, block)) - delta) * derivative(s, scaled);
+    if (context.form.score) ds = where(p == 0, 0, ds);  // What is hidden may have any derivative.
+    weights = scores.drop(p, block);
+  }
+
+  Tile weights, ds;
+};
+
+const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, View v, View statistics,
+                                              std::optional<View> dq_sums, View dk, View dv, Extras extras,
+                                              Tiles numbers, Form form) {
+  const Context context{extras, numbers, form};
+  for_each_job(context, [&](const Job& job) {
+    const Sequence& sequence = job.sequence;
+    const Tile keys = sequence.of_keys(k, job.head).load({job.first, 0}, {form.keys, form.key_size});
+    const Tile values = sequence.of_keys(v, job.head).load({job.first, 0}, {form.keys, form.value_size});
+    const Tile group = context.count(Number::group);
+    Tile key_sums = zeros(keys.shape()), value_sums = zeros(values.shape());
+    for (Tile turn : range(group)) {
+      const Tile head = job.head * group + turn.to(u32);
+      const Scores scores(context, sequence, head);
+      const Statistics own(statistics, form, sequence, head);
+      const Walk walk = scores.walk(job, turn);
+      for (Tile at : range(walk.begin, walk.end, form.rows)) {
+        const Tile i = walk.position(at);
+        const Block block = Block{.turned = true}.with_keys(job.first, form.keys).with_queries(i, form.rows);
+        const Tile queries = sequence.of_queries(q, head).load({i, 0}, {form.rows, form.key_size});
+        const Tile products = dot(keys, queries.t());
+        const Tile grad = sequence.of_queries(grad_out, head).load({i, 0}, {form.rows, form.value_size});
+        const Gradients gradients(context, scores, own, block, walk.is_clear(at), products, dot(values, grad.t()));
+        value_sums = dot(gradients.weights.to(q.dtype()), grad, value_sums);
+        const Tile ds = gradients.ds.to(q.dtype());
+        key_sums = dot(ds, queries, key_sums);
+        if (dq_sums) sequence.of_queries(*dq_sums, head).atomic_add({i, 0}, dot(ds.t(), keys));
+      }
+    }
+    sequence.of_keys(dk, job.head).store({job.first, 0}, key_sums * context[Number::gradient_scale]);
+    sequence.of_keys(dv, job.head)
+        .store({job.first, 0}, Scores(context, sequence, job.head).make_up_for_dropout(value_sums));
+  });
+});
+
+const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v, View statistics, View dq,
+                                           Extras extras, Tiles numbers, Form form) {
+  const Context context{extras, numbers, form};
+  for_each_job(context, [&](const Job& job) {
+    const Sequence& sequence = job.sequence;
+    const Tile queries = sequence.of_queries(q, job.head).load({job.first, 0}, {form.rows, form.key_size});
+    const Tile grad = sequence.of_queries(grad_out, job.head).load({job.first, 0}, {form.rows, form.value_size});
+    const Tile key_head = job.head / context.count(Number::group);
+    const Scores scores(context, sequence, job.head);
+    const Statistics own(statistics, form, sequence, job.head);
+    const Walk walk = scores.walk(job);
+    Tile sums = zeros(queries.shape());
+    for (Tile at : range(walk.begin, walk.end, form.keys)) {
+      const Tile j = walk.position(at);
+      const Block block = Block().with_queries(job.first, form.rows).with_keys(j, form.keys);
+      const Tile keys = sequence.of_keys(k, key_head).load({j, 0}, {form.keys, form.key_size});
+      const Tile products = dot(queries, keys.t());
+      const Tile values = sequence.of_keys(v, key_head).load({j, 0}, {form.keys, form.value_size});
+      const Gradients gradients(context, scores, own, block, walk.is_clear(at), products, dot(grad, values.t()));
+      sums = dot(gradients.ds.to(q.dtype()), keys, sums);
+    }
+    sequence.of_queries(dq, job.head).store({job.first, 0}, sums * context[Number::gradient_scale]);
+  });
+});
+
+const Kernel finish("attention_round_dq", [](View dq_sums, View dq, Extras extras, Tiles numbers, Form form) {
+  const Context context{extras, numbers, form};
+  for_each_job(context, [&](const Job& job) {
+    const Tile sums = job.sequence.of_queries(dq_sums, job.head).load({job.first, 0}, {form.rows, form.key_size});
+    job.sequence.of_queries(dq, job.head).store({job.first, 0}, sums * context[Number::gradient_scale]);
+  });
+});
+
+/// Gives the warps of a job of keys.
+int choose_tiles(Call& call, DType dtype) {
+  const Target& target = call.device.target();
+  Form& form = call.form;
+  const int size = std::max(form.key_size, form.value_size);
+  form.overlaps = target.has_matrix(dtype) && target.has_tensor_maps;
+  if (form.overlaps) {
+    // Two warpgroups share the keys, or for large heads the head size. Each has its own part of dq.
+    form.keys = size <= 128 ? 128 : 64;
+    form.rows = size <= 64 && !call.is_intricate() && !form.has_factor ? 128 : 64;
+    return 8;
+  }
+  form.keys = target.max_threads == 1 || (target.has_matrix(dtype) && size <= 128) ? 64 : size <= 128 ? 32 : 16;
+  form.rows = target.max_threads == 1 ? 64 : target.has_matrix(dtype) ? 32 : 16;
+  return 0;
+}
+
+/// `f32` in the shape of `q`, with each head's rows together.
+Tensor sums_like(const Tensor& q, const Stream& stream) {
+  Shape shape = q.shape();
+  std::swap(shape[-2], shape[-3]);
+  shape[-1] = cdiv(shape[-1], 4) * 4;
+  return Tensor::empty(shape, f32, q.device(), stream).transposed(-2, -3);
+}
+
+}  // namespace
+
+AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, const Tensor& k, const Tensor& v,
+                                      const AttentionResult& result, const AttentionOptions& options) {
+  Arguments arguments("attention_backward");
+  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
+  const auto [out_shape, lse_shape] = result_shapes(q, v);
+  arguments.exactly("grad_out", grad_out, out_shape, q.dtype());
+  arguments.floats("result.out", result.out, out_shape);
+  arguments.exactly("result.lse", result.lse, lse_shape, f32);
+  const Tensor dq = arguments.output("dq", options.dq, q.shape(), q.dtype(), options.stream);
+  const Tensor dk = arguments.output("dk", options.dk, k.shape(), q.dtype(), options.stream);
+  const Tensor dv = arguments.output("dv", options.dv, v.shape(), q.dtype(), options.stream);
+
+  const int warps = choose_tiles(call, q.dtype());
+  const Sizes& sizes = call.sizes;
+  const int64_t rows = call.form.rows, tokens = sizes.queries * (options.q_starts ? 1 : sizes.batch);
+  const Tensor statistics =
+      Tensor::empty({2, sizes.heads, (tokens / rows + sizes.batch) * rows}, f32, call.device, options.stream);
+  std::optional<Tensor> dq_sums;
+  if (call.form.overlaps && !options.deterministic) dq_sums = sums_like(q, options.stream);
+
+  Call of_keys = call;
+  const int64_t query_jobs = make_jobs(call);
+  deal_jobs(call, query_jobs, false);
+  call.run(prepare, 0, grad_out, result.out, result.lse, statistics, dq_sums);
+
+  of_keys.form.holds_keys = true;
+  const int64_t key_jobs = make_jobs(of_keys);
+  survey_masks(of_keys, key_jobs);
+  deal_jobs(of_keys, key_jobs, call.form.overlaps);
+  of_keys.run(by_keys, warps, grad_out, q, k, v, statistics, dq_sums, dk, dv);
+
+  if (dq_sums) {
+    call.run(finish, 0, *dq_sums, dq);
+  } else {
+    survey_masks(call, query_jobs);
+    call.run(by_queries, 0, grad_out, q, k, v, statistics, dq);
+  }
+  return {dq, dk, dv};
+}
+
+}  // namespace inlay::ops

@@ -1,0 +1,179 @@
+// Checks attention's arguments, and turns its options into what the kernels take.
+#include "attention/call.h"
+
+#include <inlay/trace.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace inlay::ops::attending {
+namespace {
+
+std::string named(const char* name, const Tensor& tensor) { return name + (", " + to_string(tensor)); }
+
+/// Tracing costs microseconds, and no change to a function or to what it captures can pass unseen.
+template <class Function, class... Scores>
+Identified<Function> identify(const Function& function, const std::vector<Tensor>& tables, Scores... dtypes) {
+  if (!function) return {};
+  Trace trace("attention");
+  std::vector<View> views;
+  for (const Tensor& table : tables)
+    views.push_back(trace.view_parameter({.dtype = table.dtype(), .rank = table.rank()}));
+  const View result = trace.view_parameter({.dtype = f32});
+  const Tiles at = {trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32),
+                    trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32)};
+  result.store({}, function(trace.scalar_parameter(dtypes)..., at[0], at[1], at[2], at[3], views));
+  return {function, trace.finish()};
+}
+
+/// With leading axes of extent 1, and then the first two of `shape`.
+Tensor spread_over_heads(Arguments& arguments, const char* name, const Tensor& tensor, const Shape& shape) {
+  Shape own;
+  for (int axis = -shape.rank(); axis < 0; ++axis) own.push_back(axis < -tensor.rank() ? 1 : tensor.shape()[axis]);
+  bool fits = tensor.rank() <= shape.rank();
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    fits &= own[axis] == 1 || own[axis] == shape[axis] || shape[axis] < 0;
+    if (axis < 2) own[axis] = shape[axis];
+  }
+  if (!fits) arguments.refuse(named(name, tensor) + ", does not broadcast to " + to_string(shape));
+  return tensor.broadcast(own);
+}
+
+}  // namespace
+
+Sizes check_heads(Arguments& arguments, const Tensor& q, const Tensor& k, const Tensor& v, int rank) {
+  for (const auto& [name, tensor] : {std::pair("q", &q), {"k", &k}, {"v", &v}}) {
+    arguments.floats(name, *tensor);
+    auto refuse = [&](const std::string& problem) { arguments.refuse(named(name, *tensor) + ", " + problem); };
+    if (tensor->rank() != rank)
+      refuse(rank == 3 ? "is not packed as [tokens, head, size]" : "is not [batch, length, head, size]");
+    if (tensor->dtype() != q.dtype()) refuse("differs in dtype from " + named("q", q));
+    if (tensor->shape()[-1] > max_head_size) refuse("has a head size over " + std::to_string(max_head_size));
+    if (tensor->shape()[-3] > max_length) refuse("is longer than " + std::to_string(max_length));
+  }
+  auto q_and_k = [&] { return named("q", q) + ", and " + named("k", k); };
+  const Sizes sizes{q.shape()[0],  q.shape()[-3], k.shape()[-3], q.shape()[-2],
+                    k.shape()[-2], q.shape()[-1], v.shape()[-1]};
+  if (sizes.key_size != k.shape()[-1]) arguments.refuse(q_and_k() + ", differ in head size");
+  if (k.shape().without(-1) != v.shape().without(-1))
+    arguments.refuse(named("k", k) + ", and " + named("v", v) + ", may differ only in head size");
+  if (sizes.heads != 0 && (sizes.key_heads == 0 || sizes.heads % sizes.key_heads != 0))
+    arguments.refuse(q_and_k() + ": the heads of k must divide those of q");
+  return sizes;
+}
+
+Sizes check_sequences(Arguments& arguments, const Tensor& q, const Tensor& k, const Tensor& v,
+                      const AttentionOptions& options) {
+  if (options.k_starts && !options.q_starts) arguments.refuse("k_starts needs q_starts");
+  Sizes sizes = check_heads(arguments, q, k, v, options.q_starts ? 3 : 4);
+  if (!options.k_starts && q.shape()[0] != k.shape()[0]) {
+    arguments.refuse(named("q", q) + ", and " + named("k", k) +
+                     (options.q_starts ? ", differ in length, which needs k_starts" : ", differ in batch size"));
+  }
+  if (!options.q_starts) return sizes;
+  arguments.placed("q_starts", *options.q_starts);
+  sizes.batch = std::max<int64_t>(options.q_starts->elements() - 1, 0);
+  arguments.exactly("q_starts", *options.q_starts, {sizes.batch + 1}, i32);
+  if (options.k_starts) arguments.exactly("k_starts", *options.k_starts, {sizes.batch + 1}, i32);
+  return sizes;
+}
+
+std::pair<Shape, Shape> result_shapes(const Tensor& q, const Tensor& v) {
+  Shape out = q.shape(), lse = out.without(-1);
+  out[-1] = v.shape()[-1];
+  std::swap(lse[-1], lse[-2]);
+  return {out, lse};
+}
+
+Call::Call(Arguments& arguments, const Tensor& q, const Sizes& sizes, const AttentionOptions& options)
+    : sizes(sizes),
+      options(options),
+      device(q.device()),
+      numbers(static_cast<size_t>(Number::count), 0),
+      extras(static_cast<size_t>(Extra::count)) {
+  auto padded = [](int64_t size) { return static_cast<int>(std::max<int64_t>(cdiv(size, 32), 1) * 32); };
+  form.key_size = padded(sizes.key_size);
+  form.value_size = padded(sizes.value_size);
+  // A block has 16 queries or keys at least.
+  const double blocks = static_cast<double>(std::max(sizes.queries, sizes.keys)) / 16,
+               batch = static_cast<double>(sizes.batch);
+  if (static_cast<double>(sizes.heads) * (options.q_starts ? blocks + batch : std::ceil(blocks) * batch) >
+      Grid::max_programs)
+    arguments.refuse(named("q", q) + ", and its keys make over 2^31 blocks of 16");
+  (*this)[Number::queries] = sizes.queries;
+  (*this)[Number::keys] = sizes.keys;
+  (*this)[Number::group] = sizes.heads / std::max<int64_t>(sizes.key_heads, 1);
+
+  arguments.in_range("dropout", options.dropout, 0, 1);
+  form.has_dropout = options.dropout > 0;
+  (*this)[Number::seed] = options.seed;
+  (*this)[Number::drop_below] = static_cast<int64_t>(options.dropout * 0x1p32);
+  (*this)[Number::kept_scale] = static_cast<float>(1 / (1 - options.dropout));
+
+  take_window(arguments);
+  take_tensors(arguments);
+  take_scale(arguments);
+  form.exact_softcap = form.has_softcap && q.dtype() == f32;
+}
+
+void Call::take_window(Arguments& arguments) {
+  const auto [left, right] = options.window;
+  if (left < -1 || right < -1) arguments.refuse("window, " + to_string(Shape{left, right}) + ", has a side below -1");
+  form.causal = options.causal || right == 0;
+  form.bounded_left = left >= 0;
+  form.bounded_right = right > 0 && !form.causal;
+  (*this)[Number::left] = std::min(left, max_length);
+  (*this)[Number::right] = std::min(right, max_length);
+}
+
+void Call::take_tensors(Arguments& arguments) {
+  if (options.alibi_slopes) {
+    arguments.floats("alibi_slopes", *options.alibi_slopes);
+    (*this)[Extra::slopes] =
+        spread_over_heads(arguments, "alibi_slopes", *options.alibi_slopes, {sizes.batch, sizes.heads});
+  }
+  if (options.bias) {
+    arguments.placed("bias", *options.bias);
+    if (options.bias->dtype() != boolean) arguments.floats("bias", *options.bias);
+    // The host does not know how long packed sequences are.
+    const Shape all = {sizes.batch, sizes.heads, options.q_starts ? -1 : sizes.queries,
+                       options.q_starts ? -1 : sizes.keys};
+    const Tensor bias = spread_over_heads(arguments, "bias", *options.bias, all);
+    form.bias_by_query = bias.shape()[2] != 1;
+    form.bias_by_key = bias.shape()[3] != 1;
+    (*this)[Extra::bias] = bias;
+  }
+  for (size_t i = 0; i < options.tables.size(); ++i) {
+    arguments.placed(numbered("table", i), options.tables[i]);
+    extras.emplace_back(options.tables[i]);
+  }
+  form.score = identify(options.score, options.tables, f32);
+  form.mask = identify(options.mask, options.tables);
+}
+
+/// The softmax multiplies by a positive `unit` for free, so scores stay in that unit unless something is added to them.
+void Call::take_scale(Arguments& arguments) {
+  constexpr double least = std::numeric_limits<float>::min(), most = std::numeric_limits<float>::max() / 2;
+  const double scale = options.scale.value_or(1 / std::sqrt(std::max<double>(sizes.key_size, 1)));
+  arguments.in_range("scale", scale, -most, most);
+  if (options.softcap != 0)
+    arguments.in_range("softcap", options.softcap, std::max(least, std::abs(scale) / most), most);
+  form.has_softcap = options.softcap != 0;
+  const bool is_added_to = options.alibi_slopes || form.score || (options.bias && options.bias->dtype() != boolean);
+  form.has_factor = is_added_to || form.has_softcap || scale < least;
+
+  const double factor = form.has_softcap ? scale / options.softcap : form.has_factor ? scale : 1;
+  const double unit = is_added_to ? 1 : form.has_softcap ? options.softcap : form.has_factor ? 1 : scale;
+  const auto binary_unit = static_cast<float>(unit * std::numbers::log2e),
+             exact_unit = std::exp2(std::ceil(std::log2(binary_unit)));
+  (*this)[Number::factor] = static_cast<float>(factor);
+  (*this)[Number::softcap] = static_cast<float>(options.softcap);
+  (*this)[Number::unit] = binary_unit;
+  (*this)[Number::exact_unit] = exact_unit;
+  (*this)[Number::large_score] = 0x1p28f / binary_unit;
+  (*this)[Number::huge_score] = 0x1p126f / exact_unit;
+  (*this)[Number::gradient_scale] = static_cast<float>(factor * unit);
+}
+
+}  // namespace inlay::ops::attending

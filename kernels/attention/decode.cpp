@@ -1,0 +1,126 @@
+// Attention of a few queries to a cache. It is bound by reading the cache, so the query heads that share a key head
+// are the rows of one tile, and many small programs each stream a part of a sequence's keys.
+#include <algorithm>
+
+#include "attention/softmax.h"
+
+namespace inlay::ops {
+namespace {
+
+using namespace attending;
+
+/// Small enough for one warp, and for the usual pages.
+constexpr int tile_rows = 16, tile_keys = 16;
+
+/// On a GPU, this many programs keep a core's share of the memory busy.
+constexpr int64_t programs_per_core = 6;
+
+/// A split of fewer keys costs more to merge than it saves.
+constexpr int64_t least_split_keys = 128;
+
+/// A sequence's keys or values of one head. Beyond `length` they are zeros, whatever the memory holds.
+struct Cache {
+  Tile load(const View& cache, const Tile& j, int size) const {
+    if (!pages) return cache(batch, all, head, all).slice(0, 0, length).load({j, 0}, {tile_keys, size});
+    if (page_size % tile_keys != 0) {
+      const Tile key = j + arange(tile_keys).unsqueeze(1);
+      return cache.gather({pages->gather({batch, key / page_size}), key % page_size, head, arange(size)}, 0,
+                          key < length);
+    }
+    const Tile in_page = (j.to(u32) % page_size).to(i64);
+    const View page = cache(pages->at({batch, j.to(u32) / page_size}), all, head, all);
+    return page.slice(0, 0, length - j + in_page).load({in_page, 0}, {tile_keys, size});
+  }
+
+  const std::optional<AnyView>& pages;
+  int page_size;
+  Tile batch, head, length;
+};
+
+/// The grid is (key heads x blocks of rows, splits, batch). `outs` and `lses` have a first axis for the splits.
+const Kernel decode("attention_decode", [](View q, View k, View v, AnyView lengths, std::optional<AnyView> pages,
+                                           int page_size, View outs, AnyView lses, Extras extras, Tiles numbers,
+                                           Form form) {
+  const Context context{extras, numbers, form};
+  const Tile split = program_id(1), batch = program_id(2), group = context.count(Number::group);
+  const Tile key_heads = k.extent(2).to(u32), key_head = program_id(0).to(u32) % key_heads;
+  const Tile first_row = program_id(0).to(u32) / key_heads * tile_rows,
+             row = first_row + arange(tile_rows).to(u32).unsqueeze(1);
+  const Tile head = key_head * group + row % group;
+  const Sequence sequence{batch, context.count(Number::queries).to(i64),
+                          clamp(lengths.at({batch}).to(i64), 0, context.count(Number::keys).to(i64))};
+  const Block rows{.query = (row / group).to(i64)};
+
+  const Scores scores(context, sequence, head);
+  Walk walk = scores.keys_in_reach((first_row / group).to(i64), ((first_row + tile_rows - 1) / group).to(i64));
+  const Tile share = cdiv(max(walk.end - walk.begin, 0), num_programs(1) * tile_keys).to(u32).to(i64) * tile_keys;
+  walk.begin = min(walk.begin + split * share, max_length);
+  walk.end = min(walk.end, walk.begin + share);
+
+  const Cache cache{pages, page_size, batch, key_head, sequence.keys};
+  const Attended result = attend(
+      context, scores, walk, q.gather({batch, rows.query, head, arange(form.key_size)}), rows,
+      [&](const Tile& j) { return cache.load(k, j, form.key_size); },
+      [&](const Tile& j) { return cache.load(v, j, form.value_size); });
+  outs.scatter({split, batch, rows.query, head, arange(form.value_size)}, result.out);
+  lses.scatter({split, batch, head, rows.query}, result.lse);
+});
+
+Shape stacked(int64_t parts, const Shape& shape) {
+  Shape stack = {parts};
+  for (int64_t extent : shape) stack.push_back(extent);
+  return stack;
+}
+
+}  // namespace
+
+AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const Tensor& v_cache, const Tensor& lengths,
+                                 const DecodeOptions& options) {
+  Arguments arguments("attention_decode");
+  Sizes sizes = check_heads(arguments, q, k_cache, v_cache, 4);
+  arguments.exactly("lengths", lengths, {sizes.batch}, i32);
+  arguments.in_range("splits", options.splits, 0, 1 << 16);
+  const auto page_size = static_cast<int>(options.page_table ? std::max<int64_t>(sizes.keys, 1) : 0);
+  if (options.page_table) {
+    arguments.placed("page_table", *options.page_table);
+    const int64_t pages = options.page_table->rank() == 0 ? 1 : options.page_table->shape()[-1];
+    arguments.exactly("page_table", *options.page_table, {sizes.batch, pages}, i32);
+    sizes.keys = std::min(std::min(pages, max_length) * sizes.keys, max_length);
+  } else if (k_cache.shape()[0] != sizes.batch) {
+    arguments.refuse("q, " + to_string(q) + ", and k, " + to_string(k_cache) +
+                     ", differ in batch size, which needs a page_table");
+  }
+  const AttentionOptions common = {.causal = options.causal,
+                                   .scale = options.scale,
+                                   .window = options.window,
+                                   .softcap = options.softcap,
+                                   .alibi_slopes = options.alibi_slopes,
+                                   .score = options.score,
+                                   .mask = options.mask,
+                                   .tables = options.tables};
+  Call call(arguments, q, sizes, common);
+  call.form.rows = tile_rows;
+  call.form.keys = tile_keys;
+  const auto [out_shape, lse_shape] = result_shapes(q, v_cache);
+  AttentionResult result = {arguments.output("out", options.out, out_shape, q.dtype(), options.stream),
+                            arguments.output("lse", options.lse, lse_shape, f32, options.stream)};
+  if (result.lse.elements() == 0) return result;
+
+  const int64_t tiles = sizes.key_heads * cdiv(sizes.queries * (sizes.heads / sizes.key_heads), tile_rows);
+  const int64_t wanted = call.device.cores() * (call.device.target().is_cpu() ? 1 : programs_per_core);
+  const int64_t splits =
+      options.splits > 0
+          ? options.splits
+          : std::max<int64_t>(std::min(wanted / (tiles * sizes.batch), sizes.keys / least_split_keys), 1);
+  auto stack_for = [&](const Tensor& whole) {
+    const Shape shape = stacked(splits, whole.shape());
+    return splits == 1 ? whole.broadcast(shape) : Tensor::empty(shape, f32, call.device, options.stream);
+  };
+  const Tensor outs = stack_for(result.out), lses = stack_for(result.lse);
+  decode({.grid = {tiles, splits, sizes.batch}, .stream = options.stream}, q, k_cache, v_cache, lengths,
+         options.page_table, page_size, outs, lses, call.extras, call.numbers, call.form);
+  if (splits > 1) merge_attention(outs, lses, {.stream = options.stream, .out = result.out, .lse = result.lse});
+  return result;
+}
+
+}  // namespace inlay::ops

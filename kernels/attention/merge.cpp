@@ -1,0 +1,96 @@
+// Combines attention to disjoint sets of keys: a softmax over the parts' `lse` weighs their outputs.
+#include <algorithm>
+#include <bit>
+#include <numbers>
+
+#include "attention/call.h"
+
+namespace inlay::ops {
+namespace {
+
+constexpr int64_t tile_elements = 16 * 1024, most_heads = 16;
+
+/// Each of `outs` is `[parts, batch, queries, head, size]`. The grid is (blocks of heads, queries, batch).
+const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<AnyView> lses, View out, AnyView lse,
+                                         Shape tile) {
+  const int64_t parts = tile[0], heads = tile[1];
+  const Tile head = program_id(0) * heads, query = program_id(1), batch = program_id(2);
+  Tile top = full({1, heads, 1}, std::numeric_limits<float>::lowest()), total = zeros(top.shape()),
+       sums = zeros({1, heads, tile[2]});
+  for (size_t stack = 0; stack < outs.size(); ++stack) {
+    for (Tile part : range(0, outs[stack].extent(0), parts)) {
+      const Tile values = outs[stack](all, batch, query, all, all).load({part, head, 0}, tile).to(f32);
+      const Tile logs = lses[stack](all, batch, all, query).load({part, head}, {parts, heads}, -inf).unsqueeze(2);
+      const Tile new_top = max(top, logs.max(0));
+      const Tile weights = fast::exp(logs - new_top), keep = fast::exp(top - new_top);
+      sums = sums * keep + where(weights == 0, 0, weights * values).sum(0);
+      total = total * keep + weights.sum(0);
+      top = new_top;
+    }
+  }
+  out(batch, query, all, all).store({head, 0}, where(total == 0, 0, sums / total).squeeze(0));
+  lse(batch, all, query).store({head}, (top + fast::log2(total) * std::numbers::ln2_v<float>).reshape({heads}));
+});
+
+/// With an axis of extent 1 before `axis`.
+Tensor unsqueezed(const Tensor& tensor, int axis) {
+  Shape shape;
+  for (int i = 0; i <= tensor.rank(); ++i) shape.push_back(i == axis ? 1 : tensor.shape()[i - (i > axis)]);
+  return tensor.reshape(shape);
+}
+
+/// The stacks have been checked to be floats.
+AttentionResult merge_stacks(Arguments& arguments, std::vector<Tensor> outs, std::vector<Tensor> lses,
+                             const MergeOptions& options) {
+  const Shape shape = outs[0].shape().without(0);
+  if ((shape.rank() != 3 && shape.rank() != 4) || shape[-1] > attending::max_head_size)
+    arguments.refuse("a part's out, " + to_string(shape) + ", is no result of attention");
+  Shape lse_shape = shape.without(-1);
+  std::swap(lse_shape[-1], lse_shape[-2]);
+  const bool is_packed = shape.rank() == 3;
+  for (size_t i = 0; i < outs.size(); ++i) {
+    if (outs[i].shape().without(0) != shape)
+      arguments.refuse("the parts' out differ: " + to_string(shape) + " and " + to_string(outs[i].shape().without(0)));
+    if (lses[i].dtype() != f32 || lses[i].rank() == 0 || lses[i].shape().without(0) != lse_shape ||
+        lses[i].shape()[0] != outs[i].shape()[0])
+      arguments.refuse("each part needs an lse of f32" + to_string(lse_shape) + ", and the stack is " +
+                       to_string(lses[i]));
+    if (is_packed) outs[i] = unsqueezed(outs[i], 1);
+    if (is_packed) lses[i] = unsqueezed(lses[i], 1);
+  }
+  if (options.out) arguments.floats("out", *options.out);
+  const Tensor out = arguments.output("out", options.out, shape, options.out.value_or(outs[0]).dtype(), options.stream);
+  const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
+
+  const int64_t size = std::max<int64_t>(cdiv(shape[-1], 32), 1) * 32, heads = shape[-2];
+  const int64_t parts = std::min<int64_t>(std::bit_ceil<uint64_t>(outs[0].shape()[0]), tile_elements / size);
+  const int64_t at_once = parts > 1 ? 1 : std::min<int64_t>(std::bit_ceil<uint64_t>(heads), most_heads);
+  merge({.grid = {cdiv(heads, at_once), shape[-3], is_packed ? 1 : shape[0]}, .stream = options.stream}, outs, lses,
+        is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, Shape{parts, at_once, size});
+  return {out, lse};
+}
+
+}  // namespace
+
+AttentionResult merge_attention(const std::vector<AttentionResult>& parts, const MergeOptions& options) {
+  Arguments arguments("merge_attention");
+  if (parts.empty()) arguments.refuse("there is no part");
+  std::vector<Tensor> outs, lses;
+  for (const AttentionResult& part : parts) {
+    arguments.floats(numbered("out of part", outs.size()), part.out);
+    arguments.floats(numbered("lse of part", outs.size()), part.lse);
+    outs.push_back(unsqueezed(part.out, 0));
+    lses.push_back(unsqueezed(part.lse, 0));
+  }
+  return merge_stacks(arguments, std::move(outs), std::move(lses), options);
+}
+
+AttentionResult merge_attention(const Tensor& outs, const Tensor& lses, const MergeOptions& options) {
+  Arguments arguments("merge_attention");
+  arguments.floats("outs", outs);
+  arguments.floats("lses", lses);
+  if (outs.rank() == 0) arguments.refuse("outs, " + to_string(outs) + ", is no stack");
+  return merge_stacks(arguments, {outs}, {lses}, options);
+}
+
+}  // namespace inlay::ops

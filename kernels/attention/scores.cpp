@@ -1,0 +1,133 @@
+#include "attention/scores.h"
+
+namespace inlay::ops::attending {
+namespace {
+
+/// Walks start at a multiple of this, which keeps a bias aligned.
+constexpr int64_t key_alignment = 16;
+
+Tile positions(const Tile& first, int count, bool down) {
+  return first + arange(count).reshape(down ? Shape{count, 1} : Shape{1, count});
+}
+
+/// A bijection of `u32` in which every bit of the input flips half of the output's: MurmurHash3's last step.
+Tile scramble(Tile x) {
+  x = (x ^ x >> 16) * 0x85EBCA6BU;
+  x = (x ^ x >> 13) * 0xC2B2AE35U;
+  return x ^ x >> 16;
+}
+
+}  // namespace
+
+Block Block::with_queries(const Tile& first, int count) const {
+  return {turned, first, first_key, positions(first, count, !turned), key};
+}
+Block Block::with_keys(const Tile& first, int count) const {
+  return {turned, first_query, first, query, positions(first, count, turned)};
+}
+
+Scores::Scores(const Context& context, const Sequence& sequence, const Tile& head)
+    : context_(context),
+      form_(context.form),
+      sequence_(sequence),
+      head_(head),
+      shift_(sequence.keys - sequence.queries),
+      right_(form_.causal ? shift_ : shift_ + context.count(Number::right).to(i64)) {
+  if (context[Extra::slopes]) slope_ = context[Extra::slopes]->gather({sequence.index, head}).to(f32);
+  for (int side = 0; form_.has_dropout && side < 2; ++side)
+    dropout_keys_.push_back(random_bits(context[Number::seed], sequence.index << 32 | (2 * head.to(i64) + side)));
+  for (auto i = static_cast<size_t>(Extra::count); i < context.extras.size(); ++i)
+    tables_.push_back(*context.extras[i]);
+}
+
+Tile Scores::scale(const Tile& products) const {
+  return form_.has_factor ? products * context_[Number::factor] : products;
+}
+
+Tile Scores::modify(const Tile& scaled, const Block& block) const {
+  const bool has_bias = context_[Extra::bias] && context_[Extra::bias]->dtype() != boolean;
+  Tile s = scaled;
+  if (form_.has_softcap) {
+    s = form_.exact_softcap ? tanh(s) : fast::tanh(s);
+    if (context_[Extra::slopes] || has_bias || form_.score) s *= context_[Number::softcap];
+  }
+  if (context_[Extra::slopes]) s -= slope_ * abs((block.query + shift_).to(i32) - block.key.to(i32)).to(f32);
+  if (has_bias) s += read_bias(block).to(f32);
+  if (!form_.score) return s;
+  const Tile changed =
+      form_.score.function(s, sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_);
+  return changed.to(f32).broadcast(s.shape());
+}
+
+Tile Scores::read_bias(const Block& block) const {
+  const Tile bias = (*context_[Extra::bias])(sequence_.index, head_, all, all)
+                        .load({form_.bias_by_query ? block.first_query : 0, form_.bias_by_key ? block.first_key : 0},
+                              {form_.bias_by_query ? form_.rows : 1, form_.bias_by_key ? form_.keys : 1});
+  return block.turned ? bias.t() : bias;
+}
+
+Tile Scores::is_in_window(const Block& block) const {
+  // A causal window ends inside the sequence.
+  Tile inside = form_.causal ? block.key <= block.query + right_ : block.key < sequence_.keys;
+  if (form_.bounded_right) inside = inside && block.key <= block.query + right_;
+  if (form_.bounded_left) inside = inside && block.key >= block.query + (shift_ - context_.count(Number::left).to(i64));
+  // Past the last query, a user's function may give anything, and a job of keys sums over queries.
+  if (form_.score && form_.holds_keys) inside = inside && block.query < sequence_.queries;
+  return inside;
+}
+
+std::optional<Tile> Scores::is_allowed(const Block& block) const {
+  std::optional<Tile> allowed;
+  if (context_[Extra::bias] && context_[Extra::bias]->dtype() == boolean) allowed = read_bias(block);
+  if (!form_.mask) return allowed;
+  const Tile own =
+      form_.mask.function(sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_)
+          .to(boolean);
+  return allowed ? *allowed && own : own;
+}
+
+Tile Scores::hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_clear) const {
+  Tile s = where(is_in_window(block), scores, -inf);
+  auto apply_masks = [&] {
+    if (const std::optional<Tile> allowed = is_allowed(block)) s = where(*allowed, s, -inf);
+  };
+  is_clear ? when(!*is_clear, apply_masks) : apply_masks();
+  return s;
+}
+
+// Philox for every weight would cost several times the rest of the kernel. So it only keys each head, and a weight
+// gets a hash of its query's and its key's.
+Tile Scores::drop(const Tile& weights, const Block& block) const {
+  if (!form_.has_dropout) return weights;
+  const Tile bits =
+      scramble(scramble(block.query.to(u32) + dropout_keys_[0]) + scramble(~block.key.to(u32) ^ dropout_keys_[1]));
+  return where(bits >= context_.count(Number::drop_below), weights, 0);
+}
+
+Tile Scores::make_up_for_dropout(const Tile& sums) const {
+  return form_.has_dropout ? sums * context_[Number::kept_scale] : sums;
+}
+
+Walk Scores::keys_in_reach(const Tile& first, const Tile& last) const {
+  Walk walk(full({}, 0, i64), sequence_.keys, form_.keys);
+  if (form_.bounded_left)
+    walk.begin = max(first + shift_ - context_.count(Number::left).to(i64), 0) / key_alignment * key_alignment;
+  if (form_.causal || form_.bounded_right) walk.end = min(last + right_ + 1, sequence_.keys);
+  return walk;
+}
+
+Walk Scores::queries_in_reach(const Tile& first, const Tile& last) const {
+  Walk walk(full({}, 0, i64), sequence_.queries, form_.rows);
+  if (form_.causal || form_.bounded_right) walk.begin = max(first - right_, 0) / form_.rows * form_.rows;
+  if (form_.bounded_left) walk.end = min(last - shift_ + context_.count(Number::left).to(i64) + 1, sequence_.queries);
+  return walk;
+}
+
+Walk Scores::walk(const Job& job, const Tile& turn) const {
+  Walk walk = form_.holds_keys ? queries_in_reach(job.first, job.first + form_.keys - 1)
+                               : keys_in_reach(job.first, job.first + form_.rows - 1);
+  if (context_[Extra::survey]) walk.follow((*context_[Extra::survey])(job.number, turn, all));
+  return walk;
+}
+
+}  // namespace inlay::ops::attending

@@ -1,0 +1,93 @@
+// The online softmax: a block of queries passes over the keys once.
+#pragma once
+
+#include <numbers>
+
+#include "attention/scores.h"
+
+namespace inlay::ops::attending {
+
+/// A softmax over blocks of scores, in base 2, with weights relative to the largest score so far.
+///
+/// Scaling and subtracting the largest are one FMA, which leaves the same rounding `error` in every exponent of a row.
+/// That cancels, unless it is large enough to overflow. By then all weights but the largest are nil, whatever the
+/// scale, so one that multiplies exactly takes its place: the next power of two, or 1 if even that overflows.
+class RunningSoftmax {
+ public:
+  explicit RunningSoftmax(const Context& context)
+      : scale_(context[Number::unit]),
+        power_of_two_(context[Number::exact_unit]),
+        large_(context[Number::large_score]),
+        huge_(context[Number::huge_score]),
+        top_(full({context.form.rows, 1}, std::numeric_limits<float>::lowest())),
+        error_(zeros(top_.shape())),
+        total_(zeros(top_.shape())) {}
+
+  /// The weights of a block. What was summed with earlier weights is shrunk to match them.
+  Tile weigh(const Tile& scores, Tile& sums) {
+    const Tile top = max(top_, scores.max(1));
+    const Tile scale = where(abs(top) < large_, scale_, where(abs(top) <= huge_, power_of_two_, 1));
+    const Tile offset = -top * scale;
+    const Tile weights = fast::exp2(fma(scores, scale, offset));
+    // The bound is never reached. It shows that `keep` is finite, so the total can stay spread over threads.
+    const Tile keep = fast::exp2(min(fma(top_, scale, offset) - error_, 64));
+    top_ = top;
+    error_ = fma(top, scale, offset);
+    total_ = total_ * keep + weights.sum(1);
+    sums *= keep;
+    return weights;
+  }
+
+  Tile normalize(const Tile& sums) const { return sums * where(total_ == 0, 0, fast::rcp(total_)); }
+
+  Tile log_sum() const {
+    constexpr float ln2 = std::numbers::ln2_v<float>;
+    return fma(top_, scale_ * ln2, (fast::log2(total_) - error_) * ln2);
+  }
+
+ private:
+  Tile scale_, power_of_two_;
+  Tile large_, huge_;  ///< The scores from which each of those two fails.
+  Tile top_, error_, total_;
+};
+
+struct Attended {
+  Tile out, lse;
+};
+
+/// `keys` and `values` give the rows from a position on.
+inline Attended attend(const Context& context, const Scores& scores, const Walk& walk, const Tile& queries,
+                       const Block& rows, const std::function<Tile(Tile)>& keys,
+                       const std::function<Tile(Tile)>& values) {
+  const Form& form = context.form;
+  RunningSoftmax softmax(context);
+  Tile sums = zeros({form.rows, form.value_size});
+  auto score = [&](const Tile& at) {
+    const Block block = rows.with_keys(walk.position(at), form.keys);
+    const Tile products = dot(queries, keys(block.first_key).t());
+    return scores.hide(scores.modify(scores.scale(products), block), block, walk.is_clear(at));
+  };
+  auto weigh = [&](const Tile& block_scores, const Tile& at) {
+    return scores.drop(softmax.weigh(block_scores, sums), rows.with_keys(walk.position(at), form.keys))
+        .to(queries.dtype());
+  };
+  auto add = [&](const Tile& weights, const Tile& at) { sums = dot(weights, values(walk.position(at)), sums); };
+
+  if (form.overlaps) {
+    // Each turn starts the next block's product before the last one's, which then runs beside the softmax.
+    Tile weights = weigh(score(walk.begin), walk.begin), last = walk.begin;
+    sums = zeros(sums.shape());  // Spares shrinking zeros.
+    for (Tile at : range(walk.begin + form.keys, walk.end, form.keys)) {
+      const Tile next = score(at);
+      add(weights, at - form.keys);
+      weights = weigh(next, at);
+      last = at;
+    }
+    add(weights, last);
+  } else {
+    for (Tile at : range(walk.begin, walk.end, form.keys)) add(weigh(score(at), at), at);
+  }
+  return {scores.make_up_for_dropout(softmax.normalize(sums)), softmax.log_sum()};
+}
+
+}  // namespace inlay::ops::attending
