@@ -50,9 +50,10 @@ void call_attention_decode(const LibraryOp& op, Device device) {
   const int64_t batch = number(op, "batch"), size = number(op, "size"), page_size = number(op, "page-size");
   const int64_t pages = cdiv(number(op, "length"), page_size);
   const Tensor cache = Tensor::empty({batch * pages, page_size, number(op, "key-heads"), size}, dtype, device);
-  ops::attention_decode(Tensor::empty({batch, 1, number(op, "heads"), size}, dtype, device), cache, cache,
-                        Tensor::empty({batch}, i32, device),
-                        {.page_table = Tensor::empty({batch, pages}, i32, device)});
+  ops::attention_decode(
+      Tensor::empty({batch, 1, number(op, "heads"), size}, dtype, device), cache, cache,
+      Tensor::empty({batch}, i32, device),
+      {.page_table = Tensor::empty({batch, pages}, i32, device), .splits = static_cast<int>(number(op, "splits"))});
 }
 
 /// With `backward`, the forward pass's results are only allocated.
@@ -133,7 +134,8 @@ std::vector<LibraryOp> library_ops() {
         {"heads", "Query heads", 32},
         {"key-heads", "Key and value heads", 8},
         {"size", "The head size", 128},
-        {"page-size", "Keys in a page", 16}},
+        {"page-size", "Keys in a page", 16},
+        {"splits", "Programs that share the keys", 64}},
        call_attention_decode},
       norm("layer_norm"),
       norm("rms_norm"),

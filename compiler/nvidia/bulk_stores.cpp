@@ -32,29 +32,6 @@ Value suits_copy_engine(const BulkCopy& copy) {
 
 }  // namespace
 
-/// `elements` are a warp's part of the panel at `address`.
-void HopperThreads::write_panel(const BulkCopy& copy, llvm::Value* address, ArrayRef<llvm::Value*> elements) {
-  if (copy.element_bytes == 2) {
-    // stmatrix writes 16 x 16 elements; lane l names the row l % 16 of their half l / 16.
-    const Layout lanes{.lanes = {{warp_rows, 0, 1}, {2, 1, vector_bytes}}};
-    const Place place(builder, address, copy.panels, coordinate(lanes, 0), coordinate(lanes, 1));
-    for (size_t r = 0; r < elements.size(); r += 8) {
-      Registers operands{place(0, 4 * r)};
-      operands.append(words_of(elements.slice(r, 8)));
-      ptx("stmatrix.sync.aligned.m8n8.x4.shared.b16 [$0], " + operand_list(1, 4) + ";", operands);
-    }
-    return;
-  }
-  const Layout layout = warp_fragment(copy.panels.swizzle / copy.element_bytes);
-  const Place place(builder, address, copy.panels, coordinate(layout, 0),
-                    times(coordinate(layout, 1), copy.element_bytes));
-  for (size_t r = 0; r < elements.size(); r += 2) {
-    const Coordinates position = coordinates(layout.registers, r, 2);
-    store_if(builder.getTrue(), shared_pointer(place(position[0], position[1] * copy.element_bytes)),
-             pack(elements.slice(r, 2)));
-  }
-}
-
 void HopperThreads::emit_bulk_store(BulkStoreOp store) {
   const BulkCopy copy(store, indices);
   const Frame frame(*this, copy.box, copy.shape);
@@ -120,7 +97,8 @@ void HopperThreads::emit_bulk_store(BulkStoreOp store) {
       ptx(overwrites ? "cp.async.bulk.wait_group 0;" : "cp.async.bulk.wait_group.read 0;");
       ptx("bar.warp.sync 0xffffffff;");
       for (int64_t i = 0; i < count; ++i, unsent = unsent.drop_front(per_panel))
-        write_panel(copy, plus(own, i * panel_stride), unsent.take_front(per_panel));
+        write_fragments(unsent.take_front(per_panel), plus(own, i * panel_stride), panels, builder.getInt32(0),
+                        builder.getInt32(0));
       ptx("fence.proxy.async.shared::cta;");
       ptx("bar.warp.sync 0xffffffff;");
       llvm::Value* row = plus(coordinate({.warps = layout.warps}, 0), down);

@@ -44,6 +44,19 @@ inline bool widens_sums(simt::MmaOp mma) {
          (mma.depth() > most_narrow_steps || !matchPattern(mma.getAcc(), m_PosZeroFloat()));
 }
 
+/// Whether each warp alone holds blocks of 16 rows, as products leave them.
+inline bool is_in_fragments(Value tile) {
+  ArrayRef<int64_t> shape = tile::shape_of(tile);
+  if (shape.size() != 2) return false;
+  const simt::Layout& layout = simt::layout_of(tile);
+  const int64_t down = count(layout.warps, 0), across = count(layout.warps, 1);
+  if (shape[0] % (down * warp_rows) != 0 || shape[1] % (across * warp_rows) != 0) return false;
+  simt::Layout fragments = warp_fragment(shape[1] / across);
+  fragments.registers.push_back({shape[0] / (down * warp_rows), 0, down * warp_rows});
+  fragments.warps = {{down, 0, warp_rows}, {across, 1, shape[1] / across}};
+  return layout == fragments.merged();
+}
+
 /// Of 16 rows of a warp's part of a product.
 inline Panels warp_panels(Value product) {
   const int64_t columns = tile::shape_of(product)[1] / count(simt::layout_of(product).warps, 1);

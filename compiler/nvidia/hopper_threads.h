@@ -31,6 +31,10 @@ class HopperThreads : public CudaThreads {
     Cursor held;  ///< To release.
   };
 
+  void write_fragments(ArrayRef<llvm::Value*> elements, llvm::Value* buffer, const Panels& panels, llvm::Value* row,
+                       llvm::Value* byte);
+  void emit_stage(simt::StageOp stage);
+
   void emit_mma(simt::MmaOp mma);
   void emit_await(simt::AwaitOp await);
   void take_turn();
@@ -48,7 +52,6 @@ class HopperThreads : public CudaThreads {
 
   void copy_in(simt::FillOp fill, llvm::Value* buffer, llvm::Value* barrier);
   void emit_fetch(simt::FetchOp fetch);
-  void write_panel(const BulkCopy& copy, llvm::Value* address, ArrayRef<llvm::Value*> elements);
   void emit_bulk_store(simt::BulkStoreOp store);
   void finish_bulk_stores();
 

@@ -31,9 +31,11 @@ void sink(AwaitOp await, MmaOp product, const RegisterShares& registers) {
 
   SmallVector<Operation*> moving{await};
   Operation* stop = await->getNextNode();
-  for (; stop->getNextNode() && can_pass(stop); stop = stop->getNextNode()) {
-    if (auto release = dyn_cast<ReleaseOp>(stop); release && rings.contains(release.getRing())) moving.push_back(stop);
-    if (isa<MmaOp>(stop)) await.setPending(await.getPending() + 1);
+  for (Operation* op = stop; op->getNextNode() && can_pass(op); op = op->getNextNode()) {
+    if (auto release = dyn_cast<ReleaseOp>(op); release && rings.contains(release.getRing())) moving.push_back(op);
+    if (isa<MmaOp>(op)) await.setPending(await.getPending() + 1);
+    // Passing these alone would hide no work, and a row that is read before the wait holds all its registers.
+    if (!isa<TakeOp, FetchOp, tile::ReshapeOp, tile::BroadcastOp>(op)) stop = op->getNextNode();
   }
   for (Operation* op : moving) op->moveBefore(stop);
 }

@@ -17,19 +17,6 @@ using namespace simt;
 /// For all warps together; a wider tile leaves in turns.
 constexpr int64_t most_staging_bytes = 32 * 1024;
 
-/// Whether each warp alone holds blocks of 16 rows, as products leave them.
-bool is_in_fragments(Value tile) {
-  ArrayRef<int64_t> shape = tile::shape_of(tile);
-  if (shape.size() != 2) return false;
-  const Layout& layout = layout_of(tile);
-  const int64_t down = count(layout.warps, 0), across = count(layout.warps, 1);
-  if (shape[0] % (down * warp_rows) != 0 || shape[1] % (across * warp_rows) != 0) return false;
-  Layout fragments = warp_fragment(shape[1] / across);
-  fragments.registers.push_back({shape[0] / (down * warp_rows), 0, down * warp_rows});
-  fragments.warps = {{down, 0, warp_rows}, {across, 1, shape[1] / across}};
-  return layout == fragments.merged();
-}
-
 class Rewriter {
  public:
   explicit Rewriter(func::FuncOp kernel) : accesses_(kernel), warps_(crew_of(kernel).warps) {}

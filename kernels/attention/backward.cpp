@@ -16,13 +16,16 @@ namespace {
 using namespace attending;
 
 /// For each query, what the exponents subtract and its delta, in `[2, head, padded queries]`. Every sequence starts a
-/// block there, so that no job reads another sequence's.
+/// block there, so that no job of keys reads another sequence's.
 class Statistics {
  public:
+  /// The height of every tile divides this.
+  static constexpr int64_t padding = 128;
+
   Statistics(const View& all_heads, const Form& form, const Sequence& sequence, const Tile& head)
       : view_(all_heads(all, head, all)),
         rows_(form.rows),
-        start_((sequence.first_query / rows_ + sequence.index) * rows_) {}
+        start_((sequence.first_query / padding + sequence.index) * padding) {}
 
   enum Kind : uint8_t { offset, delta };
 
@@ -99,8 +102,10 @@ const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, Vie
         const Gradients gradients(context, scores, own, block, walk.is_clear(at), products, dot(values, grad.t()));
         value_sums = dot(gradients.weights.to(q.dtype()), grad, value_sums);
         const Tile ds = gradients.ds.to(q.dtype());
+        // In this order, the share of dq is on its way out while the tensor cores work on dk.
+        const Tile share = dq_sums ? dot(ds.t(), keys) : Tile();
         key_sums = dot(ds, queries, key_sums);
-        if (dq_sums) sequence.of_queries(*dq_sums, head).atomic_add({i, 0}, dot(ds.t(), keys));
+        if (dq_sums) sequence.of_queries(*dq_sums, head).atomic_add({i, 0}, share);
       }
     }
     sequence.of_keys(dk, job.head).store({job.first, 0}, key_sums * context[Number::gradient_scale]);
@@ -149,7 +154,7 @@ int choose_tiles(Call& call, DType dtype) {
   const int size = std::max(form.key_size, form.value_size);
   form.overlaps = target.has_matrix(dtype) && target.has_tensor_maps;
   if (form.overlaps) {
-    // Two warpgroups share the keys, or for large heads the head size. Each has its own part of dq.
+    // Two warpgroups share the keys, or for large heads the head size.
     form.keys = size <= 128 ? 128 : 64;
     form.rows = size <= 64 && !call.is_intricate() && !form.has_factor ? 128 : 64;
     return 8;
@@ -157,6 +162,14 @@ int choose_tiles(Call& call, DType dtype) {
   form.keys = target.max_threads == 1 || (target.has_matrix(dtype) && size <= 128) ? 64 : size <= 128 ? 32 : 16;
   form.rows = target.max_threads == 1 ? 64 : target.has_matrix(dtype) ? 32 : 16;
   return 0;
+}
+
+/// From the tiles of a job of keys to those of a job of queries.
+void turn_tiles(Form& form) {
+  std::swap(form.rows, form.keys);
+  if (!form.overlaps || form.rows == 128) return;
+  form.rows *= 2;  // Each warpgroup has rows of its own.
+  form.keys /= 2;
 }
 
 /// `f32` in the shape of `q`, with each head's rows together.
@@ -183,15 +196,16 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
 
   const int warps = choose_tiles(call, q.dtype());
   const Sizes& sizes = call.sizes;
-  const int64_t rows = call.form.rows, tokens = sizes.queries * (options.q_starts ? 1 : sizes.batch);
+  const int64_t blocks = sizes.queries * (options.q_starts ? 1 : sizes.batch) / Statistics::padding + sizes.batch;
   const Tensor statistics =
-      Tensor::empty({2, sizes.heads, (tokens / rows + sizes.batch) * rows}, f32, call.device, options.stream);
+      Tensor::empty({2, sizes.heads, blocks * Statistics::padding}, f32, call.device, options.stream);
+  // Hopper's copy engine adds a share of dq at once, but large heads leave no registers for one.
   std::optional<Tensor> dq_sums;
-  if (call.form.overlaps && !options.deterministic) dq_sums = sums_like(q, options.stream);
+  if (call.form.overlaps && std::max(sizes.key_size, sizes.value_size) <= 128 && !options.deterministic)
+    dq_sums = sums_like(q, options.stream);
 
   Call of_keys = call;
-  const int64_t query_jobs = make_jobs(call);
-  deal_jobs(call, query_jobs, false);
+  deal_jobs(call, make_jobs(call), false);
   call.run(prepare, 0, grad_out, result.out, result.lse, statistics, dq_sums);
 
   of_keys.form.holds_keys = true;
@@ -203,7 +217,10 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
   if (dq_sums) {
     call.run(finish, 0, *dq_sums, dq);
   } else {
-    survey_masks(call, query_jobs);
+    turn_tiles(call.form);
+    const int64_t jobs = make_jobs(call);
+    survey_masks(call, jobs);
+    deal_jobs(call, jobs, call.form.overlaps);
     call.run(by_queries, 0, grad_out, q, k, v, statistics, dq);
   }
   return {dq, dk, dv};

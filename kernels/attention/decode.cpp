@@ -13,7 +13,7 @@ using namespace attending;
 constexpr int tile_rows = 16, tile_keys = 16;
 
 /// On a GPU, this many programs keep a core's share of the memory busy.
-constexpr int64_t programs_per_core = 6;
+constexpr int64_t programs_per_core = 4;
 
 /// A split of fewer keys costs more to merge than it saves.
 constexpr int64_t least_split_keys = 128;

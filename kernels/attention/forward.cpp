@@ -34,19 +34,17 @@ void choose_tiles(Call& call, DType dtype) {
   form.rows = form.keys = 64;
   if (has_matrix && target.has_tensor_maps) {
     // Small heads leave registers for a third block of 64 rows, which pays where a ragged last tile costs little.
-    const bool is_long = call.sizes.queries >= 2048 * (call.options.q_starts ? call.sizes.batch : 1);
-    form.rows = size <= 64 && is_long && !call.is_intricate() ? 192 : 128;
+    const int64_t mean_length =
+        call.sizes.queries / (call.options.q_starts ? std::max<int64_t>(call.sizes.batch, 1) : 1);
+    form.rows = size <= 64 && mean_length >= (form.causal ? 2048 : 512) && !call.is_intricate() ? 192 : 128;
     form.keys = size <= 128 && !call.is_intricate() ? 128 : 64;
     form.overlaps = true;
   } else if (has_matrix && target.thread_registers >= 255) {
     // Two programs share a core, each with its queries and two stages of keys and values in shared memory.
-    auto keys_beside = [&](int64_t rows) {
-      const int64_t left = target.shared_bytes / 2 / size_of(dtype) - rows * form.key_size;
-      return std::min<int64_t>(left / (2 * (form.key_size + form.value_size)) / 16 * 16,
-                               call.is_intricate() ? 32 : 128);
-    };
-    form.rows = size <= 128 && keys_beside(128) >= 48 ? 128 : 64;
-    form.keys = static_cast<int>(std::max<int64_t>(keys_beside(form.rows), 32));
+    form.keys = size <= 64 && !call.is_intricate() ? 64 : 32;
+    const int64_t tall_bytes =
+        (128 * form.key_size + 2 * form.keys * (form.key_size + form.value_size)) * size_of(dtype);
+    form.rows = size <= 128 && 2 * tall_bytes <= target.shared_bytes ? 128 : 64;
   } else if (target.max_threads > 1) {
     form.rows = size <= 128 ? 64 : 32;
     form.keys = dtype == f32 ? 16 : 32;

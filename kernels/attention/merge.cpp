@@ -8,18 +8,21 @@
 namespace inlay::ops {
 namespace {
 
-constexpr int64_t tile_elements = 16 * 1024, most_heads = 16;
+constexpr int64_t most_parts = 128, most_heads = 16, least_columns = 32;
 
-/// Each of `outs` is `[parts, batch, queries, head, size]`. The grid is (blocks of heads, queries, batch).
+/// Each of `outs` is `[parts, batch, queries, head, size]`. A tile has some parts, heads and columns, and the grid is
+/// (tiles of a query, queries, batch).
 const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<AnyView> lses, View out, AnyView lse,
                                          Shape tile) {
   const int64_t parts = tile[0], heads = tile[1];
-  const Tile head = program_id(0) * heads, query = program_id(1), batch = program_id(2);
+  const Tile across = cdiv(max(out.extent(3), 1), tile[2]).to(u32), own = program_id(0).to(u32);
+  const Tile head = (own / across).to(i64) * heads, column = (own % across).to(i64) * tile[2], query = program_id(1),
+             batch = program_id(2);
   Tile top = full({1, heads, 1}, std::numeric_limits<float>::lowest()), total = zeros(top.shape()),
        sums = zeros({1, heads, tile[2]});
   for (size_t stack = 0; stack < outs.size(); ++stack) {
     for (Tile part : range(0, outs[stack].extent(0), parts)) {
-      const Tile values = outs[stack](all, batch, query, all, all).load({part, head, 0}, tile).to(f32);
+      const Tile values = outs[stack](all, batch, query, all, all).load({part, head, column}, tile).to(f32);
       const Tile logs = lses[stack](all, batch, all, query).load({part, head}, {parts, heads}, -inf).unsqueeze(2);
       const Tile new_top = max(top, logs.max(0));
       const Tile weights = fast::exp(logs - new_top), keep = fast::exp(top - new_top);
@@ -28,8 +31,10 @@ const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<Any
       top = new_top;
     }
   }
-  out(batch, query, all, all).store({head, 0}, where(total == 0, 0, sums / total).squeeze(0));
-  lse(batch, all, query).store({head}, (top + fast::log2(total) * std::numbers::ln2_v<float>).reshape({heads}));
+  out(batch, query, all, all).store({head, column}, where(total == 0, 0, sums / total).squeeze(0));
+  when(column == 0, [&] {
+    lse(batch, all, query).store({head}, (top + fast::log2(total) * std::numbers::ln2_v<float>).reshape({heads}));
+  });
 });
 
 /// With an axis of extent 1 before `axis`.
@@ -62,11 +67,14 @@ AttentionResult merge_stacks(Arguments& arguments, std::vector<Tensor> outs, std
   const Tensor out = arguments.output("out", options.out, shape, options.out.value_or(outs[0]).dtype(), options.stream);
   const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
 
-  const int64_t size = std::max<int64_t>(cdiv(shape[-1], 32), 1) * 32, heads = shape[-2];
-  const int64_t parts = std::min<int64_t>(std::bit_ceil<uint64_t>(outs[0].shape()[0]), tile_elements / size);
-  const int64_t at_once = parts > 1 ? 1 : std::min<int64_t>(std::bit_ceil<uint64_t>(heads), most_heads);
-  merge({.grid = {cdiv(heads, at_once), shape[-3], is_packed ? 1 : shape[0]}, .stream = options.stream}, outs, lses,
-        is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, Shape{parts, at_once, size});
+  // A stack is deep and has few rows, so it is cut into many narrow tiles.
+  const int64_t size = std::max<int64_t>(cdiv(shape[-1], least_columns), 1) * least_columns, heads = shape[-2];
+  const int64_t parts = std::min<int64_t>(std::bit_ceil<uint64_t>(outs[0].shape()[0]), most_parts);
+  const Shape tile = parts > 1 ? Shape{parts, 1, least_columns}
+                               : Shape{1, std::min<int64_t>(std::bit_ceil<uint64_t>(heads), most_heads), size};
+  merge({.grid = {cdiv(heads, tile[1]) * (size / tile[2]), shape[-3], is_packed ? 1 : shape[0]},
+         .stream = options.stream},
+        outs, lses, is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, tile);
   return {out, lse};
 }
 

@@ -46,8 +46,9 @@ void Walk::follow(const View& survey) {
   survey_ = survey;
   origin_ = begin;
   run_ = run_length();
+  const Tile listed = survey.at({0}).to(i64), last = origin_ + survey.at({listed}).to(i64) / 2 * run_;
   begin = full({}, 0, i64);
-  end = survey.at({0}).to(i64) * run_;
+  end = (listed - 1) * run_ + min(end - last, run_);
 }
 
 Tile Walk::entry(const Tile& at) const { return survey_->at({at.to(u32) / run_.to(u32) + 1}).to(i64); }

@@ -132,6 +132,10 @@ TEST_P(Attention, UsersScoresAndMasks) {
   check({.lengths = {{20, 140}, {20, 140}}, .bias = Problem::Bias::padding, .backward = true}, device());
 }
 
+TEST_P(Attention, ASurveysLastRunEndsWithTheSequence) {
+  check({.lengths = {{4200, 20}}, .bias = Problem::Bias::padding, .backward = true}, device());
+}
+
 TEST_P(Attention, HiddenBlocksAreNeverRead) {
   // Far more blocks than a survey has runs. NaN times a weight of 0 would be NaN.
   const int64_t keys = 20'000;
