@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "random/generator.h"
+
 namespace inlay::fuzz {
 namespace {
 
@@ -15,6 +17,7 @@ Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps))
   rarity_ = for_matrix_units_ ? one_of({6, 30}) : 4;
   max_elements_ = for_matrix_units_ ? one_of({2048, 4096, 4096, 8192, 16384}) : one_of({64, 256, 256, 1024, 4096});
   if (one_in(60)) max_elements_ = 32768;  // More than shared memory takes at once.
+  if (steps < usual_steps) max_elements_ = std::min<int64_t>(max_elements_, for_matrix_units_ ? 4096 : 1024);
   program.argument = below(4);
   program.grid = one_of({1, 1, 2, 3});
   program.warps =

@@ -33,6 +33,8 @@ auto Draft::product(const Value& a, const Value& b, const Value& acc) -> Value {
 auto Draft::multiplied(Value x) -> Value {
   if (x.shape.rank() != 2 && (x.shape.rank() != 3 || one_in(2)))
     x = reshaped(x, {x.shape.elements() / x.shape[-1], x.shape[-1]});
+  // A column of one factor and a row of the other must fit in shared memory together.
+  if (std::max(x.shape[-1], x.shape[-2]) > 2048) return moved(x);
   const DType dtype = x.dtype == f16 || x.dtype == bf16 ? x.dtype : any_factor_dtype();
   x = to(is_float(dtype) ? tamed(x) : x, dtype);
   const int64_t extent = any_extent(x.shape.elements() / std::min(x.shape[-1], x.shape[-2]));
@@ -43,8 +45,7 @@ auto Draft::multiplied(Value x) -> Value {
 }
 
 auto Draft::accumulated_product(const Shape& wanted) -> Value {
-  const Shape shape =
-      wanted.rank() == 2 || wanted.rank() == 3 ? wanted : Shape{wanted.elements() / wanted[-1], wanted[-1]};
+  const Shape shape = wanted.rank() == 1 ? Shape{1, wanted[0]} : wanted.rank() == 4 ? wanted.without(0) : wanted;
   const DType dtype = any_factor_dtype();
   const int64_t others = shape.elements() / std::min(shape[-1], shape[-2]);
   const int64_t depth = for_matrix_units_ && !one_in(rarity_) ? one_of({16, 32, 32, 64}) * (size_of(dtype) == 1 ? 2 : 1)

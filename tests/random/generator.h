@@ -13,7 +13,7 @@ struct Case {
 inline constexpr int usual_steps = 6;
 
 /// A program of up to about `steps` operations, not counting those that prepare their operands. It has one right
-/// result, to the bit, on every device.
+/// result, to the bit, on every device. With fewer steps than usual, its tiles are smaller too.
 Case generate(uint64_t seed, int steps = usual_steps);
 
 }  // namespace inlay::fuzz

@@ -81,11 +81,11 @@ TEST_P(DeviceCache, AssemblerIsPartOfTheKeyAndTheDriverStandsInForIt) {
   const Words broken = {"INLAY_PTXAS=" + ptxas};
   write_file(ptxas, "#!/bin/sh\necho \"$@\" > \"$0.arguments\"; exit 1\n");
   ASSERT_EQ(::chmod(ptxas.c_str(), 0700), 0);
-  EXPECT_EQ(outcomes({"3"}, broken), Words({"compiled"}));
+  EXPECT_EQ(outcomes({"3"}, broken), Words({"warning", "compiled"}));
   EXPECT_THAT(read_file(ptxas + ".arguments"), HasSubstr("--gpu-name sm_"));
   EXPECT_EQ(outcomes({"3"}, broken), Words({"cached"}));
   write_file(ptxas, "#!/bin/sh\n");
-  EXPECT_EQ(outcomes({"3"}, broken), Words({"compiled"}));
+  EXPECT_EQ(outcomes({"3"}, broken), Words({"warning", "compiled"}));
   EXPECT_EQ(outcomes({"3"}, {"INLAY_PTXAS="}), Words({"compiled"}));
 }
 
