@@ -14,9 +14,9 @@ add_library(inlay_compiler_objects OBJECT
   driver/compilation.cpp driver/library.cpp driver/pipeline.cpp
   nvidia/await_late.cpp nvidia/bulk_loads.cpp nvidia/bulk_stores.cpp nvidia/copies.cpp nvidia/cuda_threads.cpp
   nvidia/hopper_threads.cpp nvidia/long_kernels.cpp nvidia/mma_sync.cpp nvidia/nvidia.cpp nvidia/operands.cpp
-  nvidia/overlap_products.cpp nvidia/prefetch.cpp nvidia/rings.cpp nvidia/sink_awaits.cpp nvidia/skeleton.cpp
-  nvidia/split_producer.cpp nvidia/tensor_maps.cpp nvidia/use_bulk_stores.cpp nvidia/use_mma_sync.cpp
-  nvidia/use_wgmma.cpp nvidia/wgmma.cpp
+  nvidia/overlap_products.cpp nvidia/prefetch.cpp nvidia/rings.cpp nvidia/scout.cpp nvidia/sink_awaits.cpp
+  nvidia/skeleton.cpp nvidia/split_producer.cpp nvidia/stream_loads.cpp nvidia/tensor_maps.cpp
+  nvidia/use_bulk_stores.cpp nvidia/use_mma_sync.cpp nvidia/use_wgmma.cpp nvidia/wgmma.cpp
   passes/differentiate.cpp passes/guard_masks.cpp passes/resolve_views.cpp passes/simplify.cpp
   simt/buffers.cpp simt/hazards.cpp simt/layout.cpp simt/rearrangements.cpp simt/scratch.cpp simt/sharing.cpp
   simt/lowering/combiner.cpp simt/lowering/control.cpp simt/lowering/dot.cpp simt/lowering/indexed.cpp

@@ -11,16 +11,20 @@ using namespace inlay;
 const Kernel drop("dropout", [](View x, View y, Tile seed, Tile probability, int block) {
   Tile first = program_id(0) * block;
 
+  // The load comes first, so that the numbers are made while it is on its way.
+  Tile v = x.load({first}, {block}), scale = 1 / (1 - probability);
+
   // `uniform(seed, first + arange(block))` would do, but the generator makes four numbers at a time and that uses one.
   // `uniform4` gives all four for each offset, side by side, which leaves memory as the limit.
   Tile keep = uniform4(seed, first / 4 + arange(block / 4)) >= probability;
 
-  y.store({first}, where(keep, x.load({first}, {block}).to(f32) * (1 / (1 - probability)), 0));
+  y.store({first}, where(keep, v * scale, 0));
 });
 
 void dropout(const Tensor& x, const Tensor& y, int64_t seed, float probability, const Stream& stream = {}) {
   constexpr int block = 2048;
-  drop({.grid = {cdiv(x.elements(), block)}, .stream = stream}, x, y, seed, probability, block);
+  // The compiler chooses how many warps share a program. Here fewer are better, and that changes no result.
+  drop({.grid = {cdiv(x.elements(), block)}, .stream = stream, .warps = 2}, x, y, seed, probability, block);
 }
 
 int main() {

@@ -23,7 +23,7 @@ const Kernel rotate_pairs("rope", [](View x, View cosines, View sines, View y, i
 void rope(const Tensor& x, const Tensor& cosines, const Tensor& sines, const Tensor& y, const Stream& stream = {}) {
   const Shape& shape = x.shape();
   const int heads = static_cast<int>(shape[2]), half = static_cast<int>(shape[3] / 2);
-  rotate_pairs({.grid = {shape[1], shape[0]}, .stream = stream}, x, cosines, sines, y, heads, half);
+  rotate_pairs({.grid = {shape[1], shape[0]}, .stream = stream, .warps = 8}, x, cosines, sines, y, heads, half);
 }
 
 int main() {

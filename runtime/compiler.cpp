@@ -14,7 +14,8 @@
 namespace inlay::runtime {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes, adds_floats)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, tensor_maps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, starts_early,
+                                                tensor_maps)
 
 namespace {
 

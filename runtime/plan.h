@@ -23,6 +23,7 @@ struct Plan {
   int64_t threads = 1;
   int64_t shared_bytes = 0;
   int64_t scratch_bytes = 0;
+  bool starts_early = false;
   std::vector<TensorMap> tensor_maps;
 
   /// Throws if the text is no plan, or names a slot that the kernel does not have.

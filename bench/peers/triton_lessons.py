@@ -97,12 +97,13 @@ def rope(x: torch.Tensor, cosines: torch.Tensor, sines: torch.Tensor, y: torch.T
 def dropout_kernel(
     x: tl.tensor, y: tl.tensor, elements: tl.tensor, seed: tl.tensor, probability: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    v = tl.load(x + at, at < elements).to(tl.float32)
+    scale = 1 / (1 - probability)
     a, b, c, d = tl.randint4x(seed, tl.program_id(0) * (BLOCK // 4) + tl.arange(0, BLOCK // 4))
     bits = tl.interleave(tl.interleave(a, c), tl.interleave(b, d)).to(tl.uint32, bitcast=True)
     keep = (bits >> 8).to(tl.float32) * (1.0 / 16777216) >= probability
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    v = tl.load(x + at, at < elements).to(tl.float32)
-    tl.store(y + at, tl.where(keep, v * (1 / (1 - probability)), 0.0), at < elements)
+    tl.store(y + at, tl.where(keep, v * scale, 0.0), at < elements)
 
 
 def dropout(x: torch.Tensor, seed: int, probability: float, y: torch.Tensor) -> Launches:

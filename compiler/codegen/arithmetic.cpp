@@ -71,10 +71,8 @@ llvm::Constant* Arithmetic::constant(Attribute attribute) const {
 }
 
 SmallVector<llvm::Value*, 2> Arithmetic::emit(Operation* op, ArrayRef<llvm::Value*> operands) {
-  if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op)) {
-    llvm::Value* low = builder.CreateMul(operands[0], operands[1]);
-    return {low, multiply_high(operands[0], operands[1], isa<arith::MulSIExtendedOp>(op))};
-  }
+  if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
+    return multiply_wide(operands[0], operands[1], isa<arith::MulSIExtendedOp>(op));
   llvm::Value* result = nullptr;
   if (auto literal = dyn_cast<arith::ConstantOp>(op)) {
     result = constant(literal.getValue());
@@ -217,12 +215,13 @@ llvm::Value* Arithmetic::divide_approximately(llvm::Value* dividend, llvm::Value
   return builder.CreateFDiv(dividend, divisor);
 }
 
-llvm::Value* Arithmetic::multiply_high(llvm::Value* a, llvm::Value* b, bool is_signed) {
+SmallVector<llvm::Value*, 2> Arithmetic::multiply_wide(llvm::Value* a, llvm::Value* b, bool is_signed) {
   unsigned bits = a->getType()->getScalarSizeInBits();
   llvm::Type* wide = a->getType()->getWithNewBitWidth(2 * bits);
   a = builder.CreateIntCast(a, wide, is_signed);
   llvm::Value* product = builder.CreateMul(a, builder.CreateIntCast(b, wide, is_signed));
-  return builder.CreateTrunc(builder.CreateLShr(product, bits), b->getType());
+  llvm::Value* low = builder.CreateTrunc(product, b->getType());
+  return {low, builder.CreateTrunc(builder.CreateLShr(product, bits), b->getType())};
 }
 
 }  // namespace inlay

@@ -52,8 +52,8 @@ class Arithmetic {
 
   virtual llvm::Value* divide_approximately(llvm::Value* dividend, llvm::Value* divisor);
 
-  /// The upper half of a product.
-  virtual llvm::Value* multiply_high(llvm::Value* a, llvm::Value* b, bool is_signed);
+  /// The lower and the upper half of a product.
+  virtual SmallVector<llvm::Value*, 2> multiply_wide(llvm::Value* a, llvm::Value* b, bool is_signed);
 
   /// Applies a function of scalars, to each element in turn if the operands are vectors.
   llvm::Value* on_elements(ArrayRef<llvm::Value*> operands,

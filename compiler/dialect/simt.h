@@ -18,9 +18,8 @@
 namespace inlay::simt {
 
 /// The layout of a tile that has one.
-inline const Layout& layout_of(Value tile) {
-  return cast<LayoutAttr>(cast<RankedTensorType>(tile.getType()).getEncoding()).getValue();
-}
+inline const Layout& layout_of(RankedTensorType tile) { return cast<LayoutAttr>(tile.getEncoding()).getValue(); }
+inline const Layout& layout_of(Value tile) { return layout_of(cast<RankedTensorType>(tile.getType())); }
 
 inline RankedTensorType with_layout(Type tile, const Layout& layout) {
   return cast<RankedTensorType>(tile).cloneWithEncoding(LayoutAttr::get(tile.getContext(), layout));

@@ -146,6 +146,30 @@ def Simt_CopyOp : Simt_Op<"copy"> {
   let hasVerifier = 1;
 }
 
+def Simt_StashOp : Simt_Op<"stash"> {
+  let summary = "Starts to copy each thread's own elements of a box, which is a `tile`, to rows of its own in a buffer";
+  let description = [{
+    A row is one vector, and row r belongs to thread r modulo their number. Elements outside the bounds are 0.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer,
+                       TypeAttrOf<Tile_Tensor>:$tile);
+  let assemblyFormat = [{
+    $view `[` $offsets `]` `as` $tile `to` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Simt_UnstashOp : Simt_Op<"unstash"> {
+  let summary = "Reads what this thread has stashed and awaited; towards writes, it counts as the load of that box";
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = [{
+    $view `[` $offsets `]` `from` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer)) `->`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Simt_AwaitCopiesOp : Simt_Op<"await_copies"> {
   let summary = "Makes a group of this thread's latest copies, and waits until at most `pending` groups are unfinished";
   let arguments = (ins I32Attr:$pending);

@@ -13,6 +13,15 @@ LogicalResult verify_layouts(Operation* op) {
   return op->emitOpError("needs tiles with layouts");
 }
 
+LogicalResult verify_stash(Operation* op, ValueRange offsets, BufferType buffer, RankedTensorType tile) {
+  auto layout = dyn_cast_if_present<LayoutAttr>(tile.getEncoding());
+  if (!layout || buffer.getElementType() != tile.getElementType() ||
+      count(layout.getValue().registers) % buffer.getColumns() != 0) {
+    return op->emitOpError("needs a tile whose registers fill whole rows of its buffer");
+  }
+  return tile::verify_box(op, cast<tile::ViewType>(op->getOperand(0).getType()), offsets, tile);
+}
+
 /// Of an operand of a product, as it is multiplied.
 Coordinates matrix_shape(Value operand, bool transposed) {
   auto buffer = dyn_cast<BufferType>(operand.getType());
@@ -112,6 +121,12 @@ LogicalResult CopyOp::verify() {
   return tile::verify_box(*this, getView().getType(), getOffsets(),
                           RankedTensorType::get(getShape(), buffer.getElementType()));
 }
+
+LogicalResult StashOp::verify() {
+  return verify_stash(*this, getOffsets(), getBuffer().getType(), cast<RankedTensorType>(getTile()));
+}
+
+LogicalResult UnstashOp::verify() { return verify_stash(*this, getOffsets(), getBuffer().getType(), getType()); }
 
 LogicalResult FetchOp::verify() {
   const BufferType buffer = getBuffer().getType();

@@ -35,6 +35,7 @@ struct Plan {
   int64_t threads = 1;
   int64_t shared_bytes = 0;
   int64_t scratch_bytes = 0;
+  bool starts_early = false;
   std::vector<TensorMap> tensor_maps;
 };
 

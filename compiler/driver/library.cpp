@@ -43,6 +43,7 @@ std::string print_plan(const Plan& plan) {
                                                                    {"threads", plan.threads},
                                                                    {"shared_bytes", plan.shared_bytes},
                                                                    {"scratch_bytes", plan.scratch_bytes},
+                                                                   {"starts_early", plan.starts_early},
                                                                    {"tensor_maps", std::move(maps)}}));
 }
 

@@ -1,4 +1,4 @@
-// `cp.async`, which copies 16 bytes to shared memory, or fewer and then zeros, without passing a register.
+// `cp.async`, which copies up to 16 bytes to shared memory, or fewer and then zeros, without passing a register.
 #include "nvidia/warp_threads.h"
 #include "simt/buffers.h"
 #include "simt/lowering/frame.h"
@@ -17,6 +17,8 @@ void WarpThreads::emit(Operation* op) {
         set(slot, {builder.CreateAdd(scalar(slot.getSlots()), times(index, slot_bytes(slot.getType())))});
       })
       .Case([&](CopyOp copy) { emit_copy(copy); })
+      .Case([&](StashOp stash) { emit_stash(stash); })
+      .Case([&](UnstashOp unstash) { emit_unstash(unstash); })
       .Case([&](AwaitCopiesOp await) {
         ptx("cp.async.commit_group;");
         ptx("cp.async.wait_group " + Twine(await.getPending()) + ";");
@@ -60,6 +62,35 @@ void WarpThreads::emit_copy(CopyOp copy) {
         {both(is_owner(layout), holds_element(layout, chunks, position)), to(row, column * element_bytes), from,
          builder.CreateSelect(inside, times(size, element_bytes), builder.getInt32(0))});
   }
+}
+
+/// The address of this thread's `index`th row.
+llvm::Value* WarpThreads::own_row(TypedValue<BufferType> buffer, int64_t index) {
+  const int64_t bytes = buffer.getType().bytes() / buffer.getType().getRows();
+  return builder.CreateAdd(builder.CreateAdd(scalar(buffer), times(thread_index(), bytes)),
+                           builder.getInt32(index * crew.threads() * bytes));
+}
+
+void WarpThreads::emit_stash(StashOp stash) {
+  const BufferType buffer = stash.getBuffer().getType();
+  const int64_t bytes = buffer.bytes() / buffer.getRows();
+  int64_t index = 0;
+  auto copy = [&](llvm::Value* from, llvm::Value* is_inside) {
+    // Only whole vectors can go past the first cache.
+    ptx(llvm::formatv("cp.async.{0}.shared.global [$0], [$1], {1}, $2;", bytes == vector_bytes ? "cg" : "ca", bytes),
+        {own_row(stash.getBuffer(), index++), from,
+         builder.CreateSelect(is_inside, builder.getInt32(bytes), builder.getInt32(0))});
+  };
+  for_each_vector(*this, stash, cast<RankedTensorType>(stash.getTile()), buffer.getColumns(), copy);
+}
+
+void WarpThreads::emit_unstash(UnstashOp unstash) {
+  const int64_t vector = unstash.getBuffer().getType().getColumns();
+  llvm::Value* like = pack(Registers(vector, llvm::Constant::getNullValue(arithmetic.type_of(unstash.getType()))));
+  Registers vectors;
+  for (int64_t index = 0; index * vector < count(layout_of(unstash).registers); ++index)
+    vectors.push_back(load_if(builder.getTrue(), shared_pointer(own_row(unstash.getBuffer(), index)), like));
+  set_from_vectors(*this, unstash, vectors);
 }
 
 }  // namespace inlay::nvidia

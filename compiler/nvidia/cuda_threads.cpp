@@ -109,6 +109,10 @@ llvm::Value* CudaThreads::shuffle_xor(llvm::Value* word, int64_t mask) {
 // Barrier 0 is left for all the launched threads, which may be more than hold tiles.
 void CudaThreads::barrier() { ptx("bar.sync 1, " + Twine(crew.threads()) + ";"); }
 
+// No kernel lets the next one start before its own programs end: those that came early would crowd onto the first free
+// cores, which costs more than the launch.
+void CudaThreads::await_earlier_kernels() { ptx("griddepcontrol.wait;"); }
+
 llvm::Value* CudaThreads::shared_memory() {
   llvm::Module& module = *builder.GetInsertBlock()->getModule();
   auto* type = llvm::ArrayType::get(builder.getInt8Ty(), 0);

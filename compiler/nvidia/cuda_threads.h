@@ -43,6 +43,9 @@ class CudaThreads : public simt::Threads {
   using Threads::emit;
   void emit(Operation* op) override;
 
+  /// From Hopper on, a kernel is launched before the one ahead of it has settled, and touches no memory before this.
+  void await_earlier_kernels();
+
   /// How many threads a program is launched with.
   virtual int64_t launched_threads() { return crew.threads(); }
 

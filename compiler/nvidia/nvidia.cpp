@@ -58,6 +58,9 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
   } else {
     threads = std::make_unique<WarpThreads>(compilation.kernel, arithmetic, generation);
   }
+  // A kernel with a producer first sets up its rings.
+  plan.starts_early = generation >= hopper;
+  if (plan.starts_early && compilation.kernel.getOps<simt::SplitOp>().empty()) threads->await_earlier_kernels();
   if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 
@@ -107,6 +110,7 @@ ArrayRef<KernelPass> warp_passes() {
       {"prefetch", prefetch},
       {"assign-layouts", simt::assign_layouts},
       {"defer-sums", simt::defer_sums},
+      {"stream-loads", stream_loads},
       {"allocate-shared", simt::allocate_shared},
       {"insert-barriers", simt::insert_barriers},
   };

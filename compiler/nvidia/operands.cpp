@@ -39,12 +39,15 @@ tile::LoadOp load_behind(StageOp stage, IndexAnalysis& indices) {
   return Box(load, indices).contiguous == (turned ? 0U : 1U) ? load : nullptr;
 }
 
+bool fills_zero(tile::LoadOp load) {
+  return matchPattern(load.getFill(), m_PosZeroFloat()) || matchPattern(load.getFill(), m_Zero());
+}
+
 bool moves_in_chunks(tile::LoadOp load, const Box& box) {
-  const bool fills_zero = matchPattern(load.getFill(), m_PosZeroFloat()) || matchPattern(load.getFill(), m_Zero());
   auto starts_anywhere = [&](const Window::Axis& axis) {
     return axis.kept == box.contiguous && axis.narrowed && box.unbroken < box.aligned;
   };
-  return fills_zero && box.aligned * tile::element_bytes(load.getType()) == vector_bytes &&
+  return fills_zero(load) && box.aligned * tile::element_bytes(load.getType()) == vector_bytes &&
          llvm::none_of(box.window.axes, starts_anywhere);
 }
 

@@ -8,6 +8,7 @@ namespace inlay::nvidia {
 
 LogicalResult use_mma_sync(func::FuncOp kernel);
 LogicalResult prefetch(func::FuncOp kernel);
+LogicalResult stream_loads(func::FuncOp kernel);
 
 LogicalResult use_wgmma(func::FuncOp kernel);
 LogicalResult split_producer(func::FuncOp kernel);

@@ -69,6 +69,7 @@ void HopperThreads::emit_split(SplitOp split) {
     ptx("fence.proxy.async.shared::cta;");
   });
   ptx("bar.sync 0;");
+  await_earlier_kernels();
 
   const RegisterShares registers(crew.warps);
   auto produce = [&] {

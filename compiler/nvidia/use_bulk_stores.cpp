@@ -14,7 +14,7 @@ namespace {
 
 using namespace simt;
 
-/// For all warps together; a wider tile leaves in turns.
+/// For all warps together; a wider tile leaves in turns, unless memory is left over.
 constexpr int64_t most_staging_bytes = 32 * 1024;
 
 class Rewriter {

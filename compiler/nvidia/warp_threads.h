@@ -1,5 +1,5 @@
-// The thread-level lowering for tensor cores that each warp drives by itself (mma_sync.cpp), with the copies that
-// feed them (copies.cpp).
+// The thread-level lowering for tensor cores that each warp drives by itself (mma_sync.cpp), with asynchronous
+// copies (copies.cpp).
 #pragma once
 
 #include "nvidia/cuda_threads.h"
@@ -24,6 +24,9 @@ class WarpThreads : public CudaThreads {
                    MutableArrayRef<llvm::Value*> sums);
 
   void emit_copy(simt::CopyOp copy);
+  void emit_stash(simt::StashOp stash);
+  void emit_unstash(simt::UnstashOp unstash);
+  llvm::Value* own_row(TypedValue<simt::BufferType> buffer, int64_t index);
 
   int generation_;
 };

@@ -44,6 +44,17 @@ LogicalResult accumulate_in_dot(arith::AddFOp op, PatternRewriter& rewriter) {
   return failure();
 }
 
+/// `mulhi(a, b)` and `a * b` are the halves of one product.
+LogicalResult share_product(arith::MulUIExtendedOp wide, PatternRewriter& rewriter) {
+  for (auto low : llvm::map_range(wide.getLhs().getUsers(), llvm::DynCastTo<arith::MulIOp>)) {
+    if (!low || low->getBlock() != wide->getBlock() || !llvm::equal(low->getOperands(), wide->getOperands())) continue;
+    if (low->isBeforeInBlock(wide)) rewriter.moveOpBefore(wide, low);
+    rewriter.replaceOp(low, wide.getLow());
+    return success();
+  }
+  return failure();
+}
+
 void canonicalize(func::FuncOp kernel) {
   MLIRContext* context = kernel.getContext();
   RewritePatternSet patterns(context);
@@ -52,7 +63,7 @@ void canonicalize(func::FuncOp kernel) {
   for (OperationName name : present) name.getCanonicalizationPatterns(patterns, context);
   patterns.add(reshape_splat<tile::BroadcastOp>).add(reshape_splat<tile::ReshapeOp>);
   patterns.add(reshape_splat<tile::PermuteOp>).add(reshape_splat<tile::SliceOp>);
-  patterns.add(convert_before_permuting).add(accumulate_in_dot);
+  patterns.add(convert_before_permuting).add(accumulate_in_dot).add(share_product);
   // Stopping short of a fixed point leaves a kernel that is just as right.
   (void)applyPatternsGreedily(kernel, std::move(patterns), GreedyRewriteConfig().setUseTopDownTraversal());
 }

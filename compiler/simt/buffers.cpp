@@ -55,7 +55,7 @@ Value staged(Value tile, BufferType type) {
 
 Operation* holder_of(Value operand) {
   if (auto slot = operand.getDefiningOp<SlotOp>()) return slot.getSlots().getDefiningOp();
-  return operand.getDefiningOp<StageOp>();
+  return isa_and_present<StageOp, ReserveOp>(operand.getDefiningOp()) ? operand.getDefiningOp() : nullptr;
 }
 
 bool replace_if_room(tile::DotOp dot, MmaOp mma, int64_t reserved) {

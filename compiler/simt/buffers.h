@@ -21,7 +21,7 @@ int64_t place_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedR
 /// The buffer of this type that holds `tile`. Unless there is one, it is staged right after the tile is made.
 Value staged(Value tile, BufferType type);
 
-/// The `simt.stage` or `simt.reserve` whose memory a product's operand is in, if any.
+/// The `simt.stage` or `simt.reserve` whose memory an operand is in, if any.
 Operation* holder_of(Value operand);
 
 /// Puts `mma`, and a wait for it, in the place of `dot`, and gives true. If its buffers do not leave `reserved` bytes,

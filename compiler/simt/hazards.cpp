@@ -5,7 +5,7 @@ namespace {
 
 /// The tile that a box access moves; null for any other access.
 Value tile_of(Operation* access) {
-  if (isa<tile::LoadOp>(access)) return access->getResult(0);
+  if (isa<tile::LoadOp, UnstashOp>(access)) return access->getResult(0);
   return isa<tile::StoreOp, BulkStoreOp>(access) ? access->getOperands().back() : nullptr;
 }
 

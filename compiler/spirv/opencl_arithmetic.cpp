@@ -20,9 +20,10 @@ llvm::Value* OpenClArithmetic::divide_approximately(llvm::Value* dividend, llvm:
   return builder.CreateFDiv(dividend, divisor);
 }
 
-llvm::Value* OpenClArithmetic::multiply_high(llvm::Value* a, llvm::Value* b, bool is_signed) {
-  if (a->getType()->getScalarSizeInBits() < 32) return Arithmetic::multiply_high(a, b, is_signed);
-  return call("mul_hi", {a, b}, is_signed ? Signedness::as_signed : Signedness::as_unsigned);
+SmallVector<llvm::Value*, 2> OpenClArithmetic::multiply_wide(llvm::Value* a, llvm::Value* b, bool is_signed) {
+  if (a->getType()->getScalarSizeInBits() < 32) return Arithmetic::multiply_wide(a, b, is_signed);
+  llvm::Value* low = builder.CreateMul(a, b);
+  return {low, call("mul_hi", {a, b}, is_signed ? Signedness::as_signed : Signedness::as_unsigned)};
 }
 
 }  // namespace inlay::spirv

@@ -13,7 +13,7 @@ class OpenClArithmetic final : public Arithmetic {
  private:
   llvm::Value* call_math(StringRef name, bool approximate, ArrayRef<llvm::Value*> operands) override;
   llvm::Value* divide_approximately(llvm::Value* dividend, llvm::Value* divisor) override;
-  llvm::Value* multiply_high(llvm::Value* a, llvm::Value* b, bool is_signed) override;
+  SmallVector<llvm::Value*, 2> multiply_wide(llvm::Value* a, llvm::Value* b, bool is_signed) override;
   llvm::Value* call(StringRef name, ArrayRef<llvm::Value*> operands, Signedness integers = Signedness::as_signed);
 };
 

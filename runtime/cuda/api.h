@@ -32,6 +32,7 @@ enum class FunctionAttribute : unsigned { max_dynamic_shared_bytes = 8 };
 enum class JitOption : unsigned { error_log = 5, error_log_bytes = 6 };
 enum class CaptureStatus : unsigned { none = 0, active = 1 };
 enum class CaptureMode : unsigned { relaxed = 2 };
+enum class LaunchOption : unsigned { may_start_early = 6 };
 enum class MapType : unsigned { u8 = 0, u16 = 1, u32 = 2, u64 = 4, f32 = 7 };
 enum class MapInterleave : unsigned { none = 0 };
 enum class MapSwizzle : unsigned { none = 0, bytes_32 = 1, bytes_64 = 2, bytes_128 = 3 };
@@ -47,6 +48,18 @@ inline constexpr unsigned user_object_move = 1;
 
 struct alignas(128) EncodedMap {
   uint64_t opaque[16];
+};
+
+struct LaunchAttribute {
+  LaunchOption option;
+  alignas(8) int values[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3], threads[3], shared_bytes;
+  CUstream_st* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
 };
 
 // X(our name, the symbol in libcuda.so.1, parameters...). Each returns a Result, and all are in CUDA 12.0.
@@ -93,8 +106,7 @@ struct alignas(128) EncodedMap {
   X(unload_module, cuModuleUnload, CUmod_st*)                                                                    \
   X(find_function, cuModuleGetFunction, CUfunc_st**, CUmod_st*, const char*)                                     \
   X(set_function_attribute, cuFuncSetAttribute, CUfunc_st*, FunctionAttribute, int)                              \
-  X(launch, cuLaunchKernel, CUfunc_st*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
-    CUstream_st*, void**, void**)                                                                                \
+  X(launch, cuLaunchKernelEx, const LaunchConfig*, CUfunc_st*, void**, void**)                                   \
   X(encode_map, cuTensorMapEncodeTiled, EncodedMap*, MapType, uint32_t, void*, const uint64_t*, const uint64_t*, \
     const uint32_t*, const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill)
 

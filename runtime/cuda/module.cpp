@@ -90,9 +90,15 @@ class CudaModule final : public Module {
       x *= y * z;
       y = z = 1;
     }
-    check(api.launch(function_, x, y, z, plan_.threads, 1, 1, plan_.shared_bytes,
-                     static_cast<CUstream_st*>(queue.native()), parameters, nullptr),
-          "launch it");
+    static constexpr LaunchAttribute early = {LaunchOption::may_start_early, {1}};
+    auto narrow = [](auto size) { return static_cast<unsigned>(size); };
+    const LaunchConfig config = {.grid = {narrow(x), narrow(y), narrow(z)},
+                                 .threads = {narrow(plan_.threads), 1, 1},
+                                 .shared_bytes = narrow(plan_.shared_bytes),
+                                 .stream = static_cast<CUstream_st*>(queue.native()),
+                                 .attributes = &early,
+                                 .attribute_count = plan_.starts_early ? 1U : 0U};
+    check(api.launch(&config, function_, parameters, nullptr), "launch it");
   }
 
  private:

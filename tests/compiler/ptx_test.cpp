@@ -201,8 +201,9 @@ TEST_F(Ptx, WorkWithinWarpsNeedsNoSharedMemory) {
         assemble_body([&](View x, View y) { y.store({0, 0}, function(x.load({0, 0}, {4, 256}))); });
     expect_vectorized(kernel);
     EXPECT_EQ(kernel.shared_bytes, 0);
-    // A thread's 8 random numbers take two evaluations of Philox.
-    EXPECT_LE(occurrences(kernel.ptx, "mul.hi.u32"), 2 * 20);
+    // A thread's 8 random numbers take two evaluations of Philox, of 20 products each. Addresses take a few more.
+    EXPECT_LE(occurrences(kernel.ptx, "mul.wide.u32") + occurrences(kernel.ptx, "mul.hi.u32"), 2 * 20 + 4);
+    EXPECT_LE(occurrences(kernel.ptx, "mul.lo.s32"), 4);
   }
 }
 

@@ -314,6 +314,25 @@ TEST_P(Pipelines, LargeTilesPassBetweenThreadsInPieces) {
   });
 }
 
+TEST_P(Pipelines, LoopsWithoutProductsTakeStages) {
+  auto rows = [](View a, View b, View out, View table) {
+    Tile total = zeros({3, 200}), skipped = table.at({1});
+    for (Tile i : range(program_id(0) * 3, a.extent(0) + 5, num_programs(0) * 3)) {
+      const Tile top = a.load({i, -8}, {3, 200}).max(1), scale = b.load({i + skipped, 5}, {3, 1});
+      out.store({i, 0}, top * scale);
+      when(i % 2 == 0, [&] { total += b.slice(1, 2, 150).load({i, 0}, {3, 200}); });
+      total += a.load({i, -8}, {3, 200}) * top + b.load({i, 0}, {3, 200}, 1) - b.load({1, 8}, {3, 200});
+      skipped += 1;
+    }
+    out.store({144 + 3 * program_id(0), 0}, total);
+  };
+  for (int stages : {2, 3, 7}) {
+    check({.out = {156, 200}, .programs = 4, .stages = stages}, rows);
+    check({.out = {156, 200}, .dtype = f32, .programs = 2, .warps = 3, .stages = stages}, rows);
+    check({.a = {4, 190}, .out = {156, 200}, .column_major = true, .stages = stages}, rows);
+  }
+}
+
 TEST_P(Pipelines, DeepNestsOfLoopsCompile) {
   check({}, [](View a, View, View out, View table) {
     const Tile trips = table.at({5});

@@ -1,6 +1,7 @@
 // Holds the runtime's own declarations of the CUDA driver API against the toolkit's. Compiling this is the test.
 #include <cuda.h>
 
+#include <cstddef>
 #include <type_traits>
 
 #include "cuda/api.h"
@@ -14,7 +15,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream, CUstreamCaptureStatus*, cuuint64_t*
 namespace inlay::runtime::cuda {
 namespace {
 
-// What the calling convention sees of a type: an enum is its integer, and a tensor map is the toolkit's.
+// What the calling convention sees of a type: an enum is its integer, and a struct is the toolkit's.
 template <class T>
 struct Plain {
   using type = T;
@@ -24,6 +25,8 @@ template <class T>
 struct Plain<T> : std::underlying_type<T> {};
 template <>
 struct Plain<EncodedMap> : Plain<CUtensorMap> {};
+template <>
+struct Plain<LaunchConfig> : Plain<CUlaunchConfig> {};
 template <class T>
 struct Plain<T*> {
   using type = typename Plain<std::remove_const_t<T>>::type*;
@@ -40,6 +43,14 @@ INLAY_CUDA_FUNCTIONS(CHECK_FUNCTION)
 constexpr bool same(auto ours, auto theirs) { return static_cast<unsigned>(ours) == static_cast<unsigned>(theirs); }
 
 static_assert(sizeof(EncodedMap) == sizeof(CUtensorMap) && alignof(EncodedMap) >= alignof(CUtensorMap));
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute) && sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
+static_assert(offsetof(LaunchAttribute, values) == offsetof(CUlaunchAttribute, value));
+static_assert(offsetof(LaunchConfig, threads) == offsetof(CUlaunchConfig, blockDimX));
+static_assert(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes));
+static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
+static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
+static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
+static_assert(same(LaunchOption::may_start_early, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));
 static_assert(same(Result::success, CUDA_SUCCESS));
 static_assert(same(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY));
 static_assert(same(Result::no_device, CUDA_ERROR_NO_DEVICE));

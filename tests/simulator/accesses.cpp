@@ -115,7 +115,7 @@ Action copy_async(Decoder& d) {
       if (source % size) refuse("misaligned", source, size);
       std::byte* place = warp.block->shared.access(uint32_t(to.of(warp, lane)), size, access, warp.clock);
       std::memset(place, 0, size);
-      if (bytes > 0) std::memcpy(place, warp.block->global(source, bytes), bytes);
+      if (bytes > 0) std::memcpy(place, warp.global(source, bytes), bytes);
     });
   };
 }
@@ -211,9 +211,11 @@ bool is_allocated(const Allocations& allocations, uint64_t address, uint64_t siz
   return contains(allocation_before(allocations, address), address, size);
 }
 
-std::byte* Block::global(uint64_t address, uint64_t size) {
-  if (!contains(last_allocation, address, size)) last_allocation = allocation_before(launch.allocations, address);
-  if (!contains(last_allocation, address, size)) refuse("out-of-bounds", address, size);
+std::byte* Warp::global(uint64_t address, uint64_t size) {
+  if (block->launch.starts_early && !pending.has_awaited_kernels) throw Violation("access before griddepcontrol.wait");
+  Variable& last = block->last_allocation;
+  if (!contains(last, address, size)) last = allocation_before(block->launch.allocations, address);
+  if (!contains(last, address, size)) refuse("out-of-bounds", address, size);
   return reinterpret_cast<std::byte*>(address);
 }
 
@@ -226,7 +228,7 @@ std::byte* Warp::memory(uint64_t address, uint32_t size, Access::Kind kind, cons
   std::vector<std::byte>& parameters = block->launch.parameters;
   if (kind == Access::read && contains({window::parameters, parameters.size()}, address, size))
     return &parameters[uint32_t(address)];
-  return block->global(address, size);
+  return global(address, size);
 }
 
 Rules access_rules() {

@@ -190,6 +190,7 @@ Rules control_rules() {
       {"exit", [](Decoder&) { return leave_kernel; }},
       {"trap", [](Decoder&) { return [](Warp&) { throw Violation("trap"); }; }},
       {"nanosleep.u32", nothing},
+      {"griddepcontrol.wait", [](Decoder&) { return [](Warp& warp) { warp.pending.has_awaited_kernels = true; }; }},
       {"fence", fence},
       {"membar", fence},
       {"fence.proxy.async", proxy_fence},

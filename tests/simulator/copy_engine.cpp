@@ -165,7 +165,7 @@ void for_each_chunk(Warp& warp, const TensorMap& map, const Operand& source, uin
         throw Violation("the tensor's edge cuts a bulk store's chunk");
       const uint32_t place = swizzled(shared + row * pitch + offset, map.swizzle_bytes);
       visit(warp.block->shared.access(place, chunk_bytes, access, warp.clock),
-            size ? warp.block->global(address + at, size) : nullptr, size);
+            size ? warp.global(address + at, size) : nullptr, size);
     }
   }
 }

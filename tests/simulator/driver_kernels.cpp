@@ -1,6 +1,7 @@
 // The driver's entry points that load modules, describe tensors and launch kernels.
 #include <cstdio>
 #include <cstring>
+#include <span>
 
 #include "driver.h"
 #include "tensor_map.h"
@@ -8,6 +9,21 @@
 using namespace simulator;
 
 namespace {
+
+struct LaunchAttribute {
+  static constexpr unsigned may_start_early = 6;
+
+  unsigned id;
+  alignas(8) std::array<int, 16> values;
+};
+
+struct LaunchConfig {
+  std::array<uint32_t, 3> grid, block;
+  unsigned shared_bytes;
+  Stream* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 Function& checked(const Driver& d, Function* handle) {
   for (const auto& module : d.modules)
@@ -99,21 +115,30 @@ DRIVER_API cuFuncSetAttribute(Function* function, int attribute, int value) {
   });
 }
 
-DRIVER_API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
-                          unsigned z, unsigned shared_bytes, Stream* stream, void** pointers, void** extra) {
+DRIVER_API cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** pointers, void** extra) {
   return call([&](Driver& d) {
     const Function& kernel = checked(d, function);
-    const uint64_t threads = uint64_t{x} * y * z;
-    require(grid_x && grid_y && grid_z && grid_x <= limit::grid_x && std::max(grid_y, grid_z) <= limit::grid_yz);
-    require(threads && threads <= (kernel.max_threads ? kernel.max_threads : limit::threads) && z <= limit::block_z);
+    const auto [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
+    const uint64_t threads = uint64_t{block[0]} * block[1] * block[2];
+    require(grid[0] && grid[1] && grid[2] && grid[0] <= limit::grid_x && std::max(grid[1], grid[2]) <= limit::grid_yz);
+    require(threads && threads <= (kernel.max_threads ? kernel.max_threads : limit::threads) &&
+            block[2] <= limit::block_z);
     require((!kernel.required_threads || threads == kernel.required_threads) &&
             shared_bytes <= kernel.dynamic_shared_limit);
-    Launch launch{
-        kernel,       {grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, gather_parameters(kernel, pointers, extra),
-        d.allocations};
+    Launch launch{kernel, grid, block, shared_bytes, gather_parameters(kernel, pointers, extra), d.allocations};
     launch.forbids_bank_conflicts = std::getenv("INLAY_SIMULATOR_BANKS") != nullptr;
+    for (const LaunchAttribute& attribute : std::span(attributes, attribute_count)) {
+      require(attribute.id == LaunchAttribute::may_start_early);
+      launch.starts_early = attribute.values[0] != 0;
+    }
     d.enqueue(stream, [&d, launch]() mutable { run_and_report(d, launch); });
   });
+}
+
+DRIVER_API cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y,
+                          unsigned z, unsigned shared_bytes, Stream* stream, void** pointers, void** extra) {
+  const LaunchConfig config = {{grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, stream, nullptr, 0};
+  return cuLaunchKernelEx(&config, function, pointers, extra);
 }
 
 // Interleaved layouts and element strides are not simulated, and so are refused.

@@ -27,6 +27,7 @@ struct Launch {
   std::vector<std::byte> parameters;
   const Allocations& allocations;
   bool forbids_bank_conflicts = false;
+  bool starts_early = false;  ///< Before the kernels ahead of it have ended.
 };
 
 /// Throws a Violation that names the line, the block and the thread, if the kernel breaks a rule.
@@ -66,9 +67,6 @@ struct BulkStore {
 
 struct Block {
   explicit Block(Launch& launch);
-
-  /// Throws unless the bytes lie in one allocation.
-  std::byte* global(uint64_t address, uint64_t size);
 
   Launch& launch;
   const Module& module;
@@ -122,6 +120,9 @@ struct Warp {
 
   Access stamp(Access::Kind kind) const { return {kind, uint8_t(index), clock.time[index], instruction->line}; }
 
+  /// Throws unless the bytes lie in one allocation, and earlier kernels have ended.
+  std::byte* global(uint64_t address, uint64_t size);
+
   /// The bytes at a generic address, for the present lane, after every check. See SharedMemory::access for `data`.
   std::byte* memory(uint64_t address, uint32_t size, Access::Kind kind, const void* data = nullptr);
 
@@ -145,6 +146,7 @@ struct Warp {
   /// What a block starts without.
   struct Pending {
     bool at_barrier = false;
+    bool has_awaited_kernels = false;
     std::optional<int> register_limit;
     bool wgmma_fenced = false;
     uint32_t wgmmas = 0, bulk_stores = 0;  ///< How many were issued: the times of these two agents.

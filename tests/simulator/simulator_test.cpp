@@ -33,8 +33,8 @@ class Simulator : public testing::Test {
           ld.param.u64 %word, [words]; mad.wide.u32 %word, %t, 4, %word; cvta.param.u64 %map, map;
           )" + body + "\nret; }");
       const Allocations allocations = {{map.address, words.size() * 4}};
-      Launch launch{module.functions.at("test"), {1, 1, 1}, {threads, 1, 1}, 16384, {}, allocations,
-                    forbids_bank_conflicts};
+      Launch launch{module.functions.at("test"), {1, 1, 1},   {threads, 1, 1}, 16384, {}, allocations,
+                    forbids_bank_conflicts,      starts_early};
       launch.parameters.resize(TensorMap::bytes + 8);
       std::memcpy(launch.parameters.data(), &map, sizeof map);
       std::memcpy(&launch.parameters[TensorMap::bytes], &map.address, 8);
@@ -50,7 +50,7 @@ class Simulator : public testing::Test {
     return words[0];
   }
 
-  bool forbids_bank_conflicts = false;
+  bool forbids_bank_conflicts = false, starts_early = false;
   alignas(16) std::array<uint32_t, 1024> words{};
   TensorMap map{.rank = 2,
                 .element_bytes = 4,
@@ -60,6 +60,12 @@ class Simulator : public testing::Test {
                 .byte_strides = {0, 128},
                 .box = {32, 8}};
 };
+
+TEST_F(Simulator, AKernelThatStartsEarlyMustWait) {
+  starts_early = true;
+  EXPECT_EQ(report("griddepcontrol.wait; ld.global.b32 %r0, [%word];"), "");
+  EXPECT_THAT(report("ld.global.b32 %r0, [%word]; griddepcontrol.wait;"), HasSubstr("before griddepcontrol.wait"));
+}
 
 TEST_F(Simulator, ComputesTheEdgesOfArithmetic) {
   const std::pair<const char*, uint32_t> cases[] = {

@@ -20,7 +20,7 @@
 //
 // The plan:
 //
-//   {"entry": "softmax", "slots": 10, "threads": 384, "shared_bytes": 1024, "scratch_bytes": 0,
+//   {"entry": "softmax", "slots": 10, "threads": 384, "shared_bytes": 1024, "scratch_bytes": 0, "starts_early": true,
 //    "tensor_maps": [{"address": 0, "extents": [2, 1], "strides": [3], "box": [64, 128],
 //                     "element_bytes": 2, "swizzle_bytes": 128, "adds_floats": false}]}
 //
@@ -28,6 +28,8 @@
 // sizes, follow the plan's "slots". A GPU kernel's parameters are those slots, as 64-bit integers, and then the
 // 128-byte tensor maps. It is launched on the grid itself if the device allows that, else on (x * y * z, 1, 1).
 // A SPIR-V kernel of over 128 slots has one parameter instead: the address of the slots in the device's memory.
+//
+// A kernel that "starts_early" itself waits for the kernels before it, and so may be launched before they have ended.
 //
 // A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
 // leaves out the innermost, and counts elements. A negative entry is no slot, but the extent or stride itself,

@@ -27,6 +27,13 @@ struct Frame {
   SmallVector<Axis> axes;
 };
 
+/// How many of a thread's elements of a box are always aligned neighbours, all inside the bounds or all outside.
+int64_t whole_vector(const Box& box, RankedTensorType tile);
+
+/// Goes through a thread's elements of the box that `access` names, `width` at a time.
+void for_each_vector(Threads& threads, Operation* access, RankedTensorType tile, int64_t width,
+                     function_ref<void(llvm::Value* pointer, llvm::Value* is_inside)> visit);
+
 /// Whether a coordinate of the root is inside an axis's bounds.
 llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis);
 

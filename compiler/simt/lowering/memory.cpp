@@ -4,15 +4,22 @@
 namespace inlay::simt {
 namespace {
 
+/// Whether a coordinate of the root is known to be from 0 to 2^31 - 1.
+bool is_short(Threads& threads, tile::ViewOp root, Value coordinate) {
+  if (root.getMappable() && llvm::is_contained(root.getExtents(), coordinate)) return true;
+  const Facts facts = threads.indices.facts(coordinate);
+  return facts.min >= 0 && facts.within(INT32_MAX);
+}
+
 /// One thread's part of a box.
 class Share {
  public:
-  Share(Threads& threads, Operation* access, Value tile)
+  Share(Threads& threads, Operation* access, RankedTensorType tile)
       : threads_(threads),
         builder_(threads.builder),
         layout_(layout_of(tile)),
         box_(access, threads.indices),
-        frame_(threads, box_, tile::shape_of(tile)) {
+        frame_(threads, box_, tile.getShape()) {
     SmallVector<llvm::Value*> start;
     for (auto [index, axis] : llvm::enumerate(frame_.axes)) {
       start.push_back(threads.coordinate(layout_, index));
@@ -22,7 +29,7 @@ class Share {
     first_ = frame_.pointer_to(threads, start);
     if (!box_.contiguous) return;
     vector = std::gcd(layout_.vector(*box_.contiguous), box_.aligned);
-    safe_vector_ = std::gcd(std::gcd(vector, box_.unbroken), tile::shape_of(tile)[*box_.contiguous]);
+    safe_vector_ = whole_vector(box_, tile);
   }
 
   /// Calls `access` with the width to use. Where an edge may cut a vector, only the programs at that edge pay for it.
@@ -71,6 +78,20 @@ class Share {
 
 }  // namespace
 
+int64_t whole_vector(const Box& box, RankedTensorType tile) {
+  if (!box.contiguous) return 1;
+  return std::gcd(std::gcd(layout_of(tile).vector(*box.contiguous), box.unbroken), tile.getDimSize(*box.contiguous));
+}
+
+void for_each_vector(Threads& threads, Operation* access, RankedTensorType tile, int64_t width,
+                     function_ref<void(llvm::Value* pointer, llvm::Value* is_inside)> visit) {
+  Share share(threads, access, tile);
+  for (int64_t r = 0; r < count(layout_of(tile).registers); r += width) {
+    llvm::Value* pointer = share.pointer(r);
+    visit(pointer, share.is_inside(r));
+  }
+}
+
 llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {
   return threads.both(threads.builder.CreateICmpSGE(index, threads.scalar(axis.lower)),
                       threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
@@ -90,9 +111,13 @@ Frame::Frame(Threads& threads, const Box& box, Extents shape) : axes(shape.size(
       continue;
     }
     auto clamped = [&](Value bound) {
-      llvm::Value* distance = builder.CreateSub(threads.scalar(bound), origin);
-      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, distance, builder.getInt64(shape[*axis.kept]));
-      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, distance, builder.getInt64(0));
+      const bool is_near = is_short(threads, root, bound) && is_short(threads, root, axis.origin);
+      llvm::Type* type = builder.getIntNTy(is_near ? 32 : 64);
+      llvm::Value* distance = builder.CreateTrunc(threads.scalar(bound), type);
+      distance = builder.CreateSub(distance, builder.CreateTrunc(origin, type));
+      llvm::Value *most = llvm::ConstantInt::get(type, shape[*axis.kept]), *least = llvm::ConstantInt::get(type, 0);
+      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, distance, most);
+      distance = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, distance, least);
       return builder.CreateTrunc(distance, builder.getInt32Ty());
     };
     const bool starts_inside = threads.indices.facts(axis.origin).min >= threads.indices.facts(axis.lower).max;
@@ -140,7 +165,7 @@ void set_from_vectors(Threads& threads, Value tile, const Registers& vectors) {
 }
 
 void emit_load(Threads& threads, tile::LoadOp load) {
-  Share share(threads, load, load);
+  Share share(threads, load, load.getType());
   llvm::Value* fill = threads.scalar(load.getFill());
   auto read = [&](int64_t r, int64_t width) {
     return threads.load_if(share.is_inside(r), share.pointer(r), threads.pack(Registers(width, fill)));
@@ -151,7 +176,7 @@ void emit_load(Threads& threads, tile::LoadOp load) {
 }
 
 void emit_store(Threads& threads, tile::StoreOp store) {
-  Share share(threads, store, store.getValue());
+  Share share(threads, store, store.getValue().getType());
   const Registers elements = threads.get(store.getValue());
   llvm::Value* owner = threads.is_owner(layout_of(store.getValue()));
   share.by_width([&](int64_t width) {

@@ -3,8 +3,8 @@
 //   | staged buffers, and scratch above the live ones | bulk stores | rings | small scratch | barriers |
 //
 // All start with the least they can work with. What is left goes first to a double buffer for the rings of the
-// innermost loops, then to scratch, and then to more slots. A small scratch area is its operation's own, which
-// spares the barrier that sharing would need.
+// innermost loops, then to scratch, then to more slots, and last to bulk stores. A small scratch area is its
+// operation's own, which spares the barrier that sharing would need.
 #include "analysis/box.h"
 #include "simt/buffers.h"
 #include "simt/passes/passes.h"
@@ -59,6 +59,7 @@ class Allocator {
     widen_scratch();
     if (options_.stages == 0) deepen(default_stages, true);
     deepen(2, false);
+    widen_bulk_stores();
     assign();
     return success();
   }
@@ -115,6 +116,16 @@ class Allocator {
         llvm::alignTo(shared_, alignment()) + llvm::alignDown(options_.shared_bytes - total(), alignment());
     for (const Scratch& scratch : scratches_) {
       shared_ = std::max(shared_, std::min(room, scratch.top + std::min(scratch.need.wanted, ample_scratch_bytes)));
+    }
+  }
+
+  /// A tile that leaves all at once keeps no warp waiting for the copy engine.
+  void widen_bulk_stores() {
+    for (Operation* store : bulk_stores_) {
+      auto tile = cast<BulkStoreOp>(store).getValue().getType();
+      const int64_t whole =
+          llvm::alignTo(tile.getNumElements() * tile::element_bytes(tile), crew_of(kernel_).warps * buffer_alignment);
+      if (total() + whole - bulk_bytes_ <= options_.shared_bytes) bulk_bytes_ = std::max(bulk_bytes_, whole);
     }
   }
 

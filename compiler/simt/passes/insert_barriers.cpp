@@ -27,7 +27,7 @@ class Barriers {
  private:
   void visit(Operation* op, Pending& pending) {
     if (isa<BarrierOp>(op)) return pending.clear();
-    if (isa<CopyOp>(op)) return;
+    if (isa<CopyOp, StashOp>(op)) return;
     if (auto split = dyn_cast<SplitOp>(op)) return visit(split.getConsumers(), pending);
     if (isa<LoopLikeOpInterface>(op)) return visit_loop(op, pending);
     if (auto branch = dyn_cast<scf::IfOp>(op)) {
@@ -78,7 +78,7 @@ class Barriers {
     if (isa<BulkStoreOp>(later)) return false;  // Each warp has its own memory for those.
     const SharedRange written = SharedRange::of(later);
     auto is_overwritten = [&](Operation* holder) { return holder && SharedRange::of(holder).overlaps(written); };
-    if (!isa<MmaOp>(earlier)) return is_overwritten(earlier);
+    if (!isa<MmaOp, UnstashOp>(earlier)) return is_overwritten(earlier);
     return llvm::any_of(earlier->getOperands(), [&](Value operand) { return is_overwritten(holder_of(operand)); });
   }
 

@@ -199,3 +199,11 @@ func.func @f(%b: !simt.buffer<2, 16, f32>) {
   %0 = simt.fetch %b : !simt.buffer<2, 16, f32> -> tensor<16xf32>
   return
 }
+
+// -----
+
+func.func @f(%v: !tile.view<1, f16>, %i: i64, %b: !simt.buffer<16, 8, f16>) {
+  // expected-error @below {{needs a tile whose registers fill whole rows of its buffer}}
+  simt.stash %v[%i] as tensor<128xf16> to %b : !tile.view<1, f16>, !simt.buffer<16, 8, f16>
+  return
+}

@@ -75,3 +75,13 @@ func.func @scalars_leave_loops_and_tiles_and_reads_stay(%p: i64, %n: i64, %m: i1
   }
   return
 }
+
+// CHECK-LABEL: @halves_of_one_product
+// CHECK-NOT: arith.muli
+// CHECK: %[[LOW:.*]], %[[HIGH:.*]] = arith.mului_extended
+// CHECK-NEXT: return %[[LOW]], %[[HIGH]]
+func.func @halves_of_one_product(%a: i32, %b: i32) -> (i32, i32) {
+  %product = arith.muli %a, %b : i32
+  %low, %high = arith.mului_extended %a, %b : i32
+  return %product, %high : i32, i32
+}
