@@ -13,9 +13,9 @@
 namespace inlay::ops {
 namespace {
 
-/// Some columns of a block of rows, in the dtypes of memory, which take the fewest registers.
+/// Some columns of a block of rows.
 struct Chunk {
-  Tile grad_out, sum, grad_sum;
+  Tile grad_out, sum, weight;
 };
 
 struct Statistics {
@@ -34,8 +34,8 @@ Tile load_weight(const MaybeView& weight, const Tile& column, int columns) {
 }
 
 /// The terms of the two means: g * n, and for LayerNorm g.
-Tiles mean_terms(Norm norm, const Chunk& chunk, const Statistics& statistics, const Tile& weight) {
-  const Tile g = chunk.grad_out.to(f32) * weight, product = g * statistics.normalize(chunk.sum);
+Tiles mean_terms(Norm norm, const Chunk& chunk, const Statistics& statistics) {
+  const Tile g = chunk.grad_out.to(f32) * chunk.weight, product = g * statistics.normalize(chunk.sum);
   return norm == Norm::layer ? Tiles{product, g} : Tiles{product};
 }
 
@@ -44,9 +44,9 @@ const Kernel measure_pieces("norm_backward_measure", [](View grad_out, View sum,
                                                         View rstd, AnyView partials, int columns) {
   const RowBlock block(sum, program_id(1), 1);
   const Tile column = program_id(0) * columns;
-  const Chunk chunk = {block.load(grad_out, column, columns), block.load(sum, column, columns)};
-  const Tiles sums = row_sums(mean_terms(mean ? Norm::layer : Norm::rms, chunk, load_statistics(block, mean, rstd),
-                                         load_weight(weight, column, columns)));
+  const Chunk chunk = {block.load(grad_out, column, columns), block.load(sum, column, columns),
+                       load_weight(weight, column, columns)};
+  const Tiles sums = row_sums(mean_terms(mean ? Norm::layer : Norm::rms, chunk, load_statistics(block, mean, rstd)));
   for (size_t i = 0; i < sums.size(); ++i) partials.select(0, i).store({program_id(0), program_id(1)}, sums[i]);
 });
 
@@ -65,55 +65,41 @@ const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeVie
                                                Vectors vectors, BackwardTiling tiling) {
   const Norm norm = mean ? Norm::layer : Norm::rms;
   const int columns = tiling.columns / tiling.chunks;
-  const Tile program = program_id(1), programs = num_programs(1);
   auto column_of = [&](int c) {
     return totals.empty() ? Tile(c * columns) : program_id(0) * tiling.columns + c * columns;
   };
-  auto load_chunk = [&](const RowBlock& block, int c) -> Chunk {
-    auto load = [&](const View& view) { return block.load(view, column_of(c), columns); };
-    return {load(grad_out), load(sum), grad_sum ? load(*grad_sum) : zeros({})};
-  };
-
-  const RowBlock first(sum, program, tiling.rows);
-  Statistics statistics = load_statistics(first, mean, rstd);
-  std::vector<Chunk> chunks;
   Tiles held_weights;
-  for (int c = 0; c < tiling.chunks; ++c) {
-    chunks.push_back(load_chunk(first, c));
-    if (tiling.holds_weight) held_weights.push_back(load_weight(weight, column_of(c), columns));
-  }
-  auto weight_of = [&](int c) {
-    return tiling.holds_weight ? held_weights[c] : load_weight(weight, column_of(c), columns);
-  };
-  auto find_totals = [&](const RowBlock& block) {
-    Tiles sums;
-    for (const View& total : totals) sums.push_back(total.gather({block.numbers()}));
-    if (!sums.empty()) return sums;
-    sums = mean_terms(norm, chunks[0], statistics, weight_of(0));
-    for (int c = 1; c < tiling.chunks; ++c) {
-      const Tiles terms = mean_terms(norm, chunks[c], statistics, weight_of(c));
-      for (size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
-    }
-    return row_sums(sums);
+  for (int c = 0; c < tiling.chunks && tiling.holds_rows; ++c)
+    held_weights.push_back(load_weight(weight, column_of(c), columns));
+  auto load_chunk = [&](const RowBlock& block, int c) -> Chunk {
+    return {block.load(grad_out, column_of(c), columns), block.load(sum, column_of(c), columns),
+            tiling.holds_rows ? held_weights[c] : load_weight(weight, column_of(c), columns)};
   };
 
-  // A turn finishes one block and measures the next, whose chunks arrive while those of the first are worked on.
-  Tiles row_totals = find_totals(first);
   std::vector column_sums(vectors.weight + vectors.bias + vectors.input_bias,
                           Tiles(tiling.chunks, zeros({tiling.rows, columns})));
-  for (Tile index : range(program, blocks, programs)) {
-    const RowBlock block(sum, index, tiling.rows), next(sum, index + programs, tiling.rows);
-    Statistics next_statistics;
-    if (tiling.early) next_statistics = load_statistics(next, mean, rstd);
+  for (Tile index : range(program_id(1), blocks, num_programs(1))) {
+    const RowBlock block(sum, index, tiling.rows);
+    const Statistics statistics = load_statistics(block, mean, rstd);
+    // Backwards, so that the chunk which is measured last is finished first.
+    std::vector<Chunk> chunks(tiling.chunks);
+    Tiles sums;
+    for (int c = tiling.chunks - 1; c >= 0; --c) {
+      chunks[c] = load_chunk(block, c);
+      Tiles terms = mean_terms(norm, chunks[c], statistics);
+      for (size_t i = 0; i < sums.size(); ++i) terms[i] += sums[i];
+      sums.swap(terms);
+    }
+    sums = row_sums(sums);
+    for (size_t i = 0; i < totals.size(); ++i) sums[i] = totals[i].gather({block.numbers()});
+
     for (int c = 0; c < tiling.chunks; ++c) {
-      const Chunk chunk = chunks[c];
-      const Tile w = weight_of(c);
-      if (tiling.early) chunks[c] = load_chunk(next, c);
+      const Chunk chunk = tiling.holds_rows ? chunks[c] : load_chunk(block, c);
       const Tile dy = chunk.grad_out.to(f32), n = statistics.normalize(chunk.sum);
-      Tile dsum = dy * w;
-      if (norm == Norm::layer) dsum -= row_totals[1] * share;
-      dsum = (dsum - n * (row_totals[0] * share)) * statistics.rstd;
-      if (grad_sum) dsum += chunk.grad_sum;
+      Tile dsum = dy * chunk.weight;
+      if (norm == Norm::layer) dsum -= sums[1] * share;
+      dsum = (dsum - n * (sums[0] * share)) * statistics.rstd;
+      if (grad_sum) dsum += block.load(*grad_sum, column_of(c), columns);
       if (dresidual) block.store(*dresidual, column_of(c), dsum);
       const Tile dinput = drop_out(dsum, dropout, block, column_of(c));
       block.store(dx, column_of(c), dinput);
@@ -123,21 +109,18 @@ const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeVie
       if (vectors.bias) (*running++)[c] += dy;
       if (vectors.input_bias) (*running++)[c] += dinput;
     }
-    if (!tiling.early) next_statistics = load_statistics(next, mean, rstd);
-    for (int c = 0; c < tiling.chunks && !tiling.early; ++c) chunks[c] = load_chunk(next, c);
-    statistics = next_statistics;
-    std::ranges::copy(find_totals(next), row_totals.begin());
   }
   for (size_t i = 0; i < column_sums.size(); ++i) {
     for (int c = 0; c < tiling.chunks; ++c)
-      partials.select(0, i).store({program, column_of(c)}, column_sums[i][c].sum(0));
+      partials.select(0, i).store({program_id(1), column_of(c)}, column_sums[i][c].sum(0));
   }
 });
 
-constexpr int partials_at_once = 4096;
+/// A program takes no fewer columns than fill a sector of memory.
+int columns_beside(int rows) { return std::max(4096 / rows, 8); }
 
 const Kernel add_partials("norm_backward_sums", [](View partials, std::vector<View> totals, int rows) {
-  const int columns = partials_at_once / rows;
+  const int columns = columns_beside(rows);
   const Tile column = program_id(0) * columns;
   Tiles sums(totals.size(), zeros({rows, columns}));
   for (Tile row : range(0, partials.extent(1), rows)) {
@@ -150,9 +133,8 @@ const Kernel add_partials("norm_backward_sums", [](View partials, std::vector<Vi
 void add_up(const Tensor& partials, const std::vector<Tensor>& totals, const Stream& stream) {
   if (totals.empty()) return;
   const int64_t height = partials.shape()[1];
-  const int rows = height <= 4 ? 4 : height <= 32 ? 32 : 256;
-  add_partials({.grid = {cdiv(partials.shape()[2], partials_at_once / rows)}, .stream = stream}, partials, totals,
-               rows);
+  const int rows = height <= 4 ? 4 : height <= 32 ? 32 : height <= 256 ? 256 : 1024;
+  add_partials({.grid = {cdiv(partials.shape()[2], columns_beside(rows))}, .stream = stream}, partials, totals, rows);
 }
 
 void check_saved(Arguments& arguments, const Tensor& x, const NormResult& result, Norm norm) {
@@ -198,11 +180,12 @@ NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, 
   const int row_bytes = size_of(grad_out.dtype()) + size_of(result.sum.dtype()) +
                         (options.grad_sum ? size_of(options.grad_sum->dtype()) : 0);
   const int64_t width = x.shape()[-1];
-  const BackwardTiling tiling = backward_tiling(device.target(), width, static_cast<int>(vectors.size()), row_bytes);
+  const BackwardTiling tiling = backward_tiling(
+      device.target(), width, {static_cast<int>(vectors.size()), row_bytes, weight ? size_of(weight->dtype()) : 0});
   const int64_t pieces = cdiv(width, tiling.columns), blocks = rows.blocks(tiling.rows);
   auto on_inputs = [&](const auto& kernel, const Grid& grid, const auto&... rest) {
-    kernel({.grid = grid, .stream = stream, .warps = tiling.warps}, rows.of(grad_out), rows.of(result.sum), weight,
-           rows.of(mean), rows.of(result.rstd), rest...);
+    kernel({.grid = grid, .stream = stream, .warps = tiling.warps, .stages = tiling.stages}, rows.of(grad_out),
+           rows.of(result.sum), weight, rows.of(mean), rows.of(result.rstd), rest...);
   };
 
   std::vector<Tensor> totals;

@@ -1,5 +1,8 @@
 #include "normalization/problem.h"
 
+#include <algorithm>
+#include <cmath>
+
 namespace inlay::ops {
 namespace {
 
@@ -22,17 +25,19 @@ void check_inputs(Arguments& arguments, const Tensor& x, const MaybeTensor& weig
 
 std::vector<Scalar> dropout_argument(const NormOptions& options) {
   if (options.dropout == 0) return {};
-  return {static_cast<int64_t>(options.seed), static_cast<int64_t>(options.dropout * 0x1p32),
+  return {static_cast<int64_t>(options.seed), std::min<int64_t>(std::llround(options.dropout * 0x1p16), 0xFFFF) << 16,
           static_cast<float>(1 / (1 - options.dropout))};
 }
 
 Tile drop_out(const Tile& values, const Tiles& dropout, const RowBlock& block, const Tile& column) {
   if (dropout.empty()) return values;
-  // Four neighbours share one evaluation.
-  const int64_t columns = values.shape()[1];
-  const Tile counters = (block.numbers() << 32) | ((column >> 2) + arange(cdiv(columns, 4))).to(u32);
-  Tile bits = random_bits4(dropout[seed], counters);
-  if (columns % 4 != 0) bits = bits.slice(1, 0, columns);
+  // Eight neighbours share one evaluation of Philox, with 16 bits each. With the row in both halves of the counter, no
+  // part of it is the same for all rows, which a loop over them would keep in registers.
+  const int64_t rows = values.shape()[0], columns = values.shape()[1];
+  const Tile counters = (block.numbers() << 32) | (block.numbers() + (column >> 3) + arange(cdiv(columns, 8))).to(u32);
+  const Tile words = random_bits4(dropout[seed], counters).unsqueeze(2);
+  Tile bits = where(arange(2) == 0, words << 16, words).reshape({rows, -1});
+  if (columns % 8 != 0) bits = bits.slice(1, 0, columns);
   return where(bits >= dropout[threshold].to(u32), values * dropout[scale], 0);
 }
 

@@ -25,7 +25,7 @@ inline DType dtype_of_sum(const Tensor& x, const NormOptions& options) {
 /// The argument for a kernel's parameter `Tiles dropout`. It is empty if nothing is dropped.
 std::vector<Scalar> dropout_argument(const NormOptions& options);
 
-/// `values` are the block's from `column` on, which is a multiple of 4.
+/// `values` are the block's from `column` on, which is a multiple of 8.
 Tile drop_out(const Tile& values, const Tiles& dropout, const RowBlock& block, const Tile& column);
 
 }  // namespace inlay::ops

@@ -8,7 +8,7 @@
 namespace inlay::ops {
 namespace {
 
-constexpr int usual_per_thread = 32, piece_per_thread = 16, piece_threads = 256;
+constexpr int vector = 8, usual_per_thread = 32, piece_per_thread = 16, piece_threads = 256;
 
 /// The tile for rows that do not fit in a program, or for a target without threads; otherwise nothing.
 std::optional<Tiling> plain_tiling(const Target& target, int64_t width, int widest) {
@@ -40,31 +40,44 @@ Tiling forward_tiling(const Target& target, int64_t width, bool is_fused) {
   constexpr int least_warps = 4, crowded_warps = 8;
   if (const auto plain = plain_tiling(target, width, target.max_threads * usual_per_thread)) return *plain;
   const int columns = static_cast<int>(width);
-  int row_warps = warps_for(target, columns, usual_per_thread);
+  const bool is_light = has_ample_registers(target) && !is_fused;
+  int row_warps = warps_for(target, columns, usual_per_thread + (is_light ? vector : 0));
   // Every thread needs some registers besides its part of the row. With half the threads, a second program fits on the
-  // core, and loads its row while the first computes.
-  if (row_warps > crowded_warps && has_ample_registers(target) && !is_fused) row_warps /= 2;
+  // core, and loads its row while the first computes. A fused row takes too many for that, and spreads out instead.
+  if (is_light && row_warps > crowded_warps) row_warps /= 2;
+  const int doubled = 2 * row_warps * target.lanes;
+  if (is_fused && row_warps >= crowded_warps && doubled <= target.max_threads && columns % (doubled * vector) == 0)
+    row_warps *= 2;
   const int warps = std::min(std::max(row_warps, least_warps), target.max_threads / target.lanes);
   // A warp takes several narrow rows, which share its reads of the weights and its scalar work.
-  const int per_thread = has_ample_registers(target) && !is_fused ? 2 * usual_per_thread : usual_per_thread / 2;
+  const int per_thread = is_light ? 2 * usual_per_thread : usual_per_thread / 2;
   return {static_cast<int>(cdiv(warps, row_warps)) * rows_for(target, columns, per_thread), columns, warps};
 }
 
-BackwardTiling backward_tiling(const Target& target, int64_t width, int /*sums*/, int /*row_bytes*/) {
-  constexpr int vector = 8;
+BackwardTiling backward_tiling(const Target& target, int64_t width, const ColumnCost& cost) {
+  constexpr int most_stages = 4, scratch_bytes = 4096, slot_alignment = 1024;
   // Few threads with many registers each, which together fill the core.
   const bool ample = has_ample_registers(target);
-  const int threads = std::min(target.max_threads, ample ? piece_threads : target.max_threads);
+  int threads = std::min(target.max_threads, ample ? piece_threads : target.max_threads);
   const int per_thread = ample ? usual_per_thread : vector;
   if (const auto plain = plain_tiling(target, width, threads * per_thread * (ample ? 2 : 1))) return {*plain, 1, 2};
-  const int columns = static_cast<int>(width), warps = threads / target.lanes;
-  const int row_warps = std::min(warps_for(target, columns, per_thread), warps);
-  const int chunk = std::min(row_warps * target.lanes * vector, columns),
-            chunks = static_cast<int>(cdiv(columns, chunk));
-  return {{warps / row_warps * rows_for(target, columns, per_thread / 2), chunks * chunk, warps},
-          chunks,
-          1,
-          chunks * vector <= per_thread};
+  const int columns = static_cast<int>(width);
+  const bool holds_rows = columns <= threads * per_thread;
+  if (!holds_rows && cost.sums <= 2) threads *= 2;
+  const int warps = threads / target.lanes, row_warps = std::min(warps_for(target, columns, per_thread), warps);
+  const int chunk = std::min(row_warps * target.lanes * vector, columns);
+  const int chunks = static_cast<int>(cdiv(columns, chunk)), warp_rows = rows_for(target, columns, per_thread / 2);
+
+  // A stage has a place for each vector of each thread, and for its rows' two statistics. A weight that is not held
+  // in registers has one place too.
+  const int64_t share =
+      std::max<int64_t>(vector, warp_rows * std::bit_ceil<unsigned>(chunk) / (row_warps * target.lanes));
+  const int64_t places = threads * share * chunks;
+  const int64_t statistics_bytes = threads * std::min<int64_t>(warp_rows, share) * size_of(f32);
+  const int64_t stage_bytes = places * cost.row_bytes + 2 * std::max<int64_t>(statistics_bytes, slot_alignment);
+  const int64_t room = target.shared_bytes - scratch_bytes - (holds_rows ? 0 : places * cost.weight_bytes);
+  const auto stages = static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 1, most_stages));
+  return {{warps / row_warps * warp_rows, chunks * chunk, warps}, chunks, 1, stages, holds_rows};
 }
 
 }  // namespace inlay::ops

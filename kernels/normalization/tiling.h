@@ -14,17 +14,23 @@ struct Tiling {
 };
 
 struct BackwardTiling : Tiling {
-  int chunks = 1;             ///< The columns are held as this many tiles, which are replaced one by one.
+  int chunks = 1;             ///< The columns are worked on as this many tiles.
   int programs_per_core = 1;  ///< They all run at once, and share out the blocks of rows.
-  bool holds_weight = true;   ///< In registers, instead of reading it from the cache for each block.
-  bool early = true;
+  int stages = 0;
+  bool holds_rows = true;  ///< And the weight, in registers. Otherwise they are read to measure, and again to finish.
 
   bool operator==(const BackwardTiling&) const = default;
 };
 
 Tiling forward_tiling(const Target& target, int64_t width, bool is_fused);
 
-/// For each column, a program keeps `sums` running sums, and `row_bytes` of each row that it is working on.
-BackwardTiling backward_tiling(const Target& target, int64_t width, int sums, int row_bytes);
+/// What a program of the backward pass needs for each column.
+struct ColumnCost {
+  int sums;       ///< That it keeps running.
+  int row_bytes;  ///< That it reads for each row.
+  int weight_bytes;
+};
+
+BackwardTiling backward_tiling(const Target& target, int64_t width, const ColumnCost& cost);
 
 }  // namespace inlay::ops
