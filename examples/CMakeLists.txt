@@ -7,3 +7,7 @@ foreach(example demo first_program train ${INLAY_LESSONS})
     set_tests_properties(${example} PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")
   endif()
 endforeach()
+
+# Needs a model and token ids. The tests of the encoder run it.
+add_executable(embed embed.cpp)
+target_link_libraries(embed PRIVATE inlay::inlay)

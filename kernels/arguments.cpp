@@ -44,6 +44,16 @@ void Arguments::floats(std::string_view name, const Tensor& tensor, const Shape&
   if (tensor.shape() != shape) refuse(shown(name, tensor) + " must have the shape " + to_string(shape));
 }
 
+void Arguments::integers(std::string_view name, const Tensor& tensor) {
+  placed(name, tensor);
+  if (is_float(tensor.dtype()) || tensor.dtype() == boolean) refuse(shown(name, tensor) + " must be integers");
+}
+
+void Arguments::ranked(std::string_view name, const Tensor& tensor, int rank, std::string_view axes) const {
+  if (!tensor.defined()) refuse(std::string(name) + " was never assigned");
+  if (tensor.rank() != rank) refuse(shown(name, tensor) + " must be " + std::string(axes));
+}
+
 void Arguments::writable(std::string_view name, const Tensor& tensor) const {
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.strides()[axis] == 0 && tensor.shape()[axis] > 1 && tensor.elements() > 0)

@@ -18,6 +18,9 @@ class Arguments {
  public:
   explicit Arguments(std::string_view op, std::optional<Device> device = {}) : op_(op), device_(device) {}
 
+  /// For a tensor that need not be with the others.
+  Arguments on_any_device() const { return Arguments(op_); }
+
   [[noreturn]] void refuse(const std::string& problem) const;
 
   /// A tensor on the device of those checked before.
@@ -29,6 +32,12 @@ class Arguments {
   /// Likewise, of `f32`, `f16` or `bf16`.
   void floats(std::string_view name, const Tensor& tensor);
   void floats(std::string_view name, const Tensor& tensor, const Shape& shape);
+
+  /// Likewise, of an integer dtype.
+  void integers(std::string_view name, const Tensor& tensor);
+
+  /// Any tensor with that many axes; `axes` is like "[batch, length]".
+  void ranked(std::string_view name, const Tensor& tensor, int rank, std::string_view axes) const;
 
   /// No element is repeated by a stride of 0.
   void writable(std::string_view name, const Tensor& tensor) const;

@@ -160,10 +160,10 @@ Tensor Safetensors::read(const std::string& name, Device device) const {
   if (!dtype) contents_->refuse("has " + quoted_name(name) + " as " + quoted_name(entry.dtype) + ", which inlay lacks");
   if (entry.shape.size() > Shape::max_rank)
     contents_->refuse("has " + quoted_name(name) + " with more than " + std::to_string(Shape::max_rank) + " axes");
-  const Tensor host = Tensor::empty(entry.shape, *dtype, Device::cpu());
-  if (contents_->file.read(host.data(), bytes_of(host), contents_->data_start + entry.begin) != bytes_of(host))
-    contents_->refuse("was truncated while " + quoted_name(name) + " was read");
-  return host.to(device);
+  if (contents_->data_start + entry.end > contents_->file.size())
+    contents_->refuse("was truncated before " + quoted_name(name) + " was read");
+  const runtime::Mapping bytes(contents_->file, contents_->data_start + entry.begin, entry.end - entry.begin);
+  return Tensor::from_bytes(bytes.data(), entry.end - entry.begin, entry.shape, *dtype, device);
 }
 
 void Safetensors::save(const std::string& path, const std::map<std::string, Tensor>& tensors,

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inlay/error.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -76,6 +77,18 @@ void File::write(std::string_view bytes) const {
     if (count < 0 && errno != EINTR) fail_with_errno("write " + path_);
     if (count > 0) bytes.remove_prefix(count);
   }
+}
+
+Mapping::Mapping(const File& file, size_t offset, size_t bytes)
+    : lead_(bytes > 0 ? offset % ::sysconf(_SC_PAGESIZE) : 0), length_(lead_ + bytes) {
+  if (bytes == 0) return;
+  void* pages = ::mmap(nullptr, length_, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.descriptor(), offset - lead_);
+  if (pages == MAP_FAILED) fail_with_errno("map " + file.path());
+  pages_ = static_cast<char*>(pages);
+}
+
+Mapping::~Mapping() {
+  if (pages_) ::munmap(pages_, length_);
 }
 
 void replace_file(const std::string& path, const std::function<void(const File&)>& write) {

@@ -43,10 +43,26 @@ class File {
   std::string read_all() const;
   void write(std::string_view bytes) const;
   int descriptor() const { return descriptor_; }
+  const std::string& path() const { return path_; }
 
  private:
   std::string path_;
   int descriptor_;
+};
+
+/// Some of a file's bytes, to be read where the system caches them.
+class Mapping {
+ public:
+  Mapping(const File& file, size_t offset, size_t bytes);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  const void* data() const { return pages_ + lead_; }
+
+ private:
+  size_t lead_, length_;
+  char* pages_ = nullptr;
 };
 
 /// Lets `write` fill a new file, which then takes the place of any at `path` in one step. If anything fails, `path` is

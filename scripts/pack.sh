@@ -28,6 +28,7 @@ for file in build/lib/*.so build/bin/*; do
 done
 git ls-files -z --cached --others --exclude-standard bench examples | xargs -0 -r cp --parents -t "$root"
 cp scripts/run-tests.sh "$root"
+cp -r tests/kernels/models "$root/test-models"
 cp build/tests/programs.txt "$root/test-programs.txt"
 
 # Whatever is not in the archive must be on every Debian and Ubuntu.

@@ -5,6 +5,7 @@
 #
 # Each program is split into shards, so that a crash or a hang loses few tests. Their logs are kept in logs/.
 set -uo pipefail
+shopt -s extglob
 cd "$(dirname "$0")"
 export INLAY_CACHE_DIR=${INLAY_CACHE_DIR:-$PWD/cache}
 limit=${LIMIT:-300}
@@ -33,6 +34,6 @@ while read -r program; do
 done < test-programs.txt
 wait
 if (($# == 0)); then
-  for source in examples/*.cpp; do run "$(basename "$source" .cpp)" "bin/$(basename "$source" .cpp)"; done
+  for source in examples/!(embed).cpp; do run "$(basename "$source" .cpp)" "bin/$(basename "$source" .cpp)"; done
 fi
 [[ ! -e logs/failed ]]

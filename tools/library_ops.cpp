@@ -86,6 +86,30 @@ LibraryOp norm(const std::string& name) {
           call_norm};
 }
 
+void call_linear(const LibraryOp& op, Device device) {
+  auto empty = [&](const Shape& shape) { return Tensor::empty(shape, dtype_option(op, "dtype"), device); };
+  const int64_t rows = number(op, "rows"), inputs = number(op, "inputs"), outputs = number(op, "outputs");
+  ops::LinearOptions options = {.activation = option<bool>(op, "gelu") ? ops::Activation::gelu : ops::Activation::none};
+  if (option<bool>(op, "residual")) options.residual = empty({rows, outputs});
+  ops::linear(empty({rows, inputs}), empty({outputs, inputs}), empty({outputs}), options);
+}
+
+void call_packing(const LibraryOp& op, Device device) {
+  const int64_t batch = number(op, "batch"), length = number(op, "length");
+  const Tensor ids = Tensor::empty({batch, length}, i64, device);
+  const Tensor table = Tensor::empty({length, number(op, "width")}, dtype_option(op, "dtype"), device);
+  const auto packing = ops::Packing::of_mask(ids, {.max_tokens = batch * length});
+  const Tensor packed = ops::embed({{table, ops::pack(ids, packing)}});
+  ops::unpack(packed, packing);
+  ops::pool(packed, packing.starts, {.normalize = true});
+}
+
+void call_encoder(const LibraryOp& op, Device device) {
+  const auto encoder = ops::Encoder::load(option<std::string>(op, "model"), {dtype_option(op, "dtype"), device});
+  const Tensor ids = Tensor::empty({1, 1}, i64, device);
+  encoder.forward(ids, ids, {.max_tokens = 1});
+}
+
 template <class Rule>
 void call_optimizer(const LibraryOp& op, Device device) {
   const Tensor parameter = Tensor::empty({number(op, "elements")}, dtype_option(op, "dtype"), device);
@@ -137,6 +161,26 @@ std::vector<LibraryOp> library_ops() {
         {"page-size", "Keys in a page", 16},
         {"splits", "Programs that share the keys", 64}},
        call_attention_decode},
+      {"encoder",
+       "ops::Encoder",
+       {{"model", "A Hugging Face folder", "."s}, {"dtype", "f16, bf16 or f32", "f16"s}},
+       call_encoder},
+      {"linear",
+       "ops::linear, with a bias",
+       {{"dtype", "f16, bf16 or f32", "f16"s},
+        {"rows", "Rows", 10000},
+        {"inputs", "Elements in a row", 768},
+        {"outputs", "Elements in a row of the result", 3072},
+        {"gelu", "With a GELU after it", false},
+        {"residual", "With a residual after that", false}},
+       call_linear},
+      {"packing",
+       "ops::Packing, and pack, embed, unpack and pool",
+       {{"dtype", "f16, bf16 or f32", "f16"s},
+        {"batch", "Sequences", 16},
+        {"length", "Places in each", 512},
+        {"width", "Elements for a token", 768}},
+       call_packing},
       norm("layer_norm"),
       norm("rms_norm"),
       optimizer<ops::SGD>("sgd"),

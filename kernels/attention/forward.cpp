@@ -53,7 +53,8 @@ void choose_tiles(Call& call, DType dtype) {
 
 }  // namespace
 
-AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const Tensor& v,
+                                        const AttentionOptions& options, std::optional<Tensor>& list) {
   Arguments arguments("attention");
   Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
   const auto [out_shape, lse_shape] = result_shapes(q, v);
@@ -61,12 +62,18 @@ AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, con
   const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
 
   choose_tiles(call, q.dtype());
-  const int64_t jobs = make_jobs(call);
+  const int64_t jobs = make_jobs(call, list);
+  list = call[Extra::jobs];
   survey_masks(call, jobs);
   // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
   deal_jobs(call, jobs, call.form.overlaps);
   call.run(forward, 0, q, k, v, out, lse);
   return {out, lse};
+}
+
+AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  std::optional<Tensor> list;
+  return attend_again(q, k, v, options, list);
 }
 
 }  // namespace inlay::ops

@@ -37,8 +37,13 @@ struct Job {
 void for_each_job(const Context& context, const std::function<void(const Job&)>& work);
 
 /// Divides a call whose tiles are chosen into jobs, of the queries unless `form.holds_keys`. Gives their number. For
-/// packed sequences it launches a kernel that lists them.
-int64_t make_jobs(Call& call);
+/// packed sequences it launches a kernel that lists them, unless it is given the `list` of a call just like this one.
+int64_t make_jobs(Call& call, const std::optional<Tensor>& list = {});
+
+/// `attention` for calls that differ only in the values of `q`, `k` and `v`, as a model's layers do. The first one
+/// leaves its `list` of jobs for the others.
+AttentionResult attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                             std::optional<Tensor>& list);
 
 /// Sets the number of programs. If they `may_persist` and jobs outnumber the cores, each takes several.
 void deal_jobs(Call& call, int64_t jobs, bool may_persist);

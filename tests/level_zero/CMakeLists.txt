@@ -48,7 +48,7 @@ function(inlay_add_level_zero_suite program gpu quick)
   endif()
   if(NOT quick STREQUAL "*/level_zero")
     inlay_add_level_zero_run(${name}_rest ${gpu} ${program} SLOW
-      FILTER */level_zero-${swaps_scalars}:*/RandomPrograms.*:${quick})
+      FILTER */level_zero-${swaps_scalars}:*/RandomPrograms.*:*.Published*Bert*:*.PublishedRoberta*:${quick})
   endif()
 endfunction()
 

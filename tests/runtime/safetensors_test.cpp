@@ -2,6 +2,7 @@
 #include <inlay/safetensors.h>
 
 #include <filesystem>
+#include <random>
 
 #include "support/array.h"
 #include "support/device_test.h"
@@ -95,6 +96,50 @@ TEST_F(SafetensorsFile, WithABadHeaderIsDamaged) {
   EXPECT_EQ(of(std::string(100000, '['), ""), "is damaged: its header is nested too deeply");
   EXPECT_EQ(refusal(with_header("{no")), "is damaged: its header is not a JSON object");
   EXPECT_EQ(refusal(with_header(R"({"__metadata__":{"a":1}})")), "is damaged: its metadata are not all text");
+}
+
+TEST_F(SafetensorsFile, DamagedAtRandomIsReadOrRefused) {
+  const Tensor matrix = Tensor::zeros({2, 3}, f16, Device::cpu());
+  Safetensors::save(path, {{"a", one}, {"b", matrix}, {"c", matrix.slice(0, 0, 0)}}, {{"format", "pt"}});
+  const std::string whole = read_file(path);
+  const std::string pieces[] = {
+      "-",    "0",       "9",   "18446744073709551615", "1e9", ".5", "[", "]", "{", "}", ",", "\"", "null",
+      "BOOL", "\\u0000", "\xff"};
+  std::mt19937 random(1);
+  int accepted = 0;
+  const std::string asked = runtime::environment("INLAY_TEST_FUZZ");
+  const int rounds = asked.empty() ? 3000 : std::stoi(asked);
+  for (int round = 0; round < rounds; ++round) {
+    std::string header = whole.substr(8, whole.size() - 24);
+    for (unsigned edits = 1 + random() % 3; edits > 0; --edits) {
+      const size_t at = random() % header.size(), dropped = random() % 3;
+      header.replace(at, dropped, random() % 4 == 0 ? "" : pieces[random() % std::size(pieces)]);
+    }
+    std::string contents = with_header(header, whole.substr(whole.size() - 16));
+    if (random() % 4 == 0) contents[random() % contents.size()] = static_cast<char>(random());
+    write_file(path, contents);
+    try {
+      const Safetensors file(path);
+      int64_t bytes = 0;
+      for (const std::string& name : file.names()) {
+        const Tensor tensor = file.read(name, Device::cpu());
+        bytes += tensor.elements() * size_of(tensor.dtype());
+      }
+      ASSERT_EQ(bytes, 16) << header;
+      ++accepted;
+    } catch (const Error& error) {
+      ASSERT_TRUE(std::string_view(error.what()).starts_with(path)) << error.what();
+    }
+  }
+  EXPECT_GT(accepted, 0);
+  EXPECT_LT(accepted, rounds / 2);
+}
+
+TEST_F(SafetensorsFile, CutAfterItIsOpenedIsTruncated) {
+  Safetensors::save(path, {{"a", one}});
+  const Safetensors file(path);
+  fs::resize_file(path, 8);
+  EXPECT_EQ(error_of([&] { file.read("a"); }), path + " was truncated before 'a' was read");
 }
 
 TEST_F(SafetensorsFile, StaysWholeWhenSavingFails) {

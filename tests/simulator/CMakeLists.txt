@@ -14,7 +14,7 @@ inlay_add_test(simulator_test SOURCES simulator_test.cpp LIBRARIES inlay_simulat
 # The device suites once more, on the simulator. With no ptxas, the runtime hands the driver PTX.
 set(simulated INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
 foreach(suite language_test kernels_test)
-  inlay_add_test_run(${suite}_simulated PROGRAM ${suite} FILTER "*/cuda" ENVIRONMENT ${simulated})
+  inlay_add_test_run(${suite}_simulated PROGRAM ${suite} FILTER "*/cuda-*.Published*" ENVIRONMENT ${simulated})
 endforeach()
 # The paths of older generations, which differ mostly in their products.
 foreach(target sm_70 sm_75 sm_80 sm_89)
@@ -23,7 +23,7 @@ foreach(target sm_70 sm_75 sm_80 sm_89)
   inlay_add_test_run(banks_${target} PROGRAM language_test FILTER "On/Dot.EveryOrientation*"
     ENVIRONMENT ${older} INLAY_SIMULATOR_BANKS=1)
   foreach(suite language_test kernels_test)
-    inlay_add_test_run(${suite}_${target} PROGRAM ${suite} FILTER "*/cuda" ENVIRONMENT ${older} SLOW)
+    inlay_add_test_run(${suite}_${target} PROGRAM ${suite} FILTER "*/cuda-*.Published*" ENVIRONMENT ${older} SLOW)
   endforeach()
 endforeach()
 inlay_add_test_run(pipelines_sm_80 PROGRAM language_test FILTER "On/Pipelines.*"

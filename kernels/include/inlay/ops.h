@@ -3,5 +3,8 @@
 #pragma once
 
 #include <inlay/ops/attention.h>
+#include <inlay/ops/encoder.h>
+#include <inlay/ops/linear.h>
 #include <inlay/ops/normalization.h>
 #include <inlay/ops/optimizer.h>
+#include <inlay/ops/packing.h>

@@ -27,7 +27,8 @@ class Safetensors {
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const;
 
-  /// A new tensor. One of a dtype that inlay lacks is an error only here, so the file's others can be read.
+  /// A new tensor, copied straight from the mapped file. One of a dtype that inlay lacks is an error only here, so the
+  /// file's others can be read.
   Tensor read(const std::string& name, Device device = Device::best()) const;
 
   /// The tensors may have any strides and devices, which this waits for. The file appears whole or not at all, and

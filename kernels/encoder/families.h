@@ -1,0 +1,47 @@
+// What tells the families of models apart: the keys of their `config.json`, and the names of their tensors.
+#pragma once
+
+#include <inlay/ops/linear.h>
+
+#include <string>
+#include <vector>
+
+namespace inlay::ops::encoding {
+
+/// Tensors' names lack their ".weight" or ".bias". Those of a layer also lack the layer's own.
+struct LayerNames {
+  std::string query, key, value, attended, attended_norm, inner, outer, outer_norm;
+};
+
+/// Of DeBERTa, whose scores also have a term for the query's distance from the key, and one for the key's.
+struct RelativeConfig {
+  bool to_keys, to_queries;
+  int64_t buckets;       ///< On each side; 0 if each distance has its own embedding.
+  int64_t max_distance;  ///< That the buckets tell apart.
+  bool has_norm, shares_projections;
+
+  int64_t span() const { return buckets > 0 ? buckets : max_distance; }
+};
+
+/// A model of any family.
+struct Config {
+  int64_t vocabulary, width, embedding_width, inner_width, heads;
+  int64_t positions, token_types;     ///< The rows of their tables; 0 if there is none.
+  std::optional<int64_t> padding_id;  ///< If positions count the other tokens, from this id + 1.
+  double eps, scale;
+  Activation activation;
+
+  LayerNames names;
+  std::vector<std::string> layers;  ///< In the order that they run. One may come more than once.
+  std::string widening;             ///< Takes the embeddings to the full width, if they have another.
+  bool widens_before_norm = false;
+
+  std::optional<RelativeConfig> relative;
+  int64_t convolution_size = 0;  ///< Of a convolution of the embeddings, which is added to the first layer's result.
+  Activation convolution_activation = Activation::none;
+};
+
+/// Throws, naming the key, for a family or an option that the encoder lacks.
+Config read_config(const std::string& path);
+
+}  // namespace inlay::ops::encoding

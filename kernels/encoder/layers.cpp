@@ -1,0 +1,120 @@
+// A layer is seven launches, and all layers work in the same few tensors.
+#include "encoder/layers.h"
+
+#include <inlay/ops.h>
+
+#include "attention/jobs.h"
+#include "linear/tiling.h"
+#include "packing/starts.h"
+
+namespace inlay::ops::encoding {
+namespace {
+
+class Pass {
+ public:
+  Pass(const Model& model, const Tokens& tokens, const Stream& stream, const std::optional<LinearTiling>& tiling = {})
+      : model_(model), config_(model.config), tokens_(tokens), stream_(stream), tiling_(tiling) {}
+
+  Tensor run(size_t layers) {
+    Tensor x = embeddings();
+    const std::optional<Tensor> convolved = config_.convolution_size > 0 ? std::optional(convolve(x)) : std::nullopt;
+    for (size_t i = 0; i < layers; ++i) {
+      run_layer(model_.layers[i], x);
+      if (i == 0 && convolved) normalize(*convolved, model_.convolution_norm, x, x);
+    }
+    return x;
+  }
+
+ private:
+  Tensor matrix(int64_t width) const { return Tensor::empty({rows_, width}, model_.dtype, model_.device, stream_); }
+  Tensor floats(const Shape& shape) const { return Tensor::empty(shape, f32, model_.device, stream_); }
+
+  Tensor dense(const Tensor& x, const Affine& affine, const std::optional<Tensor>& out = {},
+               Activation activation = Activation::none) const {
+    const Tensor count = tokens_.starts.select(0, tokens_.starts.elements() - 1);
+    return linear_in_tiles(x, affine.weight, affine.bias,
+                           {.activation = activation, .rows = count, .stream = stream_, .out = out}, tiling_);
+  }
+
+  void normalize(const Tensor& x, const Affine& affine, const std::optional<Tensor>& residual,
+                 const Tensor& out) const {
+    layer_norm(x, affine.weight, affine.bias,
+               {.eps = config_.eps,
+                .residual = residual,
+                .keep_sum = false,
+                .stream = stream_,
+                .out = out,
+                .mean = mean_,
+                .rstd = rstd_});
+  }
+
+  Tensor embeddings() const {
+    std::vector<Lookup> lookups = {{model_.words, tokens_.ids()}};
+    if (model_.positions) lookups.push_back({*model_.positions, tokens_.positions()});
+    if (model_.token_types) lookups.push_back({*model_.token_types, tokens_.types()});
+    Tensor x = embed(lookups, {.stream = stream_});
+    if (model_.widening && config_.widens_before_norm) x = dense(x, *model_.widening);
+    normalize(x, model_.embedding_norm, std::nullopt, x);
+    return model_.widening && !config_.widens_before_norm ? dense(x, *model_.widening) : x;
+  }
+
+  Tensor convolve(const Tensor& x) const {
+    const Tensor beside = matrix(config_.convolution_size * config_.width);
+    gather_rows(x, tokens_.neighbours, beside.reshape({-1, config_.width}), stream_);
+    return dense(beside, model_.convolution, std::nullopt, config_.convolution_activation);
+  }
+
+  void attend(const Layer& layer) {
+    const Tensor parts = qkv_.reshape({rows_, 3, config_.heads, -1});
+    const Tensor q = parts.select(1, 0), k = parts.select(1, 1), v = parts.select(1, 2);
+    const AttentionOptions options = {.scale = config_.scale,
+                                      .q_starts = tokens_.starts,
+                                      .stream = stream_,
+                                      .out = attended_.reshape(q.shape()),
+                                      .lse = lse_};
+    if (config_.relative) return attend_relatively(q, k, v, tokens_.positions(), layer.distances, options, jobs_);
+    attending::attend_again(q, k, v, options, jobs_);
+  }
+
+  void run_layer(const Layer& layer, const Tensor& x) {
+    dense(x, layer.qkv, qkv_);
+    attend(layer);
+    dense(attended_, layer.attended, update_);
+    normalize(update_, layer.attended_norm, x, x);
+    dense(x, layer.inner, inner_, config_.activation);
+    dense(inner_, layer.outer, update_);
+    normalize(update_, layer.outer_norm, x, x);
+  }
+
+  const Model& model_;
+  const Config& config_;
+  const Tokens& tokens_;
+  const Stream& stream_;
+  const std::optional<LinearTiling> tiling_;
+  const int64_t rows_ = tokens_.fields.shape()[1];
+  const Tensor qkv_ = matrix(3 * config_.width), attended_ = matrix(config_.width), update_ = matrix(config_.width);
+  const Tensor inner_ = matrix(config_.inner_width);
+  const Tensor mean_ = floats({rows_}), rstd_ = floats({rows_}), lse_ = floats({config_.heads, rows_});
+  std::optional<Tensor> jobs_;
+};
+
+}  // namespace
+
+Tensor run_layers(const Model& model, const Tokens& tokens, const Stream& stream) {
+  if (tokens.fields.elements() == 0) return Tensor::empty({0, model.config.width}, model.dtype, model.device, stream);
+  return Pass(model, tokens, stream).run(model.layers.size());
+}
+
+void warm_up(const Model& model) {
+  // Attention has other tiles for long sequences.
+  constexpr int64_t short_rows = 8, long_rows = 1024;
+  const Stream stream;
+  auto run = [&](int64_t rows, const std::optional<LinearTiling>& tiling) {
+    const Tokens tokens(model, Tensor::zeros({2}, i32, model.device), rows, stream);
+    Pass(model, tokens, stream, tiling).run(1);
+  };
+  for (const LinearTiling& tiling : linear_tilings(model.device.target(), model.dtype)) run(short_rows, tiling);
+  run(long_rows, std::nullopt);
+}
+
+}  // namespace inlay::ops::encoding

@@ -1,0 +1,138 @@
+#include "encoder/tokens.h"
+
+#include "packing/starts.h"
+
+namespace inlay::ops::encoding {
+namespace {
+
+using MaybeView = std::optional<AnyView>;
+
+constexpr int at_once = 256;
+
+/// What a model's tables have room for.
+struct Limits {
+  explicit Limits(const Config& config)
+      : ids(config.vocabulary),
+        positions(config.positions > 0 ? config.positions : max_tokens),
+        types(config.token_types > 0 ? config.token_types : max_tokens),
+        padding_id(config.padding_id) {}
+
+  int64_t ids, positions, types;
+  std::optional<int64_t> padding_id;
+
+  bool operator==(const Limits&) const = default;
+};
+
+/// A program takes one sequence, with its padding: a position is a column, or counts the ids that are not padding.
+const Kernel describe("describe_tokens", [](AnyView ids, MaybeView types, MaybeView packed_rows, AnyView starts,
+                                            AnyView fields, AnyView neighbours, Limits limits) {
+  const Tile sequence = program_id(0), start = starts.at({sequence}), end = starts.at({sequence + 1});
+  auto own = [&](const View& view) { return packed_rows ? view(sequence, all) : view.slice(0, start, end); };
+  const Tile length = packed_rows ? ids.extent(1) : (end - start).to(i64);
+  auto row_at = [&](const Tile& column) {
+    if (packed_rows) return own(*packed_rows).gather({column}, -1);
+    return where(column >= 0 && column < length, start + column, -1).to(i32);
+  };
+  Tile counted = full({}, limits.padding_id.value_or(0), i64);
+  for (Tile first : range(0, length, at_once)) {
+    const Tile column = first + arange(at_once), row = row_at(column), id = own(ids).load({first}, {at_once}).to(i64);
+    auto write = [&](int field, const Tile& value, int64_t limit, const char* problem) {
+      const Tile is_valid = value >= 0 && value < limit;
+      check(is_valid || row < 0, problem);
+      fields(field, all).scatter({row}, where(is_valid, value, 0));
+    };
+    Tile position = column;
+    if (limits.padding_id) {
+      const Tile counts = (id != *limits.padding_id).to(i32);
+      position = where(counts == 1, counted + counts.cumsum(0), *limits.padding_id);
+      counted += counts.sum();
+    }
+    write(0, id, limits.ids, "a token id is outside the vocabulary");
+    write(1, position, limits.positions, "a sequence goes beyond the model's positions");
+    if (types)
+      write(2, own(*types).load({first}, {at_once}).to(i64), limits.types, "a token type is outside the model's");
+    for (Tile n : range(neighbours.extent(1)))
+      neighbours.scatter({row, n}, row_at(column + n - neighbours.extent(1) / 2));
+  }
+});
+
+/// A batch's numbers on the host.
+class Inspector {
+ public:
+  Inspector(const Arguments& arguments, const Config& config, const Batch& batch)
+      : arguments_(arguments), limits_(config), ids_(batch.ids.to_vector<int64_t>()) {
+    if (batch.token_types) types_ = batch.token_types->to_vector<int64_t>();
+    if (batch.mask) mask_ = batch.mask->to_vector<double>();
+  }
+
+  /// Gives the number of its tokens.
+  int64_t check_sequence(int64_t sequence, int64_t start, int64_t length) const {
+    int64_t tokens = 0, counted = limits_.padding_id.value_or(0);
+    for (int64_t column = 0; column < length; ++column) {
+      auto refuse = [&](const std::string& problem) {
+        arguments_.refuse(numbered("sequence", sequence) + numbered(", at", column) + ", " + problem);
+      };
+      auto within = [&](const char* what, int64_t value, int64_t limit) {
+        if (value < 0 || value >= limit)
+          refuse("has the " + (what + (" " + std::to_string(value))) + ", but the model's go from 0 to " +
+                 std::to_string(limit - 1));
+      };
+      const int64_t at = start + column, id = ids_[at];
+      const int64_t position = !limits_.padding_id ? column : id == limits_.padding_id ? id : ++counted;
+      if (!mask_.empty() && mask_[at] == 0) continue;
+      if (!mask_.empty() && mask_[at] != 1) refuse("has a mask that is neither 0 nor 1");
+      within("token id", id, limits_.ids);
+      within("position", position, limits_.positions);
+      if (!types_.empty()) within("token type", types_[at], limits_.types);
+      ++tokens;
+    }
+    return tokens;
+  }
+
+ private:
+  const Arguments& arguments_;
+  Limits limits_;
+  std::vector<int64_t> ids_, types_;
+  std::vector<double> mask_;
+};
+
+}  // namespace
+
+int64_t check_and_upload(const Arguments& arguments, const Model& model, Batch& batch, const Stream& stream) {
+  const Inspector inspector(arguments, model.config, batch);
+  const std::vector<int64_t> lengths =
+      batch.lengths ? batch.lengths->to_vector<int64_t>() : std::vector(batch.ids.shape()[0], batch.ids.shape()[1]);
+  int64_t start = 0, tokens = 0;
+  for (int64_t sequence = 0; sequence < std::ssize(lengths); start += lengths[sequence++]) {
+    const int64_t length = lengths[sequence], left = batch.ids.elements() - start;
+    if (length < 0 || length > left) {
+      arguments.refuse(numbered("sequence", sequence) + " has the length " + std::to_string(length) + ", and " +
+                       std::to_string(left) + " ids are left for it");
+    }
+    tokens += inspector.check_sequence(sequence, start, length);
+  }
+  if (start != batch.ids.elements())
+    arguments.refuse("the lengths add up to " + std::to_string(start) + ", but ids is " + to_string(batch.ids));
+
+  auto upload = [&](Tensor& tensor) {
+    tensor = Tensor::from(tensor.to_vector<int32_t>(), tensor.shape(), model.device, stream);
+  };
+  upload(batch.ids);
+  for (std::optional<Tensor>* part : {&batch.token_types, &batch.mask, &batch.lengths}) {
+    if (*part) upload(**part);
+  }
+  return tokens;
+}
+
+Tokens::Tokens(const Model& model, Tensor starts, int64_t rows, const Stream& stream)
+    : starts(std::move(starts)),
+      fields(Tensor::zeros({3, rows}, i32, model.device, stream)),
+      neighbours(Tensor::zeros({rows, model.config.convolution_size}, i32, model.device, stream)) {}
+
+void Tokens::fill_in(const Model& model, const Batch& batch, const std::optional<Tensor>& packed_rows,
+                     const Stream& stream) {
+  describe({.grid = {starts.elements() - 1}, .stream = stream}, batch.ids, batch.token_types, packed_rows, starts,
+           fields, neighbours, Limits(model.config));
+}
+
+}  // namespace inlay::ops::encoding

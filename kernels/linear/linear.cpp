@@ -1,0 +1,82 @@
+// A matrix product whose sums meet the bias, the activation and the residual while they are still in registers.
+#include "arguments.h"
+#include "linear/activation.h"
+#include "linear/tiling.h"
+#include "matrix.h"
+
+namespace inlay::ops {
+namespace {
+
+using MaybeView = std::optional<View>;
+
+/// Tiles are numbered down bands of this many, so that the programs which run at once share operands in the cache.
+constexpr int band = 8;
+
+/// `weight` is `[inputs, outputs]` if it `is_turned`.
+const Kernel product("linear", [](View x, View weight, MaybeView bias, MaybeView residual,
+                                  std::optional<AnyView> needed, View out, bool is_turned, Activation activation,
+                                  LinearTiling tiling) {
+  const int rows = tiling.rows, columns = tiling.columns, depth = tiling.depth;
+  const Tile height = needed ? clamp(needed->at({}).to(i64), 0, out.extent(0)) : out.extent(0);
+  const Tile down = cdiv(height, rows).to(u32), across = cdiv(out.extent(1), columns).to(u32);
+  for (Tile number : range(program_id(0), down.to(i64) * across, num_programs(0))) {
+    const Tile top = number.to(u32) / across / band * band;
+    const Tile band_height = min(down - top, band), in_band = number.to(u32) - top * across;
+    const Tile i = (top + in_band % band_height).to(i64) * rows, j = (in_band / band_height).to(i64) * columns;
+
+    const Tile shift = bias ? bias->load({j}, {columns}) : Tile();
+    Tile sums = zeros({rows, columns});
+    for (Tile k : range(0, x.extent(1), depth)) {
+      const Tile left = x.load({i, k}, {rows, depth});
+      sums = dot(left, is_turned ? weight.load({k, j}, {depth, columns}) : weight.load({j, k}, {columns, depth}).t(),
+                 sums);
+    }
+
+    Tile y = activate(bias ? sums + shift : sums, activation, out.dtype());
+    if (residual) y += residual->load({i, j}, {rows, columns});
+    out.store({i, j}, y);
+  }
+});
+
+}  // namespace
+
+Tensor linear_in_tiles(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+                       const LinearOptions& options, const std::optional<LinearTiling>& tiling) {
+  Arguments arguments("linear");
+  arguments.floats("x", x);
+  if (x.rank() == 0) arguments.refuse("x, " + to_string(x) + ", must have an axis");
+  arguments.ranked("weight", weight, 2, "[outputs, inputs]");
+  arguments.exactly("weight", weight, {weight.shape()[0], x.shape()[-1]}, x.dtype());
+  Shape shape = x.shape();
+  const int64_t rows = shape.without(-1).elements(), columns = shape[-1] = weight.shape()[0];
+  if (bias) arguments.floats("bias", *bias, {columns});
+  if (options.residual) arguments.floats("residual", *options.residual, shape);
+  if (options.rows) arguments.exactly("rows", *options.rows, {}, i32);
+  const Stream& stream = options.stream;
+  Tensor out = arguments.output("out", options.out, shape, x.dtype(), stream);
+  if (out.elements() == 0) return out;
+  if (x.elements() > 0 && (out.data() == x.data() || out.data() == weight.data()))
+    arguments.refuse("out must not be x or weight");
+
+  const LinearTiling chosen = tiling ? *tiling : best_linear_tiling(x.device(), x.dtype(), rows, columns);
+  const int64_t tiles = cdiv(rows, chosen.rows) * cdiv(columns, chosen.columns);
+  if (tiles > Grid::max_programs) arguments.refuse("out, " + to_string(out) + ", makes over 2^31 tiles");
+  const int leading = x.rank() - 1;
+  const bool is_turned = weight.strides()[0] < weight.strides()[1];
+  std::optional<Tensor> residual;
+  if (options.residual) residual = as_matrix(*options.residual, leading, stream);
+  write_as_matrix(out, leading, stream, [&](const Tensor& matrix) {
+    product({.grid = {chosen.persistent ? std::min<int64_t>(tiles, x.device().cores()) : tiles},
+             .stream = stream,
+             .stages = linear_stages(chosen, weight.shape()[1])},
+            as_matrix(x, leading, stream), is_turned ? weight.transposed(0, 1) : weight, bias, residual, options.rows,
+            matrix, is_turned, options.activation, chosen);
+  });
+  return out;
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias, const LinearOptions& options) {
+  return linear_in_tiles(x, weight, bias, options, std::nullopt);
+}
+
+}  // namespace inlay::ops
