@@ -129,7 +129,7 @@ LogicalResult prefetch(func::FuncOp kernel) {
   });
   // An inner loop's waits would also wait for the copies of an outer one.
   DenseSet<Operation*> outer;
-  for (auto [loop, stages] : loops) {
+  for (auto& [loop, stages] : loops) {
     for (Operation* op = loop->getParentOp(); op && outer.insert(op).second;) op = op->getParentOp();
   }
   Prefetcher prefetcher(kernel);

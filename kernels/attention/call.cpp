@@ -18,6 +18,7 @@ Identified<Function> identify(const Function& function, const std::vector<Tensor
   if (!function) return {};
   Trace trace("attention");
   std::vector<View> views;
+  views.reserve(tables.size());
   for (const Tensor& table : tables)
     views.push_back(trace.view_parameter({.dtype = table.dtype(), .rank = table.rank()}));
   const View result = trace.view_parameter({.dtype = f32});

@@ -85,10 +85,10 @@ TEST(Limits, UnrolledOperations) {
     for (int i = 0; i < 500; ++i) v = v * v + 1;
     x.store({0, 0}, v);
   };
-  EXPECT_THAT(
-      refusal("sm_90a", {.grid = {1}}, chain),
-      ::testing::MatchesRegex(".*in kernel 'k': each thread would run about 10[0-9]{5} unrolled operations, and may run "
-                              "1000000: use smaller tiles, or loop over range\\(\\) instead of in C\\+\\+"));
+  EXPECT_THAT(refusal("sm_90a", {.grid = {1}}, chain),
+              ::testing::MatchesRegex(
+                  ".*in kernel 'k': each thread would run about 10[0-9]{5} unrolled operations, and may run "
+                  "1000000: use smaller tiles, or loop over range\\(\\) instead of in C\\+\\+"));
   auto shuffle = [](View x) {
     const Tile v = x.load({0, 0}, {1, 1 << 20});
     x.store({0, 0}, v.gather(1, v.to(i32)));
