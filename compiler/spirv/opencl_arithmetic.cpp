@@ -12,7 +12,12 @@ llvm::Value* OpenClArithmetic::call(StringRef name, ArrayRef<llvm::Value*> opera
 llvm::Value* OpenClArithmetic::call_math(StringRef name, bool approximate, ArrayRef<llvm::Value*> operands) {
   bool is_native = approximate && operands[0]->getType()->getScalarType()->isFloatTy() &&
                    llvm::is_contained<std::initializer_list<StringRef>>({"exp", "exp2", "log", "log2", "rsqrt"}, name);
-  return call(((is_native ? "native_" : "") + name).str(), operands);
+  llvm::Value* result = call(((is_native ? "native_" : "") + name).str(), operands);
+  if (name != "tanh" && name != "erf") return result;
+  // OpenCL lets these stop a few ulp short of their limits, and x (1 + tanh x) would multiply that error by x.
+  auto number = [&](double value) { return llvm::ConstantFP::get(result->getType(), value); };
+  result = builder.CreateSelect(builder.CreateFCmpOGT(operands[0], number(20)), number(1), result);
+  return builder.CreateSelect(builder.CreateFCmpOLT(operands[0], number(-20)), number(-1), result);
 }
 
 llvm::Value* OpenClArithmetic::divide_approximately(llvm::Value* dividend, llvm::Value* divisor) {

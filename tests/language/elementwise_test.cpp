@@ -145,6 +145,18 @@ TEST_P(Elementwise, FastFunctionsAreClose) {
   }
 }
 
+TEST_P(Elementwise, TanhAndErfReachTheirLimits) {
+  const FloatCase cases[] = {FLOAT_CASE(tanh(a), std::tanh(a), 0), FLOAT_CASE(erf(a), std::erf(a), 0)};
+  auto sign = [](int64_t i) { return i % 2 ? -1.0 : 1.0; };
+  const Array a({64}, [&](const Shape& i) { return sign(i[0]) * std::ldexp(21, static_cast<int>(i[0] / 2)); });
+  for (DType dtype : {f32, f64}) {
+    const Filled x(a, dtype, device());
+    const Guarded out({2, 64}, dtype, device());
+    run_cases("limits", cases, x.tensor(), x.tensor(), out.tensor());
+    EXPECT_TRUE(matches(Array(out), Array({2, 64}, [&](const Shape& i) { return sign(i[1]); })));
+  }
+}
+
 /// Wide enough for every result, before it wraps.
 __extension__ using Wide = __int128;
 
