@@ -1,4 +1,4 @@
-// Keeps the time of `ptxas` linear in the length of a kernel. A kernel of ordinary length is left as it is.
+// Keeps the time of `ptxas` nearly linear in a kernel's length. A kernel of ordinary length is left as it is.
 #pragma once
 
 #include "prelude.h"

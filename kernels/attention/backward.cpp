@@ -160,7 +160,8 @@ int choose_tiles(Call& call, DType dtype) {
     return 8;
   }
   form.keys = target.max_threads == 1 || (target.has_matrix(dtype) && size <= 128) ? 64 : size <= 128 ? 32 : 16;
-  form.rows = target.max_threads == 1 ? 64 : target.has_matrix(dtype) ? 32 : 16;
+  const bool has_room = size <= 64 || target.thread_registers >= 255;
+  form.rows = target.max_threads == 1 ? 64 : target.has_matrix(dtype) && has_room ? 32 : 16;
   return 0;
 }
 

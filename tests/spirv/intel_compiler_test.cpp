@@ -26,7 +26,7 @@ struct Work {
 
 void PrintTo(const Work& work, std::ostream* stream) { *stream << work.name; }
 
-std::vector<Work> library() {
+std::vector<Work> main_kernels() {
   std::vector<Work> all;
   auto attention = [&](DType dtype, int size, bool causal) {
     auto launch = [=](Device device) {
@@ -66,6 +66,69 @@ std::vector<Work> library() {
     EXPECT_STREQ(bench_matmul(&x, &x, &x, nullptr), nullptr);
   };
   all.push_back({"matmul", matmul, true});
+  return all;
+}
+
+std::vector<Work> other_attention() {
+  std::vector<Work> all;
+  auto both_ways = [&](const std::string& name, const Shape& shape, auto options_on) {
+    auto launch = [=](Device device) {
+      const Tensor x = Tensor::empty(shape, bf16, device);
+      const ops::AttentionOptions options = options_on(device);
+      ops::attention_backward(x, x, x, x, ops::attention(x, x, x, options), options);
+    };
+    all.push_back({name, launch, true});
+  };
+  for (int size : {64, 128, 256}) {
+    both_ways("backward_" + std::to_string(size), {2, 1024, 4, size},
+              [](Device) { return ops::AttentionOptions{.causal = true}; });
+  }
+  both_ways("packed_and_deterministic", {2048, 4, 64}, [](Device device) {
+    return ops::AttentionOptions{.q_starts = Tensor::empty({9}, i32, device), .deterministic = true};
+  });
+  both_ways("with_options", {2, 1024, 4, 64}, [](Device device) {
+    return ops::AttentionOptions{.softcap = 30, .bias = Tensor::empty({1024, 1024}, boolean, device), .dropout = 0.1};
+  });
+  auto decode = [](Device device) {
+    const Tensor cache = Tensor::empty({512, 16, 8, 128}, bf16, device);
+    ops::attention_decode(Tensor::empty({2, 1, 32, 128}, bf16, device), cache, cache, Tensor::empty({2}, i32, device),
+                          {.page_table = Tensor::empty({2, 256}, i32, device), .splits = 8});
+  };
+  all.push_back({"decode", decode, true});
+  return all;
+}
+
+std::vector<Work> other_norms_and_optimizers() {
+  std::vector<Work> all;
+  for (int width : {1024, 4096, 16384}) {
+    all.push_back({"rms_norm_and_backward_" + std::to_string(width), [=](Device device) {
+                     const Tensor x = Tensor::empty({64, width}, bf16, device), weight = x.select(0, 0);
+                     ops::rms_norm_backward(x, x, weight, ops::rms_norm(x, weight));
+                   }});
+  }
+  const std::pair<const char*, ops::Rule> rules[] = {
+      {"sgd", ops::SGD{}},   {"adam", ops::Adam{}},         {"rmsprop", ops::RMSprop{}}, {"adagrad", ops::Adagrad{}},
+      {"lion", ops::Lion{}}, {"ademamix", ops::AdEMAMix{}}, {"lamb", ops::LAMB{}},       {"lars", ops::LARS{}}};
+  for (const auto& [name, rule] : rules) {
+    all.push_back({name, [rule](Device device) {
+                     auto vector = [&] { return Tensor::empty({1 << 16}, f32, device); };
+                     ops::Optimizer({vector()}, rule).step({vector()}, {.max_grad_norm = 1});
+                   }});
+  }
+  return all;
+}
+
+std::vector<Work> encoders() {
+  std::vector<Work> all;
+  for (const std::string name : {"bert", "deberta_v2"}) {
+    auto launch = [=](Device device) {
+      const auto encoder = ops::Encoder::load(sibling("../../test-models/" + name), {f16, device});
+      const Tensor ids = Tensor::empty({2, 8}, i64, device);
+      const Tensor hidden = encoder.forward(ids, ids, {.max_tokens = 16});
+      ops::pool(hidden.select(0, 0), Tensor::empty({2}, i32, device), {.normalize = true});
+    };
+    all.push_back({name, launch, true});
+  }
   return all;
 }
 
@@ -128,8 +191,11 @@ TEST_P(LibraryKernel, BuildsForPvcWithoutSpills) {
   EXPECT_EQ(products > 0, GetParam().uses_xmx);
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, LibraryKernel, ::testing::ValuesIn(library()),
-                         [](const auto& work) { return work.param.name; });
+const auto name_of = [](const auto& work) { return work.param.name; };
+INSTANTIATE_TEST_SUITE_P(Each, LibraryKernel, ::testing::ValuesIn(main_kernels()), name_of);
+INSTANTIATE_TEST_SUITE_P(RestOfAttention, LibraryKernel, ::testing::ValuesIn(other_attention()), name_of);
+INSTANTIATE_TEST_SUITE_P(RestOfTraining, LibraryKernel, ::testing::ValuesIn(other_norms_and_optimizers()), name_of);
+INSTANTIATE_TEST_SUITE_P(RestOfEncoders, LibraryKernel, ::testing::ValuesIn(encoders()), name_of);
 
 class Control : public LibraryKernel {};
 
