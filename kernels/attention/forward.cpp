@@ -63,7 +63,6 @@ AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const 
 
   choose_tiles(call, q.dtype());
   const int64_t jobs = make_jobs(call, list);
-  list = call[Extra::jobs];
   survey_masks(call, jobs);
   // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
   deal_jobs(call, jobs, call.form.overlaps);

@@ -99,7 +99,7 @@ void for_each_job(const Context& context, const std::function<void(const Job&)>&
   }
 }
 
-int64_t make_jobs(Call& call, const std::optional<Tensor>& list) {
+int64_t make_jobs(Call& call, std::optional<Tensor>& list) {
   const Sizes& sizes = call.sizes;
   const bool of_keys = call.form.holds_keys;
   const int64_t heads = of_keys ? sizes.key_heads : sizes.heads, length = of_keys ? sizes.keys : sizes.queries;
@@ -112,13 +112,18 @@ int64_t make_jobs(Call& call, const std::optional<Tensor>& list) {
   if (sizes.batch == 0) return 0;
 
   const int64_t rows = length / size + sizes.batch;
-  call[Extra::jobs] = list ? *list : Tensor::empty({rows, int{fields}}, i32, call.device, call.options.stream);
   if (!list) {
+    list = Tensor::empty({rows, int{fields}}, i32, call.device, call.options.stream);
     list_blocks({.grid = {cdiv(sizes.batch, neighbours)}, .stream = call.options.stream}, *q_starts,
-                call.options.k_starts.value_or(*q_starts), sizes.queries, sizes.keys, *call[Extra::jobs], size,
-                of_keys);
+                call.options.k_starts.value_or(*q_starts), sizes.queries, sizes.keys, *list, size, of_keys);
   }
+  call[Extra::jobs] = list;
   return rows * heads;
+}
+
+int64_t make_jobs(Call& call) {
+  std::optional<Tensor> list;
+  return make_jobs(call, list);
 }
 
 void deal_jobs(Call& call, int64_t jobs, bool may_persist) {

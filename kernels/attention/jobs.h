@@ -37,8 +37,11 @@ struct Job {
 void for_each_job(const Context& context, const std::function<void(const Job&)>& work);
 
 /// Divides a call whose tiles are chosen into jobs, of the queries unless `form.holds_keys`. Gives their number. For
-/// packed sequences it launches a kernel that lists them, unless it is given the `list` of a call just like this one.
-int64_t make_jobs(Call& call, const std::optional<Tensor>& list = {});
+/// packed sequences it launches a kernel that lists them.
+int64_t make_jobs(Call& call);
+
+/// Likewise, but takes the `list` of a call just like this one if there is one, and otherwise leaves its own there.
+int64_t make_jobs(Call& call, std::optional<Tensor>& list);
 
 /// `attention` for calls that differ only in the values of `q`, `k` and `v`, as a model's layers do. The first one
 /// leaves its `list` of jobs for the others.

@@ -81,7 +81,6 @@ void attend_relatively(const Tensor& q, const Tensor& k, const Tensor& v, const 
   const bool is_roomy = target.is_cpu() || (target.has_matrix(q.dtype()) && target.thread_registers >= 255);
   call.form.rows = call.form.keys = is_roomy && call.form.key_size <= 128 ? 64 : 32;
   deal_jobs(call, make_jobs(call, list), false);
-  list = call[Extra::jobs];
   call.run(relative, 0, q, k, v, *options.out, positions, tables.keys, tables.queries);
 }
 
