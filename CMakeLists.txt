@@ -12,11 +12,12 @@ add_subdirectory(runtime)
 add_subdirectory(kernels)
 include(cmake/library.cmake)
 add_subdirectory(tools)
+include(cmake/inlayBundle.cmake)
 include(cmake/install.cmake)
 
 set(INLAY_LESSONS
   01_vector_add 02_softmax 03_matmul 04_dropout 05_layer_norm 06_attention 07_cross_entropy 08_rope 09_int4_matmul
-  10_grouped_matmul)
+  10_grouped_matmul 11_tuning)
 
 if(INLAY_TESTS)
   enable_testing()

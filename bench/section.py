@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +21,27 @@ if TYPE_CHECKING:
 Action = Callable[[], object]
 
 CALLS_PER_SAMPLE = 3
+PROCESS_TIME_LIMIT = 100
+
+
+def in_new_process(module: str, arguments: Sequence[str], variables: dict[str, str]) -> str:
+    """Runs a module of the benchmark, and gives the last line that it prints."""
+    child = subprocess.run(
+        [sys.executable, "-B", "-m", module, *arguments],
+        cwd=Path(__file__).parent,
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        timeout=PROCESS_TIME_LIMIT,
+    )
+    if child.returncode:
+        raise RuntimeError(f"{module} ended with status {child.returncode}: {child.stderr[-1000:]}")
+    return child.stdout.splitlines()[-1]
+
+
+def with_caches_in(folder: str) -> dict[str, str]:
+    caches = dict.fromkeys(("INLAY_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
+    return caches | {"INLAY_CACHE_SIZE": "2G"}
 
 
 class WrongResult(Exception):

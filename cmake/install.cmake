@@ -3,9 +3,10 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS inlay EXPORT inlay LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS inlay_compiler LIBRARY DESTINATION lib)
-install(TARGETS inlay_command RUNTIME DESTINATION bin)
+install(TARGETS inlay_command EXPORT inlay RUNTIME DESTINATION bin)
 install(DIRECTORY dsl/include/ runtime/include/ kernels/include/ DESTINATION include)
 
-install(EXPORT inlay NAMESPACE inlay:: FILE inlayConfig.cmake DESTINATION lib/cmake/inlay)
+install(EXPORT inlay NAMESPACE inlay:: FILE inlayTargets.cmake DESTINATION lib/cmake/inlay)
 write_basic_package_version_file(inlayConfigVersion.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/inlayConfigVersion.cmake DESTINATION lib/cmake/inlay)
+install(FILES cmake/inlayBundle.cmake cmake/inlayConfig.cmake ${PROJECT_BINARY_DIR}/inlayConfigVersion.cmake
+  DESTINATION lib/cmake/inlay)

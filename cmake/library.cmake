@@ -8,6 +8,7 @@ foreach(part dsl runtime kernels)
   target_include_directories(inlay PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${part}/include>)
   # Calls inside the library are direct, which a warm launch notices.
   target_compile_options(inlay_${part} PRIVATE -fno-semantic-interposition)
+  inlay_precompile(inlay_${part} ${PROJECT_SOURCE_DIR}/cmake/standard.h)
 endforeach()
 set_target_properties(inlay PROPERTIES LINKER_LANGUAGE CXX)
 target_compile_features(inlay PUBLIC cxx_std_20)

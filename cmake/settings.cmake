@@ -19,3 +19,11 @@ find_program(INLAY_LLD ld.lld-22)
 if(INLAY_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_link_options(--ld-path=${INLAY_LLD})
 endif()
+
+# inlay_precompile(TARGET HEADER...)
+function(inlay_precompile target)
+  target_precompile_headers(${target} PRIVATE ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")  # For ccache.
+  endif()
+endfunction()

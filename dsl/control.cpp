@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "region.h"
+#include "rounds.h"
 #include "values.h"
 
 namespace inlay {
@@ -102,7 +103,7 @@ Value condition_of(const Tile& condition) { return convert(scalar(condition.valu
 Tile trip_count(const Tile& begin, const Tile& end, const Tile& step) {
   const Tile distance = where(step > 0, end - begin, begin - end).to(u64);
   const Tile runs = where(step > 0, begin < end, step < 0 && begin > end);
-  return where(runs, (distance - 1) / abs(step).to(u64) + 1, 0).to(i64);
+  return where(runs, (distance - 1) / max(abs(step).to(u64), 1) + 1, 0).to(i64);
 }
 
 }  // namespace
@@ -110,12 +111,20 @@ Tile trip_count(const Tile& begin, const Tile& end, const Tile& step) {
 struct Range::Loop {
   Location at;
   Values bounds;  // Of the `scf.for`: its beginning, end and step.
+  Values given;   // The user's, if they differ.
   Value counter, index;
+  Rounds rounds;
   std::optional<Region> body;
+
+  void open_body() {
+    body.emplace(Region::Kind::loop);
+    index = given.empty() ? counter : (Tile(given[0]) + Tile(counter) * Tile(given[2])).value();
+  }
 };
 
-Range::Iterator::Iterator(const Range& range) : loop_(std::make_unique<Loop>()) {
+Range::Iterator::Iterator(const Range& range) {
   const Operation operation("range", range.at_);
+  loop_ = std::make_unique<Loop>();
   const Value step = range.step_.value();
   const Values given = {scalar_index(range.begin_.value(), "the beginning"),
                         scalar_index(range.end_.value(), "the end"), scalar_index(step, "the step")};
@@ -125,10 +134,10 @@ Range::Iterator::Iterator(const Range& range) : loop_(std::make_unique<Loop>()) 
   if (!counts_up) {
     const Tile trips = trip_count(Tile(given[0]), Tile(given[1]), Tile(given[2]));
     loop_->bounds = {convert(literal(0), i64), trips.value(), convert(literal(1), i64)};
+    loop_->given = given;
   }
   loop_->counter = recorder().define(type(i64));
-  loop_->body.emplace(Region::Kind::loop);
-  loop_->index = counts_up ? loop_->counter : (Tile(given[0]) + Tile(loop_->counter) * Tile(given[2])).value();
+  loop_->open_body();
 }
 
 Range::Iterator::~Iterator() = default;
@@ -138,6 +147,10 @@ Tile Range::Iterator::operator*() const { return Tile(loop_->index); }
 Range::Iterator& Range::Iterator::operator++() {
   const Operation operation("range", loop_->at);
   loop_->body->close();
+  if (loop_->rounds.again({&*loop_->body})) {
+    loop_->open_body();
+    return *this;
+  }
   const Carried carried(*loop_->body);
   const Values& bounds = loop_->bounds;
   const std::string arguments =
@@ -181,27 +194,32 @@ void when(const Tile& condition, const std::function<void()>& then, const std::f
 
 void repeat_while(const std::function<Tile()>& condition, const std::function<void()>& body, Location at) {
   std::optional<Operation> operation(std::in_place, "repeat_while", at);
-  Region before(Region::Kind::loop);
-  operation.reset();
-  const Tile goes_on = condition();
-  operation.emplace("repeat_while", at);
-  const Value test = condition_of(goes_on);
-  before.close();
+  std::optional<Region> before, after;
+  Value test;
+  Rounds rounds;
+  do {
+    before.emplace(Region::Kind::loop);
+    operation.reset();
+    const Tile goes_on = condition();
+    operation.emplace("repeat_while", at);
+    test = condition_of(goes_on);
+    before->close();
 
-  Region after(Region::Kind::loop);
-  operation.reset();
-  body();
-  operation.emplace("repeat_while", at);
-  after.close();
+    after.emplace(Region::Kind::loop);
+    operation.reset();
+    body();
+    operation.emplace("repeat_while", at);
+    after->close();
+  } while (rounds.again({&*before, &*after}, {test}));
 
-  const Carried carried(before, &after);
+  const Carried carried(*before, &*after);
   const TypesOf types{carried.results};
   emit_effect(carried.results_text(), "scf.while ", carried.bindings(), " : (", types, ") -> (", types, ") {");
-  before.splice();
+  before->splice();
   emit_effect("scf.condition(", test, ")", carried.yielded(0));
   emit_effect("} do {");
   emit_effect("^bb0(", Declared{carried.inside[1]}, "):");
-  after.splice();
+  after->splice();
   emit_effect("scf.yield", carried.yielded(1));
   emit_effect("}");
   carried.assign_results();

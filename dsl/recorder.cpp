@@ -18,20 +18,6 @@ std::atomic<uint64_t> serials = 0;
 
 std::string prefix(Location at) { return at.file != nullptr ? text(at.file, ":", at.line, ": ") : ""; }
 
-/// As an MLIR string, whatever bytes the path has.
-std::string quoted(std::string_view path) {
-  constexpr std::string_view digits = "0123456789ABCDEF";
-  std::string result = "\"";
-  for (unsigned char c : path) {
-    if (c >= ' ' && c <= '~' && c != '"' && c != '\\') {
-      result += static_cast<char>(c);
-    } else {
-      result += {'\\', digits[c / 16], digits[c % 16]};
-    }
-  }
-  return result + "\"";
-}
-
 }  // namespace
 
 Recorder::Recorder(std::string_view kernel, Location at)
@@ -62,6 +48,22 @@ Value Recorder::define(Value type) {
   return type;
 }
 
+void Recorder::rewind(const Mark& mark) {
+  origins_ = mark.origins;
+  operations_ = mark.operations;
+  reports.resize(mark.reports);
+}
+
+void Recorder::note_write(int origin) {
+  if (origin >= 0 && origin == journal.origin) return;
+  const auto found = std::ranges::lower_bound(tensors, origin, {}, &TensorParameter::origin);
+  if (found != tensors.end() && found->origin == origin) {
+    found->is_written = true;
+  } else {
+    writes_anywhere = true;
+  }
+}
+
 void Recorder::append(std::string text) {
   if (++operations_ > max_operations) {
     fail("a kernel may have at most ", max_operations, " operations, and this is number ", operations_,
@@ -72,26 +74,32 @@ void Recorder::append(std::string text) {
 
 void Recorder::append(Block lines) { std::move(lines.begin(), lines.end(), std::back_inserter(block)); }
 
+std::string Recorder::with_names(std::string_view line, const std::function<int(int)>& name) const {
+  std::string named;
+  const char* const end = line.data() + line.size();
+  for (const char* rest = line.data(); rest != end;) {
+    const char* const sign = std::find(rest, end, '%');
+    named.append(rest, sign);
+    if (sign == end) break;
+    int id = 0;
+    rest = std::from_chars(sign + 1, end, id).ptr;
+    while (aliases_[id] != id) id = aliases_[id];
+    write(named, "%", name(id));
+  }
+  return named;
+}
+
 std::string Recorder::print(bool with_locations) const {
   std::string ir;
   size_t depth = 0;
   for (const auto& [line, place] : block) {
     if (line.starts_with('}')) --depth;
     ir.append(2 * (line.starts_with('^') ? depth - 1 : depth), ' ');
-    const char* const end = line.data() + line.size();
-    for (const char* rest = line.data(); rest != end;) {
-      const char* const name = std::find(rest, end, '%');
-      ir.append(rest, name);
-      if (name == end) break;
-      int id = 0;
-      rest = std::from_chars(name + 1, end, id).ptr;
-      while (aliases_[id] != id) id = aliases_[id];
-      write(ir, "%", id);
-    }
+    ir += with_names(line, std::identity());
     if (line.ends_with('{')) {
       ++depth;
     } else if (with_locations && place.file != nullptr && !line.starts_with('^')) {
-      write(ir, " loc(", quoted(place.file), ":", place.line, ":1)");
+      write(ir, " loc(", Quoted{place.file}, ":", place.line, ":1)");
     }
     ir += '\n';
   }

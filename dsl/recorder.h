@@ -5,6 +5,7 @@
 #include <inlay/trace.h>
 #include <inlay/variable.h>
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,9 +46,23 @@ class Recorder {
   void alias(const Value& name, const Value& value) { aliases_[name.id] = value.id; }
   int new_origin() { return origins_++; }
 
+  /// What two rounds of a loop must both start from to come out alike.
+  struct Mark {
+    int origins, operations;
+    size_t reports;
+  };
+  Mark mark() const { return {origins_, operations_, reports.size()}; }
+  void rewind(const Mark& mark);
+
+  /// Notes a write through a view of this origin.
+  void note_write(int origin);
+
   void append(std::string text);
   void append(Block lines);
   std::string print(bool with_locations) const;
+
+  /// A line with each value called by the number that `name` gives for it, or for what it is an alias of.
+  std::string with_names(std::string_view line, const std::function<int(int id)>& name) const;
 
   /// The whole message of an error at this point.
   std::string describe(std::string_view problem) const;
@@ -62,6 +77,15 @@ class Recorder {
   Location at;
   const char* operation = nullptr;
 
+  bool goes_round_twice = false;
+
+  struct TensorParameter {
+    size_t first_argument;
+    int rank, origin;
+    bool is_written = false;
+  };
+  std::vector<TensorParameter> tensors;
+  bool writes_anywhere = false;  ///< Through a pointer that is not known to be one tensor's.
   std::vector<std::string> arguments;
   Block block;                   ///< Of the innermost open region.
   std::vector<Region*> regions;  ///< The open ones, outermost first. The kernel's body is not among them.

@@ -51,6 +51,7 @@ class Region {
   /// Moves the lines of a closed region to the end of the one around it.
   void splice() { recorder().append(std::move(block_)); }
 
+  const Block& lines() const { return block_; }  ///< Once it is closed.
   const std::vector<Capture>& captures() const { return captures_; }
 
   /// Makes each open region between a variable and the current line capture it. Null if there is none.

@@ -32,6 +32,20 @@ void write_one(std::string& out, const Value& value) { write(out, "%", value.id)
 void write_one(std::string& out, DType dtype) { out += to_string(dtype); }
 void write_one(std::string& out, const Shape& shape) { out += to_string(shape); }
 
+// In a recorded line, `%` always starts a value's name.
+void write_one(std::string& out, Quoted quoted) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  out += '"';
+  for (unsigned char c : quoted.bytes) {
+    if (c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '%') {
+      out += static_cast<char>(c);
+    } else {
+      out += {'\\', digits[c / 16], digits[c % 16]};
+    }
+  }
+  out += '"';
+}
+
 void write_one(std::string& out, const Values& values) {
   for (const Value& value : values) write(out, &value == values.data() ? "" : ", ", value);
 }

@@ -33,7 +33,13 @@ struct Shown {
   const Value& value;
 };
 
+/// Any bytes, as a string of the IR.
+struct Quoted {
+  std::string_view bytes;
+};
+
 void write_one(std::string& out, std::string_view part);
+void write_one(std::string& out, Quoted quoted);
 void write_one(std::string& out, const Value& value);
 void write_one(std::string& out, const Values& values);
 void write_one(std::string& out, TypeOf type);

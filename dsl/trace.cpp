@@ -54,6 +54,8 @@ View Trace::view_parameter(const ViewKind& kind) {
   check_current(*recorder_);
   const Operation operation("parameter", {});
   const int vector_elements = vector_bytes / size_of(kind.dtype);
+  const int origin = recorder_->new_origin();
+  recorder_->tensors.push_back({recorder_->arguments.size(), kind.rank, origin});
   const Value address = add_argument(i64, kind.address_aligned ? vector_bytes : 1);
   Values extents, strides;
   for (int axis = 0; axis < kind.rank; ++axis)
@@ -62,8 +64,7 @@ View Trace::view_parameter(const ViewKind& kind) {
     const Value stride = add_argument(i64, axis != kind.unit_axis && kind.strides_aligned ? vector_elements : 1);
     strides.push_back(axis == kind.unit_axis ? convert(literal(1), i64) : stride);
   }
-  return View(
-      emit_view(kind.dtype, address, extents, strides, recorder_->new_origin(), kind.mappable ? "mappable" : ""));
+  return View(emit_view(kind.dtype, address, extents, strides, origin, kind.mappable ? "mappable" : ""));
 }
 
 Tile Trace::scalar_parameter(DType dtype, bool stays_a_number) {
@@ -91,7 +92,21 @@ std::string Trace::finish() {
   return trace.print(false);
 }
 
-std::string Trace::with_locations() const { return recorder_->print(true); }
+std::string Trace::with_locations(const std::vector<std::string>& tensor_names) const {
+  std::string ir = recorder_->print(true), list;
+  for (size_t i = 0; i < std::min(tensor_names.size(), recorder_->tensors.size()); ++i) {
+    const Recorder::TensorParameter& tensor = recorder_->tensors[i];
+    write(list, i > 0 ? ", " : "", "{name = ", Quoted{tensor_names[i]}, ", origin = ", tensor.origin,
+          ", rank = ", tensor.rank, ", slot = ", tensor.first_argument, "}");
+  }
+  return list.empty() ? ir : ir.insert(ir.find(" {\n"), text(" attributes {tile.tensors = [", list, "]}"));
+}
+
+void Trace::go_round_loops_twice() { recorder_->goes_round_twice = true; }
+
+bool Trace::may_write(size_t tensor) const {
+  return recorder_->writes_anywhere || recorder_->tensors.at(tensor).is_written;
+}
 
 const std::vector<Report>& Trace::reports() const { return recorder_->reports; }
 

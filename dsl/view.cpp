@@ -79,6 +79,7 @@ struct Atomic {
       fail("not defined for ", Shown{view});
     constexpr std::string_view orders[] = {"relaxed", "acquire", "release", "acq_rel"};
     const bool is_unsigned_extreme = is_unsigned(view.dtype) && (kind == "max" || kind == "min");
+    if (kind != "load") recorder().note_write(view.origin);
     const Indexed access(view, indices, {tile, expected != nullptr ? *expected : tile}, mask);
     return Tile(emit(access.data[0], "tile.atomic ", is_unsigned_extreme ? "u" : "", kind, " ",
                      orders[static_cast<int>(order)], " ", access.operands(), " -> ", TypeOf{access.data[0]}));
@@ -188,6 +189,7 @@ void View::store(const Indices& offsets, const Tile& tile, Location at) const {
   const Values start = offsets_in(view, offsets);
   const Value source = convert(tile.value(), view.dtype), box = reshape(source, box_of(view, source));
   if (box.shape.empty()) return scatter({}, Tile(box));
+  recorder().note_write(view.origin);
   emit_effect("tile.store ", view, "[", start, "], ", box, " : ", TypeOf{view}, ", ", TypeOf{box});
 }
 
@@ -207,6 +209,7 @@ Tile View::gather(const Indices& indices, const Tile& fill, const Tile& mask, Lo
 void View::scatter(const Indices& indices, const Tile& tile, const Tile& mask, Location at) const {
   const Operation operation("scatter", at);
   const Indexed access(usable(*this), indices, {tile}, mask);
+  recorder().note_write(access.view.origin);
   emit_effect("tile.scatter ", access.operands(), ", ", TypeOf{access.data[0]});
 }
 

@@ -8,6 +8,13 @@ foreach(example demo first_program train ${INLAY_LESSONS})
   endif()
 endforeach()
 
+# Lessons with a fault each. The tests of the tools find those.
+foreach(mistake lost_update odd_stride overrun)
+  add_executable(${mistake} mistakes/${mistake}.cpp)
+  target_include_directories(${mistake} PRIVATE .)
+  target_link_libraries(${mistake} PRIVATE inlay::inlay)
+endforeach()
+
 # Needs a model and token ids. The tests of the encoder run it.
 add_executable(embed embed.cpp)
 target_link_libraries(embed PRIVATE inlay::inlay)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <inlay/parameter.h>
-#include <inlay/trace.h>
 
 #include <algorithm>
 #include <memory>
@@ -47,13 +46,8 @@ class Call {
   SmallList<uint64_t, 256> signature;
   SmallList<uint64_t, 1024> slots;
   SmallList<const Tensor*, 256> tensors;
-  Driver* driver = nullptr;  ///< The tensors'; null if there are none.
-};
-
-class Replay {
- public:
-  Trace& trace;
-  std::span<const uint64_t> rest;  ///< Of the signature.
+  Driver* driver = nullptr;        ///< The tensors'; null if there are none.
+  const Target* target = nullptr;  ///< What to classify the tensors for, if not for their device.
 };
 
 }  // namespace inlay::runtime

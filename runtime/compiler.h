@@ -2,10 +2,12 @@
 #pragma once
 
 #include <inlay/compiler.h>
-#include <inlay/inspect.h>
+#include <inlay/explain.h>
 
 #include <memory>
 #include <string>
+
+#include "plan.h"
 
 namespace inlay::runtime {
 
@@ -13,15 +15,30 @@ struct Compiled {
   std::string error;  ///< Names the kernel and the user's line.
   std::string image, plan;
   std::vector<Stage> stages;
+  std::vector<Remark> remarks;
 };
 
-Compiled compile(const TracedKernel& kernel, const Target& target, bool keep_stages = false);
+struct CompileOptions {
+  Checks checks = Checks::none;
+  bool keep_stages = false, explain = false;
+};
+
+/// The image is whole: the CUDA C++ that the kernel calls is in it.
+Compiled compile(const TracedKernel& kernel, const Target& target, const CompileOptions& options = {});
+
+/// Whether the library is there. Opens nothing.
+bool has_compiler();
 
 /// A hash of all that the compiler is told: the trace, the target, the options and the launch interface's version.
-std::string kernel_key(const TracedKernel& kernel, const Target& target);
+std::string kernel_key(const TracedKernel& kernel, const Target& target, Checks checks = Checks::none);
 
-/// Tells one build of the compiler, and of what it reads for `target`, from another. Opens nothing.
-std::string compiler_identity(const Target& target);
+/// The same for any target: kernels with equal ones do the same, and are launched in the same way.
+std::string trace_key(const TracedKernel& kernel);
+
+inline bool calls_cuda(const TracedKernel& kernel) { return kernel.ir.find("= tile.call ") != std::string::npos; }
+
+/// Tells one build of the compiler, and of what else it takes for this kernel, from another. Opens nothing.
+std::string compiler_identity(const TracedKernel& kernel, const Target& target);
 
 /// A CPU image, linked into this process.
 class LinkedObject {

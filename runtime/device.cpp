@@ -55,7 +55,13 @@ Device choose_best() {
 }  // namespace
 
 Device Device::best() {
-  static const Device device = choose_best();
+  static const Device device = [] {
+    const Device best = choose_best();
+    if (!best.is_cpu() && runtime::is_switched_on("INLAY_CHECK"))
+      runtime::Warning()("INLAY_CHECK checks only the CPU, and the default is " + best.name() +
+                         ": set INLAY_DEVICE=cpu");
+    return best;
+  }();
   return device;
 }
 

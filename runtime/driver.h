@@ -1,12 +1,13 @@
 // What a back end gives the runtime: a `Driver` for each device, which makes `Queue`s and `Module`s.
 //
 // The runtime does the rest in the same way for all: it recycles memory in stream order (memory_pool.h), traces,
-// compiles and caches (modules.h). Every function may be called from any thread, and reports failure by throwing
+// compiles and caches (cache/modules.h). Every function may be called from any thread, and reports failure by throwing
 // `Error`. To add a back end, write its `discover` function and list that in device.cpp.
 #pragma once
 
 #include <inlay/inspect.h>
 #include <inlay/target.h>
+#include <inlay/tensor.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -101,6 +102,12 @@ class Driver {
 
     /// The memory is the host's, and all work is done by the time its call returns.
     bool is_host = false;
+
+    /// It reports another device's target, to collect that one's kernels.
+    bool stands_in = false;
+
+    Checks checks = Checks::none;
+    int64_t cache_bytes = int64_t{64} << 20;  ///< Of the last level, or a guess that is seldom too small.
   };
 
   explicit Driver(Facts facts) : facts(std::move(facts)), pool(*this), journal(*this) {}
@@ -111,6 +118,9 @@ class Driver {
 
   /// No work uses the memory any more.
   virtual void free(void* address) = 0;
+
+  /// Sees each tensor that is allocated or borrowed, unless it is empty.
+  virtual void note_tensor(const Tensor& /*tensor*/) {}
 
   virtual Queue& default_queue() = 0;
   virtual std::shared_ptr<Queue> create_queue() = 0;

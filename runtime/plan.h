@@ -17,6 +17,17 @@ struct TensorMap {
   bool adds_floats = false;
 };
 
+/// How much of checked mode a kernel is compiled with.
+enum class Checks { none, faults, faults_and_nan };
+
+struct CheckSite {
+  std::string kind, file;
+  int64_t line = 0;
+  std::string text;
+  std::vector<int64_t> shape;
+  int64_t bytes = 0, slot = -1, rank = 0;
+};
+
 struct Plan {
   std::string entry;
   int64_t slots = 0;
@@ -25,6 +36,7 @@ struct Plan {
   int64_t scratch_bytes = 0;
   bool starts_early = false;
   std::vector<TensorMap> tensor_maps;
+  std::vector<CheckSite> checks;
 
   /// Throws if the text is no plan, or names a slot that the kernel does not have.
   static Plan parse(std::string_view json);

@@ -26,6 +26,11 @@ std::string environment(const char* name) {
   return value ? value : "";
 }
 
+bool is_switched_on(const char* name) {
+  const std::string value = environment(name);
+  return !value.empty() && value != "0";
+}
+
 void fail_with_errno(const std::string& action) {
   const std::string reason = std::generic_category().message(errno);
   throw Error("cannot " + action + ": " + reason);

@@ -13,6 +13,9 @@ namespace inlay::runtime {
 /// Empty if the variable is not set.
 std::string environment(const char* name);
 
+/// Whether the variable is set to anything but 0.
+bool is_switched_on(const char* name);
+
 /// Throws "cannot ACTION: " and what `errno` says.
 [[noreturn]] void fail_with_errno(const std::string& action);
 

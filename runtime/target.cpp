@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "cpu/processor.h"
 #include "cuda/architectures.h"
+#include "targets.h"
 
 namespace inlay {
 
@@ -27,5 +29,18 @@ Target Target::parse(std::string_view name) {
 }
 
 bool Target::has_matrix(DType dtype) const { return std::ranges::find(matrix_dtypes, dtype) != matrix_dtypes.end(); }
+
+bool runtime::runs_code_of(const Target& device, const Target& code) {
+  if (device.is_cpu() || device.lanes != code.lanes) return false;
+  if (device.name == code.name) return true;
+  if (cuda::capability_of(device) == 0) return code.name == "spirv";
+  return !code.has_tensor_maps && cuda::capability_of(code) > 0 &&
+         cuda::capability_of(code) <= cuda::capability_of(device);
+}
+
+int runtime::typical_cores(const Target& target) {
+  if (target.is_cpu()) return usable_threads();
+  return cuda::capability_of(target) > 0 ? cuda::typical_cores(target) : target.name == "pvc" ? 128 : 32;
+}
 
 }  // namespace inlay

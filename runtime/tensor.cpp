@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "rehearsal.h"
 #include "storage.h"
 
 namespace inlay {
@@ -74,6 +75,10 @@ Tensor Tensor::allocate(const Shape& shape, DType dtype, Device device, const St
   tensor.shape_ = shape;
   tensor.strides_ = row_major_strides(shape);
   tensor.dtype_ = dtype;
+  if (tensor.storage_) {
+    device.driver().note_tensor(tensor);
+    if (runtime::Rehearsal* rehearsal = runtime::Rehearsal::current()) rehearsal->note_allocation(tensor);
+  }
   return tensor;
 }
 
@@ -96,6 +101,7 @@ Tensor Tensor::borrow(void* pointer, const Shape& shape, const Shape& strides, D
   if (reach * size_of(dtype) > double(max_bytes)) {
     refuse("borrow", tensor, "the strides reach over more than 2^62 bytes: " + to_string(strides));
   }
+  if (shape.elements() > 0) device.driver().note_tensor(tensor);
   return tensor;
 }
 
@@ -211,14 +217,21 @@ Tensor Tensor::reshape(const Shape& wanted) const {
   return window(shape, strides);
 }
 
-void Tensor::keep_alive(const Stream& stream) const { runtime::Access(stream.queue(device())).add(storage_); }
+void Tensor::keep_alive(const Stream& stream) const {
+  runtime::Queue& queue = stream.queue(device());
+  if (runtime::Rehearsal* rehearsal = runtime::Rehearsal::current()) rehearsal->note_reach(*this, queue);
+  runtime::Access(queue).add(storage_);
+}
 
 void keep_alive(const std::vector<Tensor>& tensors, const Stream& stream) {
   if (tensors.empty()) return;
   const Device device = tensors[0].device();
-  runtime::Access access(stream.queue(device));
+  runtime::Queue& queue = stream.queue(device);
+  runtime::Rehearsal* rehearsal = runtime::Rehearsal::current();
+  runtime::Access access(queue);
   for (const Tensor& tensor : tensors) {
     if (tensor.device() != device) refuse("keep_alive", tensor, "it is not on " + device.name() + ", as the first is");
+    if (rehearsal) rehearsal->note_reach(tensor, queue);
     access.add(tensor.storage());
   }
 }

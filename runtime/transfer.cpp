@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "element.h"
+#include "footprint.h"
+#include "rehearsal.h"
 #include "storage.h"
 #include "strided_copy.h"
 
@@ -14,19 +16,14 @@ namespace {
 
 size_t bytes_of(const Tensor& tensor) { return tensor.elements() * size_of(tensor.dtype()); }
 
-// From the lowest address of an element to just past the highest. The tensor is not empty.
-std::pair<intptr_t, intptr_t> span_of(const Tensor& tensor) {
-  const int size = size_of(tensor.dtype());
-  intptr_t begin = reinterpret_cast<intptr_t>(tensor.data()), end = begin + size;
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * size;
-    (reach < 0 ? begin : end) += reach;
-  }
-  return {begin, end};
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  const runtime::Footprint first(a), second(b);
+  return first.begin() < second.end() && second.begin() < first.end();
 }
 
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  return span_of(a).first < span_of(b).second && span_of(b).first < span_of(a).second;
+bool is_to_be_written(const Tensor& tensor, runtime::Queue& queue) {
+  runtime::Rehearsal* rehearsal = runtime::Rehearsal::current();
+  return tensor.elements() > 0 && (!rehearsal || rehearsal->note_write(tensor, queue));
 }
 
 Tensor converted_copy(const Tensor& source, DType dtype, const Stream& stream) {
@@ -66,7 +63,7 @@ void Tensor::fill(Scalar value, const Stream& stream) const {
   if (!is_contiguous()) return copy_from(full({}, value, dtype_, device(), stream), stream);
   const uint64_t pattern = runtime::element_bits(value, dtype_);
   runtime::Queue& queue = stream.queue(device());
-  if (elements() == 0) return;
+  if (!is_to_be_written(*this, queue)) return;
   runtime::Access access(queue);
   access.add(storage_);
   queue.fill(data_, pattern, size_of(dtype_), elements());
@@ -75,7 +72,7 @@ void Tensor::fill(Scalar value, const Stream& stream) const {
 void Tensor::copy_from(const Tensor& source, const Stream& stream) const {
   runtime::Queue& queue = stream.queue(device());
   Tensor from = source.to(device()).broadcast(shape_);
-  if (elements() == 0) return;
+  if (!is_to_be_written(*this, queue)) return;
   if (may_overlap(*this, from)) from = source.clone(stream).broadcast(shape_);
   if (dtype_ != from.dtype_ || !is_contiguous() || !from.is_contiguous()) {
     return runtime::strided_copy(*this, from, stream);

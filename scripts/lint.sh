@@ -25,13 +25,6 @@ files() {
 }
 each() { xargs --no-run-if-empty --delimiter='\n' "$@"; }
 
-# Those that this machine builds: a test of CUDA's declarations, for one, needs the toolkit.
-compiled() {
-  while read -r file; do
-    if grep -qF "/$file\"" build/compile_commands.json; then echo "$file"; fi
-  done
-}
-
 status=0
 echo "clang-format"
 files '*.cpp' '*.h' | each clang-format-22 --dry-run --Werror || status=1
@@ -49,7 +42,7 @@ files '*.py' ':!tests' | each "$python_tools/bin/mypy" --no-error-summary || sta
 # clang-tidy needs the generated and precompiled headers.
 echo "clang-tidy"
 configure -DINLAY_TESTS=ON > /dev/null
-build inlay_compiler
-files '*.cpp' | compiled | each --max-args=1 --max-procs="$(nproc)" clang-tidy-22 -p build --quiet || status=1
+build all > /dev/null
+files '*.cpp' | python3 scripts/tidy.py || status=1
 
 exit $status

@@ -29,6 +29,7 @@ done
 git ls-files -z --cached --others --exclude-standard bench examples | xargs -0 -r cp --parents -t "$root"
 cp scripts/run-tests.sh "$root"
 cp -r tests/kernels/models "$root/test-models"
+cp -r tests/runtime/bundles "$root/test-bundles"
 cp build/tests/programs.txt "$root/test-programs.txt"
 
 # Whatever is not in the archive must be on every Debian and Ubuntu.

@@ -4,7 +4,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(cmake ninja-build g++ clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools libzstd-dev zlib1g-dev
                 libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev spirv-tools)
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 ocl-icd-opencl-dev intel-opencl-icd)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 ocl-icd-opencl-dev intel-opencl-icd
+               chromium-driver python3-selenium)
 
 # Installs those of the Debian packages that are missing.
 install_packages() {
@@ -37,6 +38,18 @@ install_pocl() {
   echo "Installing PoCL"
   "$installer" create --yes --quiet --prefix "$PWD/build/pocl" --override-channels -c conda-forge pocl-cpu=7.1 \
     > /dev/null || echo "PoCL could not be installed." >&2
+}
+
+# Puts NVIDIA's disassembler in build/nvdisasm, unless there is one, and names it in INLAY_NVDISASM.
+install_nvdisasm() {
+  local installer
+  if [[ ! -x build/nvdisasm/bin/nvdisasm ]] && devices_show '^nvdisasm +none'; then
+    installer=$(command -v micromamba || command -v conda) || return 0
+    echo "Installing nvdisasm"
+    "$installer" create --yes --quiet --prefix "$PWD/build/nvdisasm" --override-channels -c conda-forge cuda-nvdisasm \
+      > /dev/null || echo "nvdisasm could not be installed." >&2
+  fi
+  if [[ -x build/nvdisasm/bin/nvdisasm ]]; then export INLAY_NVDISASM=$PWD/build/nvdisasm/bin/nvdisasm; fi
 }
 
 # Whether a line of `inlay devices` matches the pattern.

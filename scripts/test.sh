@@ -17,5 +17,6 @@ install_pocl
 configure -DINLAY_TESTS=ON ${INLAY_WERROR:+"-DINLAY_WERROR=$INLAY_WERROR"}
 build all
 install_cuda_files
+install_nvdisasm
 scripts/fetch-model.sh sentence-transformers/all-MiniLM-L6-v2 || echo "The test of that model will be skipped." >&2
 ctest --test-dir build --parallel "$(nproc)" --output-on-failure --no-tests=error "${selection[@]}" "${options[@]}"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "library_ops.h"
+#include "subject.h"
 
 namespace inlay::tool {
 
@@ -22,14 +22,26 @@ int list_cache();
 int verify_cache();
 int clear_cache();
 
-/// One of `op`, `file` and `program` says what to dump.
 struct DumpRequest {
-  std::string target, stage, out;
-  const LibraryOp* op = nullptr;
-  std::string file;
-  std::vector<std::string> program;
+  std::string target, stage, out, html;
+  bool lines = false;
 };
 
-int dump(const DumpRequest& request);
+int dump(const Subject& subject, const DumpRequest& request);
+
+struct ExplainRequest {
+  std::string target;
+  bool json = false;
+};
+
+int explain(const Subject& subject, const ExplainRequest& request);
+
+struct BundleRequest {
+  std::vector<std::string> targets;
+  std::string out;
+};
+
+int make_bundle(const Subject& subject, const BundleRequest& request);
+int list_bundle(const std::string& path);
 
 }  // namespace inlay::tool

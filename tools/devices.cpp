@@ -31,11 +31,14 @@ int list_devices() {
     }
   }
   const CudaToolkit toolkit = CudaToolkit::find();
-  std::printf("\n%-13s %s\n", "ptxas",
-              toolkit.ptxas.empty() ? "none: NVIDIA's driver compiles PTX, more slowly" : toolkit.ptxas.c_str());
-  std::printf(
-      "%-13s %s\n", "libdevice",
-      toolkit.libdevice.empty() ? "none: CUDA kernels cannot use functions like exp" : toolkit.libdevice.c_str());
+  auto print_path = [](const char* name, const std::string& path, const char* without) {
+    std::printf("%-13s %s%s\n", name, path.empty() ? "none: " : "", path.empty() ? without : path.c_str());
+  };
+  std::printf("\n");
+  print_path("ptxas", toolkit.ptxas, "NVIDIA's driver compiles PTX, more slowly");
+  print_path("libdevice", toolkit.libdevice, "CUDA kernels cannot use functions like exp");
+  print_path("NVRTC", toolkit.nvrtc, "kernels cannot call CUDA C++");
+  print_path("nvdisasm", toolkit.nvdisasm, "dumps have no SASS");
   std::fflush(stdout);  // Ahead of the error, should INLAY_DEVICE name none of them.
   std::printf("\nThe default is %s.\n", Device::best().name().c_str());
   return 0;

@@ -1,46 +1,20 @@
-// `inlay dump`: collects kernels, compiles them for a target, and prints their stages or writes them to folders.
+// `inlay dump`: collects kernels, compiles them for a target, and prints their stages or writes them to files.
 #include <inlay/inspect.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <functional>
 #include <iostream>
-#include <iterator>
 
 #include "commands.h"
+#include "files.h"
+#include "page.h"
 
 namespace inlay::tool {
 namespace {
 
 namespace fs = std::filesystem;
-
-// What the compiler's messages call the text that it was given.
-constexpr std::string_view unnamed_source = "<ir>";
-
-struct Dumped {
-  std::string label;
-  std::vector<Stage> stages;
-};
-
-Target parse_target(const std::string& name) try { return Target::parse(name); } catch (const Error& error) {
-  throw UsageError(error.what());
-}
-
-TracedKernel read_kernel(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file || fs::is_directory(path)) throw UsageError("cannot read " + path.string());
-  return {.name = path.stem(), .ir = {std::istreambuf_iterator<char>(file), {}}};
-}
-
-ProgramTrace collect(const DumpRequest& request, const Target& target) {
-  if (request.op) return {trace_kernels(target, [&](Device device) { request.op->call(*request.op, device); })};
-  if (!request.file.empty()) return {{read_kernel(request.file)}};
-  return trace_program(target, request.program);
-}
-
-bool is_text(const Stage& stage) { return stage.contents.find('\0') == std::string::npos; }
 
 // "03-layouts.mlir" is "layouts", and "kernel.ptx" is "ptx".
 std::string short_name(const Stage& stage) {
@@ -49,7 +23,7 @@ std::string short_name(const Stage& stage) {
 }
 
 // Kernels need not all pass through the same stages, so one of them having it is enough.
-void keep_stage(std::vector<Dumped>& kernels, const std::string& wanted) {
+void keep_stage(std::vector<Dumped>& kernels, const std::string& wanted, const Target& target) {
   std::string names;
   bool found = false;
   for (Dumped& kernel : kernels) {
@@ -63,6 +37,7 @@ void keep_stage(std::vector<Dumped>& kernels, const std::string& wanted) {
   }
   if (found || names.empty()) return;
   names.pop_back();
+  if (target.name.starts_with("sm_")) names += ", sass";
   throw UsageError("there is no stage '" + wanted + "'; the stages are" + names);
 }
 
@@ -77,10 +52,7 @@ void write_folders(const std::vector<Dumped>& kernels, const fs::path& out) {
   for (const Dumped& kernel : kernels) {
     const fs::path folder = out / kernel.label;
     fs::create_directories(folder);
-    for (const Stage& stage : kernel.stages) {
-      std::ofstream file(folder / stage.file, std::ios::binary);
-      if (!(file << stage.contents << std::flush)) throw Error("cannot write " + (folder / stage.file).string());
-    }
+    for (const Stage& stage : kernel.stages) write_whole(folder / stage.file, stage.contents);
     std::cout << folder.string() << "\n";
   }
 }
@@ -99,40 +71,50 @@ void print(const std::vector<Dumped>& kernels) {
   }
 }
 
+// Unless it is asked for by name, SASS is a bonus that needs NVIDIA's tools.
+void add_sass(std::vector<Stage>& stages, const Target& target, const DumpRequest& request) {
+  const bool is_named = request.stage == "sass" || request.stage == "kernel.sass";
+  const bool wants_all = request.stage.empty() && !(request.out.empty() && request.html.empty());
+  if (stages.empty() || stages.back().file != "kernel.ptx") return;
+  if (!is_named && (!wants_all || CudaToolkit::find().nvdisasm.empty())) return;
+  try {
+    stages.push_back(disassemble(stages.back(), target));
+  } catch (const Error& error) {
+    if (is_named) throw;
+    std::cerr << "inlay: there is no SASS: " << error.what() << "\n";
+  }
+}
+
 }  // namespace
 
-int dump(const DumpRequest& request) {
+int dump(const Subject& subject, const DumpRequest& request) {
   const Target target = parse_target(request.target);
-  const ProgramTrace trace = collect(request, target);
-
-  bool failed = false;
-  auto report = [&](const std::string& problem) {
-    std::cerr << "inlay: " << problem << "\n";
-    failed = true;
-  };
-  if (trace.status != 0) report(request.program[0] + " ended with status " + std::to_string(trace.status));
-  if (trace.kernels.empty()) report("no kernel was launched");
+  Problems problems;
 
   // What a failed compilation got through is dumped too: that is when it is wanted most.
   std::vector<Dumped> kernels;
-  for (const TracedKernel& kernel : trace.kernels) {
+  for (TracedKernel& kernel : collect(subject, target, problems)) {
+    Dumped dumped = {kernel.name, kernel.arguments, kernel.label(target)};
+    kernel.keeps_lines = request.lines || !request.html.empty();
     Stages compiled = compile_stages(kernel, target);
-    if (!request.file.empty() && compiled.error.starts_with(unnamed_source)) {
-      compiled.error.replace(0, unnamed_source.size(), request.file);
+    if (!compiled.error.empty()) problems.report(with_file_name(compiled.error, subject));
+    dumped.stages = std::move(compiled.stages);
+    add_sass(dumped.stages, target, request);
+    for (Stage& stage : dumped.stages) {
+      for (Stage::Origin& origin : stage.origins) origin.file = with_file_name(origin.file, subject);
     }
-    if (!compiled.error.empty()) report(compiled.error);
-    kernels.push_back({kernel.label(target), std::move(compiled.stages)});
+    kernels.push_back(std::move(dumped));
   }
 
-  if (!request.stage.empty()) keep_stage(kernels, request.stage);
-  if (request.stage.empty() && request.out.empty()) keep_last_text(kernels);
-  if (request.out.empty()) {
+  if (!request.stage.empty()) keep_stage(kernels, request.stage, target);
+  if (!request.html.empty()) write_whole(request.html, page_of(kernels, target));
+  if (!request.out.empty()) write_folders(kernels, request.out);
+  if (request.html.empty() && request.out.empty()) {
+    if (request.stage.empty()) keep_last_text(kernels);
     print(kernels);
-  } else {
-    write_folders(kernels, request.out);
   }
-  if (!std::cout.flush()) report("cannot write to standard output");
-  return failed ? 1 : 0;
+  if (!std::cout.flush()) problems.report("cannot write to standard output");
+  return problems.status();
 }
 
 }  // namespace inlay::tool

@@ -10,11 +10,23 @@ namespace {
 
 constexpr int usage_status = 2;
 
+constexpr const char* target_help = "cpu, sm_70 ... sm_90a ..., spirv or pvc";
+
 constexpr const char* dump_examples = R"(Examples:
   inlay dump --target sm_90a attention --size 64 --causal
   inlay dump --target sm_80 --stage traced layer_norm --width 768
   inlay dump --target spirv --out stages -- ./my_program its arguments
+  inlay dump --target sm_90a --html kernels.html -- ./my_program
   inlay dump --target cpu stages/softmax-0123456789ab/01-traced.mlir)";
+
+constexpr const char* explain_examples = R"(Examples:
+  inlay explain --target sm_90a -- ./my_program its arguments
+  inlay explain --target sm_80 --json linear --inputs 100)";
+
+constexpr const char* bundle_examples = R"(Examples:
+  inlay bundle --target sm_80,sm_90a,spirv --out my.bundle -- ./my_program its arguments
+  inlay bundle --target sm_90a --out ops.cpp attention --causal attention --size 64 layer_norm
+  inlay bundle --list my.bundle)";
 
 std::string subcommand_names(CLI::App& app) {
   std::string names;
@@ -31,55 +43,118 @@ void require_subcommand(CLI::App& app) {
   throw UsageError(problem + "; the commands of '" + app.get_name() + "' are " + subcommand_names(app));
 }
 
-void add_op(CLI::App& dump, LibraryOp& op, DumpRequest& request) {
-  CLI::App* command = dump.add_subcommand(op.name, op.help)->fallthrough()->group("Ops");
-  command->footer("Example:\n  inlay dump --target sm_90a " + op.name + " --dtype f16");
-  command->callback([&] { request.op = &op; });
-  for (LibraryOp::Option& option : op.options) {
-    const std::string name = "--" + option.name;
-    if (auto* flag = std::get_if<bool>(&option.value)) {
-      command->add_flag(name, *flag, option.help);
-    } else if (auto* number = std::get_if<int64_t>(&option.value)) {
-      command->add_option(name, *number, option.help)->capture_default_str();
-    } else {
-      command->add_option(name, std::get<std::string>(option.value), option.help)->capture_default_str();
+/// A command that takes ops, a file or a program.
+class KernelCommand {
+ public:
+  KernelCommand(CLI::App& app, const std::string& name, const std::string& help, const char* examples)
+      : command(*app.add_subcommand(name, help)->footer(examples)) {
+    command
+        .add_option("--cores", subject.cores,
+                    "The device's, by which some ops choose tiles; by default a typical one's")
+        ->check(CLI::PositiveNumber);
+    command.add_option("file", subject.file, "A .mlir file, instead of an op or of -- PROGRAM ARGS")
+        ->check([](const std::string& word) { return word.ends_with(".mlir") ? "" : "it is no .mlir file"; });
+    command.validate_positionals();
+    for (LibraryOp& op : ops_) add_op(op);
+  }
+
+  void check_subject(bool may_be_several = false) const {
+    const std::string choices = "a .mlir file, -- PROGRAM ARGS, or one of the ops: " + subcommand_names(command);
+    if (const std::vector<std::string> unknown = command.remaining(); !unknown.empty()) {
+      if (unknown[0].starts_with('-')) throw CLI::ExtrasError(unknown);
+      throw UsageError("there is no op '" + unknown[0] + "'; " + command.get_name() + " takes " + choices);
+    }
+    const size_t count = subject.ops.size() + !subject.file.empty() + !subject.program.empty();
+    if (count == 0 || (count > 1 && !may_be_several))
+      throw UsageError(command.get_name() + " takes " + (may_be_several ? "at least" : "exactly") + " one of " +
+                       choices);
+  }
+
+  CLI::App& command;
+  Subject subject;
+
+ private:
+  // An op may be named again, with other options.
+  void add_op(LibraryOp& op) {
+    CLI::App* call = command.add_subcommand(op.name, op.help)->fallthrough()->group("Ops");
+    const std::string out = command.get_name() == "bundle" ? "--out ops.bundle " : "";
+    call->footer("Example:\n  inlay " + command.get_name() + " --target sm_90a " + out + op.name + " --dtype f16");
+    call->immediate_callback()->callback([this, &op, defaults = op.options] {
+      subject.ops.push_back(op);
+      std::ranges::copy(defaults, op.options.begin());
+    });
+    for (LibraryOp::Option& option : op.options) {
+      const std::string name = "--" + option.name;
+      if (auto* flag = std::get_if<bool>(&option.value)) {
+        call->add_flag(name, *flag, option.help);
+      } else if (auto* number = std::get_if<int64_t>(&option.value)) {
+        call->add_option(name, *number, option.help)->capture_default_str();
+      } else {
+        call->add_option(name, std::get<std::string>(option.value), option.help)->capture_default_str();
+      }
     }
   }
-}
 
-CLI::App* add_dump(CLI::App& app, std::vector<LibraryOp>& ops, DumpRequest& request) {
-  CLI::App* dump = app.add_subcommand("dump", "Show what kernels compile to, for a target that need not be present");
-  dump->footer(dump_examples)->require_subcommand(0, 1);
-  dump->add_option("--target", request.target, "cpu, sm_70 ... sm_90a ..., spirv or pvc")->required();
-  dump->add_option("--stage", request.stage, "Only this stage; without --out, the default is the last");
-  dump->add_option("--out", request.out, "Write a folder of stages for each kernel here, instead of printing");
-  dump->add_option("file", request.file, "A .mlir file, instead of an op or of -- PROGRAM ARGS");
-  for (LibraryOp& op : ops) add_op(*dump, op, request);
-  return dump;
-}
+  std::vector<LibraryOp> ops_ = library_ops();
+};
 
-void check_subject(CLI::App& dump, const DumpRequest& request) {
-  const std::string choices = "a .mlir file, -- PROGRAM ARGS, or one of the ops: " + subcommand_names(dump);
-  if (!request.file.empty() && !request.file.ends_with(".mlir")) {
-    throw UsageError("there is no op '" + request.file + "'; dump takes " + choices);
+struct DumpCommand : KernelCommand {
+  explicit DumpCommand(CLI::App& app)
+      : KernelCommand(app, "dump", "Show what kernels compile to, for a target that need not be present",
+                      dump_examples) {
+    command.add_option("--target", request.target, target_help)->required();
+    command.add_option("--stage", request.stage, "Only this stage; when printing, the default is the compiler's last");
+    command.add_option("--out", request.out, "Write a folder of stages for each kernel here, instead of printing");
+    command.add_option("--html", request.html,
+                       "Write a page with the source beside the stages here, instead of printing");
+    command.add_flag("--lines", request.lines, "Keep the source's lines in LLVM IR, PTX and SASS");
   }
-  if (!dump.remaining().empty()) throw CLI::ExtrasError(dump.remaining());
-  if ((request.op != nullptr) + !request.file.empty() + !request.program.empty() != 1) {
-    throw UsageError("dump takes exactly one of " + choices);
+
+  DumpRequest request;
+};
+
+struct ExplainCommand : KernelCommand {
+  explicit ExplainCommand(CLI::App& app)
+      : KernelCommand(app, "explain", "Say what each line of a kernel became, and why not something faster",
+                      explain_examples) {
+    command.add_option("--target", request.target, target_help)->required();
+    command.add_flag("--json", request.json, "Print the same as JSON");
   }
-}
+
+  ExplainRequest request;
+};
+
+struct BundleCommand : KernelCommand {
+  explicit BundleCommand(CLI::App& app)
+      : KernelCommand(app, "bundle", "Compile kernels ahead of time, into one file", bundle_examples) {
+    auto* targets =
+        command.add_option("--target", request.targets, "sm_70 ... sm_90a ..., spirv or pvc, with commas between");
+    auto* out =
+        command.add_option("--out", request.out, "The bundle; if it ends in .cpp, a source file that embeds it");
+    targets->delimiter(',')->allow_extra_args(false);
+    command.add_option("--list", listed, "List and check this bundle instead")->excludes(targets, out);
+  }
+
+  void check() const {
+    if (!listed.empty()) return;
+    if (request.targets.empty() || request.out.empty()) throw UsageError("bundle needs --target and --out, or --list");
+    check_subject(/*may_be_several=*/true);
+  }
+
+  BundleRequest request;
+  std::string listed;
+};
 
 int run(int argc, char** argv) {
-  CLI::App app("Looks at inlay's devices, kernels and cache.", "inlay");
+  CLI::App app("Looks at inlay's devices, kernels and cache, and makes bundles.", "inlay");
   app.set_version_flag("--version", INLAY_VERSION);
   app.footer("Example:\n  inlay dump --target sm_90a attention --causal");
 
   CLI::App* devices = app.add_subcommand("devices", "List the devices, and say why a back end has none");
   devices->footer("Example:\n  INLAY_DEVICE=cpu inlay devices");
-
-  DumpRequest request;
-  std::vector<LibraryOp> ops = library_ops();
-  CLI::App* dump_command = add_dump(app, ops, request);
+  DumpCommand dumping(app);
+  ExplainCommand explaining(app);
+  BundleCommand bundling(app);
 
   CLI::App* cache = app.add_subcommand("cache", "Look after the disk cache of compiled kernels");
   cache->footer("Example:\n  INLAY_CACHE_DIR=/var/cache/kernels inlay cache verify")->require_subcommand(0, 1);
@@ -87,24 +162,31 @@ int run(int argc, char** argv) {
   const CLI::App* verify = cache->add_subcommand("verify", "Check every entry; the status is 1 if one is damaged");
   cache->add_subcommand("clear", "Remove the entries, and no other file");
 
-  // Set last, so that subcommands do not inherit it. These three report unknown words themselves.
-  for (CLI::App* command : {&app, dump_command, cache}) command->allow_extras();
+  // Set last, so that subcommands do not inherit it. These report unknown words themselves.
+  for (CLI::App* command : {&app, &dumping.command, &explaining.command, &bundling.command, cache})
+    command->allow_extras();
   app.require_subcommand(0, 1);
 
   char** dashes = std::find(argv + 1, argv + argc, std::string_view("--"));
-  if (dashes != argv + argc) request.program.assign(dashes + 1, argv + argc);
+  const std::vector<std::string> program(dashes + (dashes != argv + argc), argv + argc);
+  dumping.subject.program = explaining.subject.program = bundling.subject.program = program;
   try {
     app.parse(static_cast<int>(dashes - argv), argv);
     require_subcommand(app);
-    if (*dump_command) check_subject(*dump_command, request);
+    if (dumping.command) dumping.check_subject();
+    if (explaining.command) explaining.check_subject();
+    if (bundling.command) bundling.check();
     if (*cache) require_subcommand(*cache);
-    if (!*dump_command && !request.program.empty()) throw UsageError("only dump takes -- PROGRAM");
+    if ((*devices || *cache) && !program.empty()) throw UsageError("only dump, explain and bundle take -- PROGRAM");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_status;
   }
 
   if (*devices) return list_devices();
-  if (*dump_command) return dump(request);
+  if (dumping.command) return dump(dumping.subject, dumping.request);
+  if (explaining.command) return explain(explaining.subject, explaining.request);
+  if (bundling.command)
+    return bundling.listed.empty() ? make_bundle(bundling.subject, bundling.request) : list_bundle(bundling.listed);
   return *list ? list_cache() : *verify ? verify_cache() : clear_cache();
 }
 

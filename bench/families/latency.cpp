@@ -1,5 +1,6 @@
 // The cost of a launch: one tiny elementwise kernel, launched over and over through inlay or straight by the driver.
 #include <dlfcn.h>
+#include <inlay/ops.h>
 
 #include <stdexcept>
 #include <string>
@@ -68,7 +69,6 @@ void* load_bare_kernel(Device device) {
 void increment(const Tensor& x, int times) {
   const int64_t programs = cdiv(x.elements(), width);
   for (int i = 0; i < times; ++i) add_one({.grid = {programs}}, x);
-  x.device().synchronize();
 }
 
 void increment_bare(const Tensor& x, int times) {
@@ -81,12 +81,25 @@ void increment_bare(const Tensor& x, int times) {
   void* arguments[] = {static_cast<void*>(&address), &count};
   const auto programs = Size(cdiv(x.elements(), width));
   for (int i = 0; i < times; ++i) launch(kernel, programs, 1, 1, width, 1, 1, 0, nullptr, arguments, nullptr);
-  x.device().synchronize();
 }
 
 }  // namespace
 
 /// Adds 1 to each `f32` element of `x`, `times` times over, with a launch for each, and waits.
 extern "C" const char* bench_increment(const Tensor* x, int times, int bare) {
-  return guarded([&] { (bare ? increment_bare : increment)(*x, times); });
+  return guarded([&] {
+    (bare ? increment_bare : increment)(*x, times);
+    x->device().synchronize();
+  });
+}
+
+extern "C" const char* bench_enqueue_bare(const Tensor* x, int times) {
+  return guarded([&] { increment_bare(*x, times); });
+}
+
+extern "C" const char* bench_enqueue_attention(const Tensor* q, const Tensor* k, const Tensor* v, const Tensor* out,
+                                               int times) {
+  return guarded([&] {
+    for (int i = 0; i < times; ++i) ops::attention(*q, *k, *v, {.causal = true, .out = *out});
+  });
 }

@@ -4,7 +4,6 @@ Run as a module, this file is such a new process, and prints its times as JSON.
 """
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from families.attention import Attention, AttentionProblem
 from report import Goal, Row
-from section import Case, Section, Setup, WrongResult
+from section import Case, Section, Setup, WrongResult, in_new_process, with_caches_in
 from shim import F32, Inlay
 from timing import median_seconds, seconds
 
@@ -23,7 +22,6 @@ LENGTH, SIZE = 1024, 128
 ELEMENTS = 1024
 # Triton's processes take seconds each, so it has one for each state of the cache.
 PROCESSES = {"inlay": 3, "triton": 1}
-TIME_LIMIT = 100
 
 
 def first_calls(inlay: Inlay) -> dict[str, float]:
@@ -42,27 +40,6 @@ def first_calls(inlay: Inlay) -> dict[str, float]:
     return times
 
 
-def in_new_process(who: str, library: Path, device: str, folder: str) -> dict[str, float]:
-    caches = {
-        "INLAY_CACHE_DIR": folder,
-        "INLAY_CACHE_SIZE": "2G",
-        "TRITON_CACHE_DIR": folder,
-        "CUDA_CACHE_PATH": folder,
-    }
-    command = [sys.executable, "-B", "-m", "families.latency", who, str(library), device]
-    child = subprocess.run(
-        command,
-        cwd=Path(__file__).parent.parent,
-        env=os.environ | caches,
-        capture_output=True,
-        text=True,
-        timeout=TIME_LIMIT,
-    )
-    if child.returncode:
-        raise RuntimeError(f"{who}'s process ended with status {child.returncode}: {child.stderr[-1000:]}")
-    return dict(json.loads(child.stdout.splitlines()[-1]))
-
-
 @cache
 def first_call_milliseconds(who: str, library: Path, device: str) -> dict[bool, dict[str, float]]:
     """Medians for each kernel, keyed by whether an earlier process had filled the cache."""
@@ -70,7 +47,8 @@ def first_call_milliseconds(who: str, library: Path, device: str) -> dict[bool, 
     for _ in range(PROCESSES[who]):
         with tempfile.TemporaryDirectory() as folder:
             for cached in (False, True):
-                samples[cached].append(in_new_process(who, library, device, folder))
+                line = in_new_process("families.latency", [who, str(library), device], with_caches_in(folder))
+                samples[cached].append(json.loads(line))
     return {
         cached: {kernel: 1e3 * statistics.median(run[kernel] for run in runs) for kernel in runs[0]}
         for cached, runs in samples.items()
@@ -120,6 +98,34 @@ class WarmLaunch(Case):
         return [Row(str(self), microseconds[0], "us", microseconds[1] if inlay.is_cuda else None)]
 
 
+@dataclass(frozen=True)
+class WarmAttention(Case):
+    """The GPU takes longer than the host, so only the launches are timed, in bursts that its queue has room for."""
+
+    launches = 200
+
+    def __str__(self) -> str:
+        return "ops::attention"
+
+    def measure(self, setup: Setup) -> list[Row]:
+        inlay = setup.inlay
+        problem = AttentionProblem(inlay, Attention(1, 128, 1, SIZE, causal=True))
+        x, tensors = inlay.upload([0] * ELEMENTS, F32, [ELEMENTS]), (problem.q, problem.k, problem.v, problem.out)
+
+        def microseconds(name: str, *arguments: object) -> float:
+            time = seconds(lambda: inlay.call(name, *arguments, self.launches))
+            inlay.synchronize()
+            return 1e6 * time / self.launches
+
+        samples = [
+            (microseconds("enqueue_attention", *(rows.tensor for rows in tensors)), microseconds("enqueue_bare", x))
+            for _ in range(51)
+        ]
+        problem.check()
+        ours, bare = map(statistics.median, zip(*samples, strict=True))
+        return [Row(str(self), ours, "us", bare)]
+
+
 SECTIONS = {
     "compile": Section(
         "first call with empty caches, over Triton", Goal(0.75, 0.4), [FirstCall(False)], [FirstCall(False)]
@@ -127,7 +133,8 @@ SECTIONS = {
     "cached": Section(
         "first call from the disk cache", Goal(2, 0.5, absolute=True), [FirstCall(True)], [FirstCall(True)]
     ),
-    "launch": Section("warm launch, over cuLaunchKernel", Goal(1.3, 1.05), [WarmLaunch(5000)], [WarmLaunch(500)]),
+    "launch": Section("warm launch, over cuLaunchKernel", Goal(1.15, 1.0), [WarmLaunch(5000)], [WarmLaunch(500)]),
+    "launch_attention": Section("warm call, over cuLaunchKernel", Goal(1.8, 1.2), [WarmAttention()], []),
 }
 
 

@@ -1,5 +1,7 @@
 #include "analysis/aliasing.h"
 
+#include "analysis/parameters.h"
+
 namespace inlay {
 namespace {
 
@@ -35,9 +37,11 @@ Accesses::Accesses(func::FuncOp kernel) {
   });
 }
 
-bool Accesses::is_read_only(tile::ViewOp root) const {
+MaybeObstacle Accesses::obstacle_to_early_reads(tile::ViewOp root) const {
   auto written = [&](const auto& other) { return other.second.written && same_origin(root, other.first); };
-  return !synchronizes_ && llvm::none_of(roots_, written);
+  if (synchronizes_) return Obstacle{"the kernel has an atomic with an order", "move that to a kernel of its own"};
+  if (llvm::none_of(roots_, written)) return std::nullopt;
+  return Obstacle{"the kernel may also write " + name_of(root), "write through a parameter of its own"};
 }
 
 bool Accesses::is_constant(tile::ViewOp root) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/window.h"
+#include "driver/remarks.h"
 
 namespace inlay {
 
@@ -21,8 +22,8 @@ class Accesses {
  public:
   explicit Accesses(func::FuncOp kernel);
 
-  /// Whether reads may run ahead of the program: it writes nothing of this origin, and synchronizes with no other.
-  bool is_read_only(tile::ViewOp root) const;
+  /// Reads may run ahead of a program that writes nothing of their origin, and synchronizes with no other.
+  MaybeObstacle obstacle_to_early_reads(tile::ViewOp root) const;
 
   /// Whether reads may lag behind it too: it writes nothing that could be the same tensor.
   bool is_constant(tile::ViewOp root) const;

@@ -3,6 +3,7 @@
 
 #include "analysis/indices.h"
 #include "analysis/window.h"
+#include "driver/remarks.h"
 
 namespace inlay {
 
@@ -24,6 +25,15 @@ struct Box {
 
   /// Runs of this many, at most `aligned`, are wholly inside the bounds or wholly outside.
   int64_t unbroken = 1;
+
+  /// Why runs of `vector_bytes` are not aligned, unless they are.
+  MaybeObstacle misalignment() const;
+
+ private:
+  enum class Limit { none, address, stride, offset };
+
+  /// The first thing that lowered `aligned`.
+  Limit limit_ = Limit::none;
 };
 
 }  // namespace inlay

@@ -4,6 +4,7 @@
 #include <llvm/TargetParser/SubtargetFeature.h>
 
 #include "codegen/machine.h"
+#include "codegen/source_lines.h"
 #include "cpu/program.h"
 
 namespace inlay {
@@ -33,12 +34,14 @@ LogicalResult build_entry(Compilation& compilation, llvm::Module& module, cpu::V
   auto* type = llvm::FunctionType::get(builder.getVoidTy(), {builder.getPtrTy(), i64, i64, builder.getPtrTy()}, false);
   auto* entry = llvm::Function::Create(type, llvm::Function::ExternalLinkage, compilation.plan.entry, module);
   entry->setDoesNotThrow();
+  if (compilation.options.keep_lines) keep_lines(*entry, compilation.kernel.getLoc());
   llvm::Value* slots = entry->getArg(0);
   llvm::Value* first = entry->getArg(1);
   llvm::Value* last = entry->getArg(2);
   builder.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", entry));
 
   cpu::Program program(compilation.kernel, builder, registers, slots, entry->getArg(3));
+  if (compilation.options.check) program.check_into(compilation.plan.checks, slots);
   builder.when(builder.CreateICmpSLT(first, last),
                [&] { builder.count(first, last, 1, [&](llvm::Value* number) { program.emit(number); }); });
   builder.CreateRetVoid();
@@ -53,14 +56,13 @@ LogicalResult compile_for_cpu(Compilation& compilation) {
   static const Processor host = host_processor();
   std::unique_ptr<MachineModule> unit = MachineModule::create(compilation.kernel.getLoc(), host);
   if (!unit) return failure();
-  auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
 
   // A kernel may be called "tanh", and must not stand in for the C library's.
   compilation.plan.entry.insert(0, "inlay_");
   if (failed(build_entry(compilation, unit->module(), registers_of(host)))) return failure();
-  compilation.add_stage("loops.ll", print);
+  compilation.add_stage("loops.ll", unit->module());
   if (failed(unit->optimize(pipeline))) return failure();
-  compilation.add_stage("optimized.ll", print);
+  compilation.add_stage("optimized.ll", unit->module());
 
   FailureOr<std::string> object = unit->object();
   if (failed(object)) return failure();
@@ -68,7 +70,7 @@ LogicalResult compile_for_cpu(Compilation& compilation) {
   if (compilation.options.keep_stages) {
     FailureOr<std::string> assembly = unit->assembly();
     if (failed(assembly)) return failure();
-    compilation.add_final_stage("kernel.s", *assembly);
+    compilation.add_final_stage("kernel.s", Stage::of_assembly(*assembly));
   }
   return success();
 }

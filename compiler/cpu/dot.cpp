@@ -67,6 +67,7 @@ void Program::emit(tile::DotOp op) {
   ArrayRef<int64_t> shape = op.getType().getShape();
   unsigned column_axis = shape.size() - 1;
   int64_t block_columns = registers_.count / 2 / block_rows * registers_.bytes / tile::element_bytes(op.getType());
+  remark(op, "multiply-adds, in blocks of " + Twine(block_rows) + " x " + Twine(block_columns) + " sums in registers");
   builder_.sweep(shape.drop_back(2), 1, [&](Strip& batch) {
     builder_.pieces(shape[column_axis], block_columns, [&](llvm::Value* column, unsigned columns) {
       builder_.pieces(shape[column_axis - 1], block_rows, [&](llvm::Value* row, unsigned rows) {

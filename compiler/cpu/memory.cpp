@@ -1,5 +1,6 @@
 // Accesses through views. A strip of a box that is contiguous and wholly in bounds moves as one vector; everything
 // else goes element by element, each under its own test, so nothing outside a view is ever touched.
+#include "analysis/parameters.h"
 #include "codegen/atomics.h"
 #include "cpu/program.h"
 
@@ -38,7 +39,9 @@ Program::Place Program::locate(Operation* access, ArrayRef<llvm::Value*> indices
 
 Program::Place Program::locate(Operation* access, ValueRange indices, Value mask, Strip& strip) {
   Place place = locate(access, llvm::map_to_vector(indices, [&](Value index) { return evaluate(index, strip); }));
-  return {builder_.CreateAnd(place.exists, evaluate(mask, strip)), place.pointer};
+  place.exists = builder_.CreateAnd(place.exists, evaluate(mask, strip));
+  check_access(access, strip, place);
+  return place;
 }
 
 void Program::access_box(Operation* access, ValueRange offsets, const Strip& strip,
@@ -55,13 +58,17 @@ void Program::access_box(Operation* access, ValueRange offsets, const Strip& str
       indices.push_back(builder_.CreateAdd(scalars_.at(offset), index));
     return locate(access, indices);
   };
-  auto each_lane = [&] {
-    builder_.count(builder_.getInt64(0), builder_.getInt64(strip.lanes), 1, [&](llvm::Value* lane) {
-      Strip element = element_at(lane);
-      singly(lane, element, place_of(element));
-    });
+  auto one_lane = [&](llvm::Value* lane, const Strip& element) {
+    const Place place = place_of(element);
+    check_access(access, element, place);
+    singly(lane, element, place);
   };
-  if (strip.lanes == 1) return singly(builder_.getInt64(0), strip, place_of(strip));
+  auto each_lane = [&] {
+    builder_.count(builder_.getInt64(0), builder_.getInt64(strip.lanes), 1,
+                   [&](llvm::Value* lane) { one_lane(lane, element_at(lane)); });
+  };
+  if (strip.lanes == 1) return one_lane(builder_.getInt64(0), strip);
+  if (checker_.sites) return each_lane();
 
   Place first = place_of(strip);
   Place last = place_of(element_at(builder_.getInt64(strip.lanes - 1)));
@@ -71,7 +78,19 @@ void Program::access_box(Operation* access, ValueRange offsets, const Strip& str
   builder_.when(whole, [&] { at_once(first.pointer); }, each_lane);
 }
 
+void Program::explain_box(Operation* access, Value tile) {
+  Window& window = windows_[access];
+  if (isConstantIntValue(window.kept(inner_axis(tile::shape_of(tile))).stride, 1))
+    return remark(access, "vectors of " + Twine(strip_lanes) + " elements");
+  remark(access, "one element at a time, unless the stride turns out to be 1");
+  if (llvm::product_of(tile::shape_of(tile)) == 1) return;
+  misses(access, "vectors",
+         Obstacle{"the last axis of the box is not known to have a stride of 1 in " + name_of(window.root),
+                  "move the box along the contiguous axis, and transpose the tile"});
+}
+
 void Program::emit(tile::LoadOp op) {
+  explain_box(op, op);
   builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
     access_box(
         op, op.getOffsets(), strip,
@@ -83,6 +102,7 @@ void Program::emit(tile::LoadOp op) {
 }
 
 void Program::emit(tile::StoreOp op) {
+  explain_box(op, op.getValue());
   builder_.sweep(tile::shape_of(op.getValue()), strip_lanes, [&](Strip& strip) {
     llvm::Value* elements = arithmetic_.to_memory(evaluate(op.getValue(), strip));
     access_box(
@@ -96,6 +116,7 @@ void Program::emit(tile::StoreOp op) {
 }
 
 void Program::emit(tile::GatherOp op) {
+  remark(op, "by index, one element at a time");
   builder_.sweep(tile::shape_of(op), 1, [&](Strip& strip) {
     Place place = locate(op, op.getIndices(), op.getMask(), strip);
     define(op, strip, load_or(place, op.getType(), evaluate(op.getFill(), strip)));
@@ -103,6 +124,7 @@ void Program::emit(tile::GatherOp op) {
 }
 
 void Program::emit(tile::ScatterOp op) {
+  remark(op, "by index, one element at a time");
   builder_.sweep(tile::shape_of(op.getValue()), 1, [&](Strip& strip) {
     Place place = locate(op, op.getIndices(), op.getMask(), strip);
     builder_.when(place.exists, [&] { store(place.pointer, evaluate(op.getValue(), strip)); });
@@ -110,6 +132,7 @@ void Program::emit(tile::ScatterOp op) {
 }
 
 void Program::emit(tile::AtomicOp op) {
+  remark(op, "one element at a time");
   // An order covers the program's other accesses even if no element takes part, so it is kept by fences.
   bool releases = op.getOrder() == tile::MemoryOrder::release || op.getOrder() == tile::MemoryOrder::acq_rel;
   bool acquires = op.getOrder() == tile::MemoryOrder::acquire || op.getOrder() == tile::MemoryOrder::acq_rel;
@@ -124,6 +147,7 @@ void Program::emit(tile::AtomicOp op) {
     define(op, strip, old[0]);
   });
   if (acquires) builder_.CreateFence(llvm::AtomicOrdering::Acquire);
+  if (acquires && checker_.sites) tell_checker(op, {.kind = "acquire"}, {}, {});
 }
 
 }  // namespace inlay::cpu

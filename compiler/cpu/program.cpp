@@ -1,6 +1,8 @@
 // Blocks and control flow. Scalars cross the edges of regions as LLVM values, and tiles in buffers.
 #include "cpu/program.h"
 
+#include "codegen/source_lines.h"
+
 namespace inlay::cpu {
 namespace {
 
@@ -60,6 +62,7 @@ void Program::emit(Block& block, function_ref<void(ValueRange)> yield) {
 }
 
 void Program::emit(Operation* op) {
+  const AtLine line(builder_, op->getLoc());
   for (Value result : op->getResults())
     if (tile::is_tile(result)) buffers_[result] = scratch_.allocate(result.getType());
 
@@ -70,7 +73,7 @@ void Program::emit(Operation* op) {
   TypeSwitch<Operation*>(op)
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp, tile::LoadOp, tile::StoreOp, tile::GatherOp, tile::ScatterOp,
             tile::AtomicOp, tile::ConcatOp, tile::LookupOp, tile::ReduceOp, tile::ScanOp, tile::HistogramOp,
-            tile::DotOp>([&](auto known) { emit(known); })
+            tile::DotOp, tile::ReportOp>([&](auto known) { emit(known); })
       .Case([&](tile::ProgramIdOp id) { scalars_[id] = program_id_[id.getAxis()]; })
       .Case([&](tile::NumProgramsOp size) { scalars_[size] = grid_[size.getAxis()]; })
       .Case([&](tile::ItemOp item) {

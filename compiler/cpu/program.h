@@ -10,6 +10,8 @@
 #include "cpu/loops.h"
 #include "cpu/parts.h"
 #include "cpu/scratch.h"
+#include "driver/compilation.h"
+#include "driver/remarks.h"
 
 namespace inlay::cpu {
 
@@ -22,6 +24,9 @@ class Program {
   /// Adds the scalars that describe its views to the kernel, and reads the arguments where the builder stands.
   Program(func::FuncOp kernel, LoopBuilder& builder, VectorRegisters registers, llvm::Value* slots,
           llvm::Value* scratch);
+
+  /// Makes the programs tell the runtime's checker what they do, and lists the places where they do so in `sites`.
+  void check_into(std::vector<CheckSite>& sites, llvm::Value* slots);
 
   /// Emits the program of this number, counted x fastest.
   void emit(llvm::Value* number);
@@ -80,6 +85,13 @@ class Program {
   llvm::Value* load_or(Place place, Type type, llvm::Value* fill);
   void store(llvm::Value* pointer, llvm::Value* elements);
 
+  void explain_box(Operation* access, Value tile);
+
+  // checks.cpp: checked mode.
+  void emit(tile::ReportOp op);
+  void check_access(Operation* access, const Strip& element, Place place);
+  void tell_checker(Operation* op, CheckSite site, const Strip& element, ArrayRef<llvm::Value*> values);
+
   // reduce.cpp
   void emit(tile::ReduceOp op);
   void emit(tile::ScanOp op);
@@ -106,6 +118,11 @@ class Program {
   Values grid_, program_id_;
   DenseMap<Value, llvm::Value*> scalars_;
   DenseMap<Value, Buffer> buffers_;
+  struct {
+    std::vector<CheckSite>* sites = nullptr;
+    llvm::Value *function = nullptr, *state = nullptr;
+    Buffer words;
+  } checker_;
   bool failed_ = false;
 };
 

@@ -2,6 +2,7 @@
 // source for another strip.
 #include <mlir/Dialect/Utils/IndexingUtils.h>
 
+#include "codegen/source_lines.h"
 #include "cpu/program.h"
 
 namespace inlay::cpu {
@@ -36,6 +37,7 @@ llvm::Value* Program::evaluate(Value value, Strip& strip) {
 }
 
 SmallVector<llvm::Value*, 2> Program::compute(Operation* op, Strip& strip) {
+  const AtLine line(builder_, op->getLoc());
   using Results = SmallVector<llvm::Value*, 2>;
   return TypeSwitch<Operation*, Results>(op)
       .Case<tile::RampOp, tile::BroadcastOp, tile::ReshapeOp, tile::PermuteOp, tile::SliceOp>(

@@ -14,7 +14,8 @@ def Tile_Dialect : Dialect {
   let dependentDialects = ["::mlir::arith::ArithDialect"];
   let description = [{
     A kernel is one `func.func` without results. Its arguments are scalars: `i1`, `i64`, `f32` or `f64`. An `i64`
-    may carry `tile.multiple = N`, a number that divides it, and `tile.extent`, which puts it in [0, 2^48].
+    may carry `tile.multiple = N`, a number that divides it, and `tile.extent`, which puts it in [0, 2^48]. For
+    messages, the function's `tile.tensors` may give each tensor's `name`, `origin`, `rank` and first `slot`.
 
     A tile of rank 0 is a plain scalar, and any other is a `tensor` of constant shape. Integers are signless.
     Elementwise work is `arith` and `math` on operands of one shape, with these meanings where upstream has none:
@@ -41,6 +42,7 @@ def Tile_Tensor : Type<And<[StaticShapeTensorOf<[Tile_Scalar]>.predicate, HasRan
                        "tile", "::mlir::RankedTensorType">;
 def Tile_Any : AnyTypeOf<[Tile_Scalar, Tile_Tensor], "scalar or tile">;
 def Tile_Floats : Type<And<[Tile_Any.predicate, FloatLike.predicate]>, "floats">;
+def Tile_Mask : Type<And<[Tile_Any.predicate, BoolLike.predicate]>, "booleans">;
 
 class Tile_Op<string mnemonic, list<Trait> traits = []> : Op<Tile_Dialect, mnemonic, traits>;
 
@@ -102,6 +104,23 @@ def Tile_DerivativeOp : Tile_Op<"derivative", [Pure, AllTypesMatch<["function", 
   let arguments = (ins Tile_Floats:$function, Tile_Floats:$variable);
   let results = (outs Tile_Floats:$result);
   let assemblyFormat = "$function `by` $variable attr-dict `:` type($result) `,` type($variable)";
+}
+
+def Tile_CallOp : Tile_Op<"call", [Pure, Elementwise]> {
+  let summary = "Applies a function in CUDA C++ to elements of 32 or 64 bits";
+  let description = [{ `source` defines it as `extern "C" inlay_call`; `callee` is what the user calls it. }];
+  let arguments = (ins StrAttr:$callee, StrAttr:$source, Variadic<Tile_Any>:$arguments);
+  let results = (outs Tile_Any:$result);
+  let assemblyFormat = [{
+    $callee `in` $source `(` $arguments `)` attr-dict `:` functional-type($arguments, $result)
+  }];
+}
+
+def Tile_ReportOp : Tile_Op<"report", [MemoryEffects<[MemWrite]>, SameOperandsShape]> {
+  let summary = "In checked mode, ends the launch at the first element whose `fails` is true";
+  let description = [{ In `message`, each `{i}` or `{u}` stands for the next value, an `i64`, and `{f}` for an `f64`. }];
+  let arguments = (ins StrAttr:$message, Tile_Mask:$fails, Variadic<Tile_Any>:$values);
+  let assemblyFormat = "$message `(` $values `)` `if` $fails attr-dict `:` type($fails) `(` type($values) `)`";
 }
 
 //===--- Shapes ---===//

@@ -2,6 +2,8 @@
 
 #include <mlir/IR/Verifier.h>
 
+#include "driver/remarks.h"
+
 namespace inlay {
 namespace {
 
@@ -34,6 +36,7 @@ void Options::attach_to(func::FuncOp kernel) const {
 
 Compilation::Compilation(func::FuncOp kernel, Options options) : kernel(kernel), options(std::move(options)) {
   this->options.attach_to(kernel);
+  if (this->options.explain) kernel->setAttr(explain_attribute, UnitAttr::get(kernel.getContext()));
   plan.entry = kernel.getName();
   plan.slots = kernel.getNumArguments();
 }
@@ -41,20 +44,16 @@ Compilation::Compilation(func::FuncOp kernel, Options options) : kernel(kernel),
 LogicalResult Compilation::run(ArrayRef<KernelPass> passes) {
   for (const KernelPass& pass : passes) {
     if (failed(pass.run(kernel)) || failed(verify(kernel))) return failure();
-    add_stage((pass.name + ".mlir").str(), [&](llvm::raw_ostream& stream) { stream << kernel << "\n"; });
+    add_stage(pass.name + ".mlir", kernel);
   }
   return success();
 }
 
-void Compilation::add_stage(StringRef file, function_ref<void(llvm::raw_ostream&)> print) {
+void Compilation::add_final_stage(StringRef file, Stage stage) {
   if (!options.keep_stages) return;
-  stages.emplace_back(llvm::formatv("{0,0+2}-{1}", stages.size() + 1, file), "");
-  llvm::raw_string_ostream stream(stages.back().second);
-  print(stream);
-}
-
-void Compilation::add_final_stage(StringRef file, StringRef contents) {
-  if (options.keep_stages) stages.emplace_back(file, contents);
+  stage.file = file;
+  if (!options.keep_lines) stage.origins.clear();
+  stages.push_back(std::move(stage));
 }
 
 }  // namespace inlay

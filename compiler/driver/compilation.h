@@ -1,11 +1,11 @@
 // One run of the compiler: what it was asked for, and what it has made so far.
 #pragma once
 
-#include "prelude.h"
+#include "driver/stage.h"
 
 namespace inlay {
 
-/// See inlay/compiler.h. All but the last two are kept on the kernel, so that a dumped stage describes itself.
+/// See inlay/compiler.h. The target and its numbers are kept on the kernel, so that a dumped stage describes itself.
 struct Options {
   std::string target;
   int64_t lanes = 32;
@@ -15,6 +15,9 @@ struct Options {
   int64_t stages = 0;
   std::string libdevice;
   bool keep_stages = false;
+  bool keep_lines = false;
+  bool explain = false;
+  bool check = false, check_nan = false;
 
   static Options of(func::FuncOp kernel);
   void attach_to(func::FuncOp kernel) const;
@@ -29,6 +32,15 @@ struct TensorMap {
 };
 
 /// See inlay/compiler.h.
+struct CheckSite {
+  std::string kind, file;
+  int64_t line = 0;
+  std::string text;
+  std::vector<int64_t> shape;
+  int64_t bytes = 0, slot = -1, rank = 0;
+};
+
+/// See inlay/compiler.h.
 struct Plan {
   std::string entry;
   int64_t slots = 0;
@@ -37,6 +49,7 @@ struct Plan {
   int64_t scratch_bytes = 0;
   bool starts_early = false;
   std::vector<TensorMap> tensor_maps;
+  std::vector<CheckSite> checks;
 };
 
 /// A pass over a kernel. It reports what it cannot do with `emitError`.
@@ -52,17 +65,21 @@ class Compilation {
   /// Runs the passes in order. After each, the kernel is verified and becomes a stage of the pass's name.
   LogicalResult run(ArrayRef<KernelPass> passes);
 
-  /// Keeps a numbered stage if stages were asked for. `file` is like "threads.ll".
-  void add_stage(StringRef file, function_ref<void(llvm::raw_ostream&)> print);
+  /// If stages were asked for, keeps the kernel or an LLVM module as the next. `file` is like "threads.ll".
+  void add_stage(const Twine& file, const auto& code) {
+    if (options.keep_stages)
+      add_final_stage(llvm::formatv("{0,0+2}-{1}", stages.size() + 1, file).str(), Stage::of(code));
+  }
 
-  /// Keeps a last stage, like "kernel.ptx", which has no number.
-  void add_final_stage(StringRef file, StringRef contents);
+  /// Likewise a last stage, like "kernel.ptx", which has no number.
+  void add_final_stage(StringRef file, Stage stage);
 
   func::FuncOp kernel;
   const Options options;
   Plan plan;  ///< `entry` and `slots` are set from the start.
   std::string image;
-  std::vector<std::pair<std::string, std::string>> stages;
+  std::vector<Stage> stages;
+  std::vector<std::pair<std::string, std::string>> callees;  ///< Names and sources; the image calls `inlay_call_N`.
 };
 
 }  // namespace inlay

@@ -2,6 +2,7 @@
 #include <inlay/compiler.h>
 #include <mlir/Parser/Parser.h>
 
+#include "driver/json.h"
 #include "driver/pipeline.h"
 
 struct InlayOutputs {
@@ -11,46 +12,18 @@ struct InlayOutputs {
 namespace inlay {
 namespace {
 
-llvm::Expected<Options> parse_options(StringRef text) {
-  llvm::Expected<llvm::json::Value> json = llvm::json::parse(text);
-  if (!json) return json.takeError();
-  Options options;
-  llvm::json::Path::Root path("options");
-  llvm::json::ObjectMapper fields(*json, path);
-  const bool read = fields && fields.map("target", options.target) && fields.mapOptional("lanes", options.lanes) &&
-                    fields.mapOptional("shared_bytes", options.shared_bytes) &&
-                    fields.mapOptional("max_threads", options.max_threads) &&
-                    fields.mapOptional("warps", options.warps) && fields.mapOptional("stages", options.stages) &&
-                    fields.mapOptional("libdevice", options.libdevice) &&
-                    fields.mapOptional("keep_stages", options.keep_stages);
-  if (!read) return path.getError();
-  return options;
-}
-
-std::string print_plan(const Plan& plan) {
-  llvm::json::Array maps;
-  for (const TensorMap& map : plan.tensor_maps) {
-    maps.push_back(llvm::json::Object{{"address", map.address},
-                                      {"extents", map.extents},
-                                      {"strides", map.strides},
-                                      {"box", map.box},
-                                      {"element_bytes", map.element_bytes},
-                                      {"swizzle_bytes", map.swizzle_bytes},
-                                      {"adds_floats", map.adds_floats}});
-  }
-  return llvm::formatv("{0}", llvm::json::Value(llvm::json::Object{{"entry", plan.entry},
-                                                                   {"slots", plan.slots},
-                                                                   {"threads", plan.threads},
-                                                                   {"shared_bytes", plan.shared_bytes},
-                                                                   {"scratch_bytes", plan.scratch_bytes},
-                                                                   {"starts_early", plan.starts_early},
-                                                                   {"tensor_maps", std::move(maps)}}));
-}
-
 std::string describe(const Diagnostic& diagnostic) {
   auto at = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
   if (!at) return diagnostic.str();
   return llvm::formatv("{0}:{1}: {2}", at.getFilename().getValue(), at.getLine(), diagnostic.str());
+}
+
+bool is_remark(const Diagnostic& diagnostic) {
+  ArrayRef<DiagnosticArgument> parts = diagnostic.getArguments();
+  auto is_text = [](const DiagnosticArgument& part) {
+    return part.getKind() == DiagnosticArgument::DiagnosticArgumentKind::String;
+  };
+  return parts.size() > 2 && llvm::all_of(parts, is_text) && parts[1].getAsString() == ": ";
 }
 
 /// The one function of a module, if it has the form of a kernel.
@@ -70,8 +43,13 @@ InlayOutputs run(StringRef ir, Options options) {
   context.loadAllAvailableDialects();
   context.printOpOnDiagnostic(false);
   std::string error;
+  InlayOutputs outputs;
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic& diagnostic) {
-    if (error.empty() && diagnostic.getSeverity() == DiagnosticSeverity::Error) error = describe(diagnostic);
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error) {
+      if (error.empty()) error = describe(diagnostic);
+    } else if (is_remark(diagnostic)) {
+      outputs.named.emplace_back("remark", print_remark(diagnostic));
+    }
   });
 
   // The parser wants a null after the text.
@@ -81,8 +59,15 @@ InlayOutputs run(StringRef ir, Options options) {
 
   Compilation compilation(kernel, std::move(options));
   const bool compiled = succeeded(compile(compilation));
-  InlayOutputs outputs{std::move(compilation.stages)};
+  for (Stage& stage : compilation.stages) {
+    outputs.named.emplace_back(stage.file, std::move(stage.text));
+    if (!stage.origins.empty()) outputs.named.emplace_back("origins", print_origins(stage));
+  }
   if (compiled) {
+    for (auto& [name, source] : compilation.callees) {
+      outputs.named.emplace_back("callee", std::move(name));
+      outputs.named.emplace_back("source", std::move(source));
+    }
     outputs.named.emplace_back("image", std::move(compilation.image));
     outputs.named.emplace_back("plan", print_plan(compilation.plan));
   } else {

@@ -9,7 +9,9 @@
 namespace inlay {
 namespace {
 
-constexpr KernelPass first_passes[] = {{"simplify", simplify}};
+constexpr KernelPass check_integers_pass = {"check-integers", check_integers};
+constexpr KernelPass check_nan_pass = {"check-nan", check_nan};
+constexpr KernelPass simplify_pass = {"simplify", simplify};
 
 LogicalResult require_tile_ir(func::FuncOp kernel) {
   const WalkResult walk = kernel.walk([](Operation* op) -> WalkResult {
@@ -17,6 +19,14 @@ LogicalResult require_tile_ir(func::FuncOp kernel) {
     return op->emitOpError("is from a late stage: a compilation starts from tile IR");
   });
   return walk.wasInterrupted() ? failure() : simt::require_no_layouts(kernel);
+}
+
+LogicalResult require_no_cuda(func::FuncOp kernel, StringRef target) {
+  const WalkResult walk = kernel.walk([&](tile::CallOp call) -> WalkResult {
+    return call.emitError() << "'" << call.getCallee() << "' is CUDA C++, which only NVIDIA's GPUs run, and not "
+                            << target;
+  });
+  return failure(walk.wasInterrupted());
 }
 
 }  // namespace
@@ -35,14 +45,21 @@ SmallVector<KernelPass> all_passes() {
       passes.push_back(pass);
   }
   llvm::append_range(passes, spirv_passes());
-  llvm::append_range(passes, first_passes);
+  passes.append({check_integers_pass, check_nan_pass, simplify_pass});
   return passes;
 }
 
 LogicalResult compile(Compilation& compilation) {
-  compilation.add_stage("traced.mlir", [&](llvm::raw_ostream& stream) { stream << compilation.kernel << "\n"; });
-  if (failed(require_tile_ir(compilation.kernel)) || failed(compilation.run(first_passes))) return failure();
-  StringRef target = compilation.options.target;
+  const Options& options = compilation.options;
+  StringRef target = options.target;
+  compilation.add_stage("traced.mlir", compilation.kernel);
+  if (failed(require_tile_ir(compilation.kernel))) return failure();
+  if (!target.starts_with("sm_") && failed(require_no_cuda(compilation.kernel, target))) return failure();
+
+  // Checks come first, while a division of constants by 0 is still there.
+  if (options.check && failed(compilation.run(check_integers_pass))) return failure();
+  if (options.check_nan && failed(compilation.run(check_nan_pass))) return failure();
+  if (failed(compilation.run(simplify_pass))) return failure();
   if (target == "cpu") return compile_for_cpu(compilation);
   if (target.starts_with("sm_")) return compile_for_nvidia(compilation);
   if (target == "spirv" || target == "pvc") return compile_for_spirv(compilation);

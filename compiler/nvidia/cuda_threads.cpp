@@ -131,7 +131,24 @@ llvm::Value* CudaThreads::shared_address(int64_t offset) {
 
 void CudaThreads::emit(Operation* op) {
   if (auto stage = dyn_cast<simt::StageOp>(op)) return emit_stage(stage);
+  if (auto call = dyn_cast<tile::CallOp>(op)) return emit_call(call);
   Threads::emit(op);
+}
+
+void CudaThreads::emit_call(tile::CallOp call) {
+  const auto entry = callees.try_emplace(call.getSource(), call.getCallee()).first;
+  const size_t number = entry - callees.begin();
+  const auto types = llvm::map_to_vector(call.getOperandTypes(), [&](Type type) { return arithmetic.type_of(type); });
+  const llvm::FunctionCallee callee = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
+      "inlay_call_" + std::to_string(number),
+      llvm::FunctionType::get(arithmetic.type_of(call.getType()), types, false));
+  const auto arguments = llvm::map_to_vector(call.getArguments(), [&](Value argument) { return get(argument); });
+  Registers results;
+  for (int64_t r = 0; r < count(layout(call).registers); ++r) {
+    auto own = [&](const Registers& all) { return all[r % all.size()]; };
+    results.push_back(builder.CreateCall(callee, llvm::map_to_vector(arguments, own)));
+  }
+  set(call, results);
 }
 
 void CudaThreads::emit_stage(simt::StageOp stage) {

@@ -49,6 +49,9 @@ class CudaThreads : public simt::Threads {
   /// How many threads a program is launched with.
   virtual int64_t launched_threads() { return crew.threads(); }
 
+  /// The sources of the CUDA C++ functions that were called, with their names.
+  llvm::MapVector<StringRef, StringRef> callees;
+
  protected:
   llvm::Value* thread_index();
   llvm::Value* shared_address(int64_t offset);
@@ -70,6 +73,7 @@ class CudaThreads : public simt::Threads {
 
  private:
   void emit_stage(simt::StageOp stage);
+  void emit_call(tile::CallOp call);
   simt::Registers registers_of(llvm::Value* packed);
 };
 

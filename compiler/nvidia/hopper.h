@@ -63,15 +63,4 @@ inline Panels warp_panels(Value product) {
   return {warp_rows, columns * tile::element_bytes(product.getType())};
 }
 
-/// Whether a tensor map can describe a box's root, with the box's `contiguous` axis innermost.
-inline bool has_tensor_map(const Box& box) {
-  tile::ViewOp root = box.window.root;
-  auto is_argument = [&](Value value) {
-    return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
-  };
-  return root.getMappable() && box.contiguous && box.window.axes.size() <= max_map_rank &&
-         is_argument(root.getAddress()) && llvm::all_of(root.getExtents(), is_argument) &&
-         llvm::count_if(root.getStrides(), is_argument) + 1 == std::ssize(box.window.axes);
-}
-
 }  // namespace inlay::nvidia

@@ -27,20 +27,6 @@ inline constexpr int64_t most_narrow_steps = 128;
 
 inline bool is_f8(Type element) { return isa<Float8E4M3FNType, Float8E5M2Type>(element); }
 
-/// Whether a generation's tensor cores can do a product.
-inline bool suits_tensor_cores(tile::DotOp dot, int generation) {
-  Type element = getElementTypeOrSelf(dot.getLhs());
-  const int first = element.isF16()                                          ? volta
-                    : element.isInteger(8)                                   ? turing
-                    : is_f8(element)                                         ? ada
-                    : element.isBF16() || (element.isF32() && dot.getTf32()) ? ampere
-                                                                             : INT_MAX;
-  ArrayRef<int64_t> shape = tile::shape_of(dot);
-  return generation >= first && shape.size() == 2 && shape[0] > 1 && shape[1] > 1 &&
-         tile::element_bytes(dot.getType()) == word_bytes &&
-         tile::shape_of(dot.getRhs())[0] * tile::element_bytes(element) % depth_bytes == 0;
-}
-
 /// PTX's name for the elements of a product's operand, or of its sums.
 inline StringRef type_name(simt::MmaOp mma, Value operand) {
   Type element = simt::element_of(operand);

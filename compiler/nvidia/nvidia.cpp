@@ -5,6 +5,7 @@
 #include <llvm/Support/SourceMgr.h>
 
 #include "codegen/machine.h"
+#include "codegen/source_lines.h"
 #include "nvidia/hopper_threads.h"
 #include "nvidia/long_kernels.h"
 #include "nvidia/passes.h"
@@ -47,9 +48,11 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
   Plan& plan = compilation.plan;
   plan.tensor_maps = plan_tensor_maps(compilation.kernel);
   llvm::Function* function = declare_kernel(module, plan);
+  if (compilation.options.keep_lines) keep_lines(*function, compilation.kernel.getLoc());
   const auto parameters = llvm::map_to_vector(function->args(), [](llvm::Value& parameter) { return &parameter; });
 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
+  const AtLine line(builder, compilation.kernel.getLoc());
   CudaArithmetic arithmetic(builder, generation);
   std::unique_ptr<CudaThreads> threads;
   if (in_groups) {
@@ -64,6 +67,7 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
   if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 
+  for (auto [source, name] : threads->callees) compilation.callees.emplace_back(name, source);
   plan.threads = threads->launched_threads();
   plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
   function->addFnAttr("nvvm.reqntid", std::to_string(plan.threads));
@@ -147,16 +151,15 @@ LogicalResult compile_for_nvidia(Compilation& compilation) {
   std::unique_ptr<MachineModule> unit = MachineModule::create(
       compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", processor, generation >= ada ? "+ptx84" : "+ptx83"});
   if (!unit || failed(emit_threads(compilation, unit->module(), generation, in_groups))) return failure();
-  auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
-  compilation.add_stage("threads.ll", print);
+  compilation.add_stage("threads.ll", unit->module());
   if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();
   llvm::Function& function = *unit->module().getFunction(compilation.plan.entry);
   ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots), in_groups);
-  compilation.add_stage("optimized.ll", print);
+  compilation.add_stage("optimized.ll", unit->module());
 
   FailureOr<std::string> ptx = unit->assembly();
   if (failed(ptx)) return failure();
-  compilation.add_final_stage("kernel.ptx", *ptx);
+  compilation.add_final_stage("kernel.ptx", Stage::of_assembly(*ptx));
   compilation.image = std::move(*ptx);
   return success();
 }

@@ -32,23 +32,17 @@ Operand Stager::stage(Value tile, Extents room, int depth) {
   return {staged(matrix, BufferType::get(element.getContext(), room[1 - inner], room[inner], element)), inner == 0};
 }
 
-tile::LoadOp load_behind(StageOp stage, IndexAnalysis& indices) {
-  const auto [matrix, turned] = Operand::behind(stage.getSource());
-  auto load = matrix.getDefiningOp<tile::LoadOp>();
-  if (!load || !load->hasOneUse() || !stage.getSource().hasOneUse()) return nullptr;
-  return Box(load, indices).contiguous == (turned ? 0U : 1U) ? load : nullptr;
-}
-
-bool fills_zero(tile::LoadOp load) {
-  return matchPattern(load.getFill(), m_PosZeroFloat()) || matchPattern(load.getFill(), m_Zero());
-}
-
-bool moves_in_chunks(tile::LoadOp load, const Box& box) {
-  auto starts_anywhere = [&](const Window::Axis& axis) {
-    return axis.kept == box.contiguous && axis.narrowed && box.unbroken < box.aligned;
+tile::LoadOp load_behind(StageOp stage) {
+  constexpr int most_steps = 4;
+  auto varies = [](Value value) {
+    return tile::is_tile(value) && !isa_and_present<arith::ConstantOp, tile::SplatOp>(value.getDefiningOp());
   };
-  return fills_zero(load) && box.aligned * tile::element_bytes(load.getType()) == vector_bytes &&
-         llvm::none_of(box.window.axes, starts_anywhere);
+  Operation* op = Operand::behind(stage.getSource()).matrix.getDefiningOp();
+  for (int step = 0; step < most_steps && op && op->hasTrait<OpTrait::Elementwise>(); ++step) {
+    const SmallVector<Value> sources = llvm::filter_to_vector(ValueRange(op->getOperands()), varies);
+    op = sources.size() == 1 ? sources[0].getDefiningOp() : nullptr;
+  }
+  return dyn_cast_if_present<tile::LoadOp>(op);
 }
 
 }  // namespace inlay::nvidia

@@ -26,12 +26,7 @@ class Stager {
   DenseMap<Value, Value> turned_;
 };
 
-/// The load that a buffer holds, if nothing else uses it and its contiguous axis becomes the buffer's rows.
-tile::LoadOp load_behind(simt::StageOp stage, IndexAnalysis& indices);
-
-bool fills_zero(tile::LoadOp load);
-
-/// Whether a copy that passes no register gives what a load promises: its fill is 0, and its rows start 16-byte chunks.
-bool moves_in_chunks(tile::LoadOp load, const Box& box);
+/// The load that a buffer holds, as it is or after elementwise steps on it alone. Null if there is none.
+tile::LoadOp load_behind(simt::StageOp stage);
 
 }  // namespace inlay::nvidia

@@ -1,7 +1,7 @@
 // The passes that put a kernel on the tensor cores and feed them. Each is described at the head of its file.
 #pragma once
 
-#include "nvidia/hopper.h"
+#include "nvidia/obstacles.h"
 #include "simt/passes/passes.h"
 
 namespace inlay::nvidia {
@@ -17,10 +17,8 @@ LogicalResult overlap_products(func::FuncOp kernel);
 LogicalResult await_late(func::FuncOp kernel);
 LogicalResult sink_awaits(func::FuncOp kernel);
 
-/// The products that a generation's tensor cores can do.
-SmallVector<tile::DotOp> tensor_core_products(func::FuncOp kernel, int generation);
-
-/// Whether a kernel has a product for whole warpgroups. Any other is compiled on Hopper as it is for Ampere.
+/// Whether a kernel has a product for whole warpgroups. Any other is compiled on Hopper as it is for Ampere, and its
+/// products are told why.
 bool needs_warpgroups(func::FuncOp kernel);
 
 /// Whether a product can start while the last buffer of the same ring is still held.
@@ -31,8 +29,5 @@ bool stays_in_registers(Operation* op);
 
 /// Whether a thread has the registers for two products in flight.
 bool fit_together(simt::MmaOp a, simt::MmaOp b, const RegisterShares& registers);
-
-/// Whether TMA gives just what a load of a matrix, or of a row, promises.
-bool is_copyable(tile::LoadOp load, IndexAnalysis& indices);
 
 }  // namespace inlay::nvidia

@@ -36,10 +36,14 @@ class Prefetcher {
     llvm::MapVector<Operation*, StageOp> copied;
     SmallVector<tile::LoadOp> others;
     for (StageOp stage : stages) {
-      tile::LoadOp load = load_behind(stage, indices);
-      if (!load) continue;
+      tile::LoadOp load = load_behind(stage);
+      if (!load || misses(load, "prefetching", obstacle_to_staging(load, stage, indices))) continue;
       const Box box(load, indices);
-      if (generation_of(options_.target) >= ampere && moves_in_chunks(load, box) && skeleton.add(load)) {
+      auto find_obstacle = [&] {
+        const MaybeObstacle obstacle = obstacle_to_chunks(load, box);
+        return obstacle ? obstacle : skeleton.add(load);
+      };
+      if (generation_of(options_.target) >= ampere && !misses(load, "cp.async", find_obstacle())) {
         copied[load] = stage;
       } else if (load->getParentOp() == loop && box.aligned * tile::element_bytes(load.getType()) >= word_bytes) {
         others.push_back(load);
@@ -47,6 +51,8 @@ class Prefetcher {
     }
     if (const int64_t slots = copied.empty() ? 1 : choose_slots(copied); slots > 1) {
       loop = copy_ahead(loop, skeleton, copied, slots);
+    } else {
+      for (auto [load, stage] : copied) misses(load, "cp.async", lack_of_room());
     }
     int64_t words = 0;
     for (tile::LoadOp load : others) {
@@ -84,6 +90,7 @@ class Prefetcher {
     builder.setInsertionPointAfterValue(full);
     BarrierOp::create(builder, full.getLoc());
     for (auto [load, stage] : copied) {
+      remark(load, "cp.async, into shared memory, in " + Twine(slots) + " stages");
       builder.setInsertionPoint(stage);
       stage.replaceAllUsesWith(slot_of(builder, load, full));
       stage.erase();
@@ -93,7 +100,8 @@ class Prefetcher {
 
   scf::ForOp load_ahead(scf::ForOp loop, tile::LoadOp load) {
     Skeleton skeleton(loop, accesses_);
-    if (!skeleton.add(load)) return loop;
+    if (misses(load, "prefetching", skeleton.add(load))) return loop;
+    remark(load, "a turn ahead, into registers");
     Scout scout(loop, skeleton);
     OpBuilder builder(loop);
     const Scalars scalars{builder, load.getLoc()};

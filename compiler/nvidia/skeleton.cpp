@@ -6,10 +6,11 @@ SmallVector<Value> copies_of(ValueRange values, const IRMapping& copies) {
   return llvm::map_to_vector(values, [&](Value value) { return copies.lookupOrDefault(value); });
 }
 
-bool Skeleton::add(tile::LoadOp load) {
+MaybeObstacle Skeleton::add(tile::LoadOp load) {
+  if (MaybeObstacle obstacle = accesses_.obstacle_to_early_reads(accessed_root(load))) return obstacle;
   const size_t old_values = values_.size(), old_ops = ops_.size();
   SmallVector<Value> work(load->getOperands());
-  bool possible = accesses_.is_read_only(accessed_root(load)) && need_place(load, work);
+  bool possible = need_place(load, work);
   while (possible && !work.empty()) {
     Value value = work.pop_back_val();
     if (scope_->isAncestor(value.getParentBlock()->getParentOp()) && values_.insert(value))
@@ -17,7 +18,10 @@ bool Skeleton::add(tile::LoadOp load) {
   }
   while (!possible && values_.size() > old_values) values_.pop_back();
   while (!possible && ops_.size() > old_ops) ops_.pop_back();
-  return possible;
+  if (possible) return std::nullopt;
+  if (load->getParentOfType<scf::WhileOp>()) return Obstacle{"it is inside repeat_while", "loop over range()"};
+  return Obstacle{"its offsets, or the loops and branches around it, depend on a tile or on memory that may be written",
+                  "compute them from scalars, and read those with at() from a tensor of their own"};
 }
 
 bool Skeleton::need_place(Operation* op, SmallVector<Value>& work) {

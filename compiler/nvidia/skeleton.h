@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/aliasing.h"
+#include "driver/remarks.h"
 
 namespace inlay::nvidia {
 
@@ -10,8 +11,8 @@ class Skeleton {
   /// `scope` is the kernel or one of its loops. What is defined outside it is there for the copy too.
   Skeleton(Operation* scope, const Accesses& accesses) : scope_(scope), accesses_(accesses) {}
 
-  /// Adds what a load needs. Gives false, and adds nothing, if that takes a tile or memory that the kernel writes.
-  bool add(tile::LoadOp load);
+  /// Adds what a load needs. If that takes a tile or memory that the kernel writes, it says so and adds nothing.
+  MaybeObstacle add(tile::LoadOp load);
 
   /// Of values that correspond to an operation's results, those whose results are needed.
   SmallVector<Value> kept(Operation* owner, ValueRange values) const;

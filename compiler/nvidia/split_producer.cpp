@@ -76,6 +76,7 @@ void take_and_release(Delivery delivery) {
   Operation* replaced = delivery.stage ? delivery.stage : delivery.load.getOperation();
   OpBuilder builder(replaced);
   Location at = delivery.load.getLoc();
+  remark(delivery.load, "TMA, into shared memory, by a producer that runs ahead");
   Value taken = TakeOp::create(builder, at, delivery.buffer, delivery.ring);
   if (delivery.stage) {
     builder.setInsertionPointAfter(last_use(delivery.stage));
@@ -103,8 +104,8 @@ void add_rows(SmallVector<Delivery>& deliveries, Skeleton& skeleton, IndexAnalys
     for (tile::LoadOp load : llvm::to_vector(loop.getOps<tile::LoadOp>())) {
       const auto row =
           BufferType::get(loop.getContext(), 1, load.getType().getNumElements(), load.getType().getElementType());
-      if (load.getType().getRank() == 1 && row.bytes() % vector_bytes == 0 && is_copyable(load, indices) &&
-          skeleton.add(load))
+      if (load.getType().getRank() == 1 && row.bytes() % vector_bytes == 0 && !obstacle_to_tma(load, indices) &&
+          !skeleton.add(load))
         deliveries.push_back({load, row});
     }
   }
@@ -113,15 +114,21 @@ void add_rows(SmallVector<Delivery>& deliveries, Skeleton& skeleton, IndexAnalys
 }  // namespace
 
 LogicalResult split_producer(func::FuncOp kernel) {
-  if (crew_of(kernel).warps > most_consumer_groups * group_warps) return success();
   const Accesses accesses(kernel);
   IndexAnalysis indices;
   Skeleton skeleton(kernel, accesses);
   SmallVector<Delivery> deliveries;
   int64_t undelivered_bytes = 0;
   kernel.walk([&](StageOp stage) {
-    tile::LoadOp load = load_behind(stage, indices);
-    if (load && is_copyable(load, indices) && skeleton.add(load)) {
+    tile::LoadOp load = load_behind(stage);
+    auto find_obstacle = [&]() -> MaybeObstacle {
+      if (crew_of(kernel).warps > most_consumer_groups * group_warps)
+        return Obstacle{"over 16 warps leave no registers for a producer", "use fewer"};
+      if (MaybeObstacle obstacle = obstacle_to_staging(load, stage, indices)) return obstacle;
+      if (MaybeObstacle obstacle = obstacle_to_tma(load, indices)) return obstacle;
+      return skeleton.add(load);
+    };
+    if (load && !misses(load, "TMA", find_obstacle())) {
       deliveries.push_back({load, stage.getType(), stage});
     } else {
       undelivered_bytes += slot_bytes(stage.getType());
@@ -135,6 +142,7 @@ LogicalResult split_producer(func::FuncOp kernel) {
   const int64_t ring_bytes = make_rings(kernel, deliveries);
   const int64_t staged_bytes = std::min(undelivered_bytes, place_buffers(kernel));
   if (deliveries.empty() || ring_bytes + staged_bytes > Options::of(kernel).shared_bytes - reserved_bytes) {
+    for (const Delivery& delivery : deliveries) misses(delivery.load, "TMA", lack_of_room());
     while (&body.front() != first) body.front().erase();
     erase_unused(kernel);
     return success();

@@ -25,7 +25,11 @@ using namespace simt;
 /// A row for each vector of each thread; null if `cp.async` cannot give what the load promises.
 BufferType buffer_for(tile::LoadOp load, IndexAnalysis& indices, const Crew& crew) {
   const int64_t vector = whole_vector(Box(load, indices), load.getType());
-  if (!fills_zero(load) || vector * tile::element_bytes(load.getType()) < word_bytes) return nullptr;
+  if (misses(load, "cp.async", obstacle_in_fill(load))) return nullptr;
+  if (vector * tile::element_bytes(load.getType()) < word_bytes) {
+    misses(load, "cp.async", Obstacle{"its threads hold no aligned runs of 4 bytes", "pad the tensor's rows"});
+    return nullptr;
+  }
   return BufferType::get(load.getContext(), count(layout_of(load).registers) / vector * crew.threads(), vector,
                          load.getType().getElementType());
 }
@@ -59,7 +63,10 @@ void stream(scf::ForOp loop, const Accesses& accesses, const Crew& crew, int64_t
   for (tile::LoadOp load : llvm::map_range(groups, [](const auto& group) { return group.front(); })) {
     const BufferType buffer = buffer_for(load, indices, crew);
     const bool stays = is_steady(load, loop);
-    if (!buffer || !(stays ? accesses.is_read_only(accessed_root(load)) : skeleton.add(load))) continue;
+    if (!buffer) continue;
+    if (misses(load, "cp.async", stays ? accesses.obstacle_to_early_reads(accessed_root(load)) : skeleton.add(load)))
+      continue;
+    remark(load, "cp.async, through shared memory, " + (stays ? "once" : "in " + std::to_string(slots) + " stages"));
     reserves[load] = ReserveOp::create(builder, load.getLoc(), buffer, stays ? 1 : slots);
     if (stays) steady.push_back(load);
   }

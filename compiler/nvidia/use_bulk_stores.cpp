@@ -50,7 +50,13 @@ class Rewriter {
 
  private:
   BulkStoreOp replace(Operation* access, ValueRange offsets, Value tile) {
-    if (!is_in_fragments(tile) || !accesses_.is_alone(access)) return nullptr;
+    if (!is_in_fragments(tile)) return nullptr;
+    if (!accesses_.is_alone(access)) {
+      misses(access, "TMA",
+             Obstacle{"the kernel has another access to this tensor, or an atomic with an order",
+                      "give each access a parameter of its own"});
+      return nullptr;
+    }
     const Panels panels = warp_panels(tile);
     const int64_t panel_bytes = llvm::alignTo(panels.bytes, buffer_alignment);
     const int64_t at_once = std::min(panels.count, most_staging_bytes / (warps_ * panel_bytes));
@@ -59,7 +65,10 @@ class Rewriter {
                                     isa<tile::AtomicOp>(access));
     SharedRange{0, warps_ * at_once * panel_bytes}.give_to(bulk);
     const Box box(bulk, indices_);
-    const bool suits = at_once > 0 && has_tensor_map(box) && box.contiguous == 1U;
+    MaybeObstacle obstacle = at_once > 0 ? obstacle_to_tensor_map(box) : lack_of_room();
+    if (!obstacle && box.contiguous != 1U) obstacle = {"its last axis is not the contiguous one", "swap the operands"};
+    const bool suits = !misses(access, "TMA", obstacle);
+    if (suits) remark(access, "TMA, from shared memory, each warp by itself");
     (suits ? access : bulk)->erase();
     return suits ? bulk : nullptr;
   }

@@ -48,27 +48,23 @@ bool rewrite(tile::DotOp dot, const Sharing& sharing, int generation, bool stage
   const Layout sums = generation < turing ? volta_fragment(sharing.columns) : warp_fragment(sharing.columns);
   const int64_t per_word = word_bytes / tile::element_bytes(dot.getLhs().getType());
   OpBuilder builder(dot);
-  return replace_if_room(dot, MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix,
-                                            dot.getAcc(), attribute(sums, sharing.across),
-                                            stages_lhs ? nullptr : attribute(warp_fragment(depth, per_word), 1),
-                                            nullptr, left.transposed, right.transposed, dot.getIsUnsigned()));
+  auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix, dot.getAcc(),
+                           attribute(sums, sharing.across),
+                           stages_lhs ? nullptr : attribute(warp_fragment(depth, per_word), 1), nullptr,
+                           left.transposed, right.transposed, dot.getIsUnsigned());
+  return replace_if_room(dot, mma, "mma.sync");
 }
 
 }  // namespace
-
-SmallVector<tile::DotOp> tensor_core_products(func::FuncOp kernel, int generation) {
-  SmallVector<tile::DotOp> dots;
-  kernel.walk([&](tile::DotOp dot) {
-    if (suits_tensor_cores(dot, generation)) dots.push_back(dot);
-  });
-  return dots;
-}
 
 LogicalResult use_mma_sync(func::FuncOp kernel) {
   if (failed(require_no_layouts(kernel))) return failure();
   Options options = Options::of(kernel);
   const int generation = generation_of(options.target);
-  const SmallVector<tile::DotOp> dots = tensor_core_products(kernel, generation);
+  SmallVector<tile::DotOp> dots;
+  kernel.walk([&](tile::DotOp dot) {
+    if (!misses(dot, "tensor cores", obstacle_to_tensor_cores(dot, generation))) dots.push_back(dot);
+  });
   if (dots.empty()) return success();
   const bool whole_rows = wants_whole_rows(kernel);
   const int64_t most_warps = options.max_threads / options.lanes;
@@ -85,7 +81,7 @@ LogicalResult use_mma_sync(func::FuncOp kernel) {
     const bool may_hold_lhs = sharing.across == 1 && generation >= turing;
     const bool stages_lhs = !may_hold_lhs || comes_from_memory(dot.getLhs());
     if (stages_lhs && rewrite(dot, sharing, generation, true, stager)) continue;
-    if (may_hold_lhs) rewrite(dot, sharing, generation, false, stager);
+    if (!may_hold_lhs || !rewrite(dot, sharing, generation, false, stager)) misses(dot, "tensor cores", lack_of_room());
   }
   erase_unused(kernel);
   return success();

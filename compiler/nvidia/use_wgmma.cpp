@@ -13,13 +13,6 @@ namespace {
 
 using namespace simt;
 
-SmallVector<tile::DotOp> wgmma_products(func::FuncOp kernel) {
-  return llvm::filter_to_vector(tensor_core_products(kernel, hopper), [](tile::DotOp dot) {
-    return tile::shape_of(dot)[1] % (getElementTypeOrSelf(dot).isF32() ? wgmma_column_step : 2 * wgmma_column_step) ==
-           0;
-  });
-}
-
 int64_t groups_for(tile::DotOp dot) {
   const int64_t blocks = llvm::divideCeil(tile::shape_of(dot)[0], wgmma_rows);
   const int64_t groups = blocks % 2 == 0 ? 2 : std::min<int64_t>(blocks, 3);
@@ -52,12 +45,18 @@ void rewrite(tile::DotOp dot, int64_t warps, Stager& stager) {
   ArrayRef<int64_t> shape = tile::shape_of(dot), lhs_shape = tile::shape_of(dot.getLhs());
   const Sharing sharing(shape, warps / group_warps);
   const int64_t sums = std::min(shape[1] / sharing.across, wgmma_max_columns) / 2;
-  if ((sums + working_registers) * (warps * warp_lanes + group_threads) > core_registers) return;
+  if ((sums + working_registers) * (warps * warp_lanes + group_threads) > core_registers) {
+    misses(dot, "wgmma", Obstacle{"its sums do not fit the registers", "make the tile smaller, or use fewer warps"});
+    return;
+  }
 
   const auto [lhs, is_turned] = Operand::behind(dot.getLhs());
   auto load = lhs.getDefiningOp<tile::LoadOp>();
-  const bool stages_lhs =
-      (load ? is_copyable(load, stager.indices) : is_turned) && shape[0] == sharing.down * sharing.repeats * wgmma_rows;
+  bool stages_lhs = load ? !misses(load, "TMA", obstacle_to_tma(load, stager.indices)) : is_turned;
+  if (const int64_t rows = sharing.down * sharing.repeats * wgmma_rows; stages_lhs && shape[0] != rows) {
+    stages_lhs = false;
+    if (load) misses(load, "TMA", Obstacle{"its rows do not fill the warpgroups", llvm::formatv("load {0}", rows)});
+  }
   const Operand left = stages_lhs ? stager.stage(dot.getLhs(), lhs_shape, 1) : Operand{dot.getLhs()};
   const Operand right = stager.stage(dot.getRhs(), tile::shape_of(dot.getRhs()), 0);
 
@@ -68,31 +67,32 @@ void rewrite(tile::DotOp dot, int64_t warps, Stager& stager) {
                            attribute(sharing.layout(shape[1], sharing.across)),
                            stages_lhs ? nullptr : attribute(sharing.layout(lhs_shape[1], 1, per_word)), nullptr,
                            left.transposed, right.transposed, dot.getIsUnsigned());
-  replace_if_room(dot, mma, reserved_bytes);
+  if (!replace_if_room(dot, mma, "wgmma", reserved_bytes)) misses(dot, "tensor cores", lack_of_room());
 }
 
 }  // namespace
 
-bool is_copyable(tile::LoadOp load, IndexAnalysis& indices) {
-  const Box box(load, indices);
-  if (!has_tensor_map(box) || !moves_in_chunks(load, box)) return false;
-  // A floating map follows a slice of the rows, and none one of the columns.
-  ArrayRef<int64_t> shape = tile::shape_of(load);
-  auto is_lost = [&](const Window::Axis& axis) {
-    return axis.narrowed && (axis.kept == box.contiguous || shape.size() == 1);
-  };
-  return llvm::none_of(box.window.axes, is_lost) &&
-         shape[shape.size() == 1 ? 0 : 1 - *box.contiguous] <= max_box_extent;
-}
-
 bool needs_warpgroups(func::FuncOp kernel) {
-  auto is_tall = [](tile::DotOp dot) { return tile::shape_of(dot)[0] > wgmma_rows / 2; };
-  return Options::of(kernel).warps % group_warps == 0 && llvm::any_of(wgmma_products(kernel), is_tall);
+  SmallVector<tile::DotOp> dots;
+  kernel.walk([&](tile::DotOp dot) {
+    if (!obstacle_to_tensor_cores(dot, hopper)) dots.push_back(dot);
+  });
+  auto obstacle_for = [warps = Options::of(kernel).warps](tile::DotOp dot) -> MaybeObstacle {
+    if (warps % group_warps != 0) return Obstacle{"the warps are not a multiple of 4", "ask for 4 or 8, or for none"};
+    if (tile::shape_of(dot)[0] > wgmma_rows / 2) return obstacle_to_wgmma(dot);
+    return Obstacle{"it has 32 rows or fewer", "give each program 64 or 128"};
+  };
+  if (llvm::any_of(dots, [&](tile::DotOp dot) { return !obstacle_for(dot); })) return true;
+  for (tile::DotOp dot : dots) misses(dot, "wgmma", obstacle_for(dot));
+  return false;
 }
 
 LogicalResult use_wgmma(func::FuncOp kernel) {
   if (failed(require_no_layouts(kernel))) return failure();
-  const SmallVector<tile::DotOp> dots = wgmma_products(kernel);
+  SmallVector<tile::DotOp> dots;
+  kernel.walk([&](tile::DotOp dot) {
+    if (!misses(dot, "tensor cores", obstacle_to_wgmma(dot))) dots.push_back(dot);
+  });
   Options options = Options::of(kernel);
   if (options.warps == 0) {
     for (tile::DotOp dot : dots) options.warps = std::max(options.warps, groups_for(dot) * group_warps);

@@ -9,6 +9,8 @@ LogicalResult simplify(func::FuncOp kernel);
 LogicalResult differentiate(func::FuncOp kernel);
 LogicalResult resolve_views(func::FuncOp kernel);
 LogicalResult guard_masks(func::FuncOp kernel);
+LogicalResult check_integers(func::FuncOp kernel);
+LogicalResult check_nan(func::FuncOp kernel);
 
 void erase_unused(func::FuncOp kernel);
 

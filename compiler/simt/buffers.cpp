@@ -58,11 +58,13 @@ Operation* holder_of(Value operand) {
   return isa_and_present<StageOp, ReserveOp>(operand.getDefiningOp()) ? operand.getDefiningOp() : nullptr;
 }
 
-bool replace_if_room(tile::DotOp dot, MmaOp mma, int64_t reserved) {
+bool replace_if_room(tile::DotOp dot, MmaOp mma, StringRef instruction, int64_t reserved) {
   auto kernel = dot->getParentOfType<func::FuncOp>();
   OpBuilder builder(dot);
   auto await = AwaitOp::create(builder, dot.getLoc(), dot.getType(), mma, 0);
   if (place_buffers(kernel) <= Options::of(kernel).shared_bytes - reserved) {
+    remark(dot,
+           instruction + (tile::is_tile(mma.getLhs()) ? ", of registers by shared memory" : ", from shared memory"));
     dot.replaceAllUsesWith(await.getResult());
     dot.erase();
     return true;

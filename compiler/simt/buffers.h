@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialect/simt.h"
+#include "driver/remarks.h"
 
 namespace inlay::simt {
 
@@ -25,8 +26,10 @@ Value staged(Value tile, BufferType type);
 Operation* holder_of(Value operand);
 
 /// Puts `mma`, and a wait for it, in the place of `dot`, and gives true. If its buffers do not leave `reserved` bytes,
-/// it is erased instead, with those that nothing else uses.
-bool replace_if_room(tile::DotOp dot, MmaOp mma, int64_t reserved = scratch_reserve);
+/// it is erased instead, with those that nothing else uses. `instruction` is what remarks call it.
+bool replace_if_room(tile::DotOp dot, MmaOp mma, StringRef instruction, int64_t reserved = scratch_reserve);
+
+inline Obstacle lack_of_room() { return {"the operands do not fit shared memory", "make the tiles smaller"}; }
 
 /// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. The ring's
 /// `simt.barriers` is the offset of the first slot's.

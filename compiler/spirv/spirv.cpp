@@ -1,5 +1,8 @@
 #include "spirv/spirv.h"
 
+#include <llvm/IR/DebugInfo.h>
+
+#include "codegen/source_lines.h"
 #include "simt/passes/passes.h"
 #include "spirv/binary.h"
 #include "spirv/builtins.h"
@@ -71,6 +74,7 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   plan.threads = crew.threads();
   plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
   llvm::Function* function = declare_kernel(module, plan, crew.lanes);
+  if (compilation.options.keep_lines) keep_lines(*function, compilation.kernel.getLoc());
 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   OpenClArithmetic arithmetic(builder);
@@ -95,15 +99,15 @@ LogicalResult compile_for_spirv(Compilation& compilation) {
   const Location at = compilation.kernel.getLoc();
   std::unique_ptr<MachineModule> unit = create_module(at);
   if (!unit || failed(emit_threads(compilation, unit->module()))) return failure();
-  auto print = [&](llvm::raw_ostream& stream) { stream << unit->module(); };
-  compilation.add_stage("threads.ll", print);
+  compilation.add_stage("threads.ll", unit->module());
   if (failed(legalize(*unit, at))) return failure();
-  compilation.add_stage("legalized.ll", print);
+  compilation.add_stage("legalized.ll", unit->module());
 
+  llvm::StripDebugInfo(unit->module());  // The back end has no use for lines.
   FailureOr<std::string> binary = translate(*unit, at);
   if (failed(binary)) return failure();
-  if (compilation.options.keep_stages) compilation.add_final_stage("kernel.spvasm", disassemble(*binary));
-  compilation.add_final_stage("kernel.spv", *binary);
+  if (compilation.options.keep_stages) compilation.add_final_stage("kernel.spvasm", {disassemble(*binary)});
+  compilation.add_final_stage("kernel.spv", {*binary});
   compilation.image = std::move(*binary);
   return success();
 }

@@ -4,6 +4,7 @@
 // of the product. A product whose buffers do not fit stays a `tile.dot`.
 #include "passes/passes.h"
 #include "simt/buffers.h"
+#include "simt/matrix_shapes.h"
 #include "simt/sharing.h"
 #include "spirv/xmx.h"
 
@@ -15,12 +16,13 @@ using namespace simt;
 /// Half of a thread's ordinary registers.
 constexpr int64_t sums_per_thread = 64;
 
-bool has_xmx_form(tile::DotOp dot) {
+MaybeObstacle obstacle_to_xmx(tile::DotOp dot) {
   Type element = getElementTypeOrSelf(dot.getLhs());
-  ArrayRef<int64_t> shape = tile::shape_of(dot);
-  return shape.size() == 2 && shape[0] > 1 && shape[1] > 1 && tile::shape_of(dot.getRhs())[0] % xmx_depth == 0 &&
-         (element.isF16() || element.isBF16()) && element == getElementTypeOrSelf(dot.getRhs()) &&
-         getElementTypeOrSelf(dot).isF32();
+  if (!(element.isF16() || element.isBF16()) || element != getElementTypeOrSelf(dot.getRhs()) ||
+      !getElementTypeOrSelf(dot).isF32()) {
+    return Obstacle{"its operands are " + element_name(element), "use f16 or bf16 operands and f32 sums"};
+  }
+  return obstacle_in_shape(dot, xmx_depth);
 }
 
 /// Of a tile with the product's rows, of which `parts` warps side by side hold `width` columns each.
@@ -45,7 +47,7 @@ void rewrite(tile::DotOp dot, const Sharing& sharing) {
   auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), lhs, rhs, dot.getAcc(),
                            attribute(layout_for(sharing, sharing.columns, sharing.across)),
                            stages_lhs ? nullptr : attribute(layout_for(sharing, depth, 1)), nullptr);
-  replace_if_room(dot, mma);
+  if (!replace_if_room(dot, mma, "XMX")) misses(dot, "XMX", lack_of_room());
 }
 
 }  // namespace
@@ -55,7 +57,7 @@ LogicalResult use_xmx(func::FuncOp kernel) {
   if (options.target != "pvc" || options.lanes != xmx_columns) return success();
   SmallVector<tile::DotOp> dots;
   kernel.walk([&](tile::DotOp dot) {
-    if (has_xmx_form(dot)) dots.push_back(dot);
+    if (!misses(dot, "XMX", obstacle_to_xmx(dot))) dots.push_back(dot);
   });
   const bool whole_rows = wants_whole_rows(kernel);
 

@@ -17,6 +17,9 @@
 namespace inlay::runtime {
 namespace {
 
+// Far more than a core's own caches hold. A server's shared one can be so large that filling it would take too long.
+constexpr int64_t flushed_cache_bytes = 16 << 20;
+
 void* allocate_aligned(size_t bytes) {
   void* address = nullptr;
   return ::posix_memalign(&address, 256, bytes) == 0 ? address : nullptr;
@@ -52,24 +55,6 @@ class CpuQueue final : public Queue {
   void* native() const override { return nullptr; }
 };
 
-// The calling thread's scratch memory, at least `bytes` of it. Null if that cannot be had.
-void* scratch_of_thread(size_t bytes) {
-  thread_local struct Scratch {
-    void* address = nullptr;
-    size_t bytes = 0;
-    ~Scratch() {
-      std::free(std::exchange(address, nullptr));
-      bytes = 0;  // A global's destructor may launch after this one has run.
-    }
-  } scratch;
-  if (!scratch.address || scratch.bytes < bytes) {
-    std::free(scratch.address);
-    scratch.bytes = std::max<size_t>(bytes, 1);
-    scratch.address = allocate_aligned(scratch.bytes);
-  }
-  return scratch.address;
-}
-
 /// Threads claim runs of programs in order. The runs are short enough to even out programs of unequal length.
 class CpuLaunch final : public SharedWork {
  public:
@@ -102,10 +87,10 @@ class CpuModule final : public Module {
  public:
   CpuModule(const std::string& image, const Plan& plan) : object_(image, plan.entry), plan_(plan) {}
 
-  void launch(Queue& queue, const uint64_t* slots) override {
+  void launch(Queue&, const uint64_t* slots) override {
     const uint64_t* grid = slots + plan_.slots;
     const auto programs = static_cast<int64_t>(grid[0] * grid[1] * grid[2]);
-    const int threads = static_cast<int>(std::min<int64_t>(queue.driver.facts.cores, programs));
+    const int threads = static_cast<int>(std::min<int64_t>(threads_, programs));
     CpuLaunch launch(object_.entry(), slots, programs, plan_.scratch_bytes, threads);
     run_shared(launch, threads - 1);
     if (!launch.ran())
@@ -115,13 +100,37 @@ class CpuModule final : public Module {
  private:
   LinkedObject object_;
   Plan plan_;
+  int threads_ = usable_threads();
 };
 
 }  // namespace
 
-CpuDriver::CpuDriver(const Target& reported)
-    : Driver(
-          {.name = "cpu", .model = processor_model(), .target = reported, .cores = usable_threads(), .is_host = true}),
+void* scratch_of_thread(size_t bytes) {
+  thread_local struct Scratch {
+    void* address = nullptr;
+    size_t bytes = 0;
+    ~Scratch() {
+      std::free(std::exchange(address, nullptr));
+      bytes = 0;  // A global's destructor may launch after this one has run.
+    }
+  } scratch;
+  if (!scratch.address || scratch.bytes < bytes) {
+    std::free(scratch.address);
+    scratch.bytes = std::max<size_t>(bytes, 1);
+    scratch.address = allocate_aligned(scratch.bytes);
+  }
+  return scratch.address;
+}
+
+CpuDriver::CpuDriver(const Target& reported, int cores, bool stands_in, Checks checks)
+    : Driver({.name = "cpu",
+              .model = processor_model(),
+              .target = reported,
+              .cores = cores,
+              .is_host = true,
+              .stands_in = stands_in,
+              .checks = checks,
+              .cache_bytes = flushed_cache_bytes}),
       default_queue_(std::make_shared<CpuQueue>(*this)) {}
 
 void* CpuDriver::allocate(size_t bytes, Memory) { return allocate_aligned(bytes); }

@@ -8,7 +8,7 @@ namespace inlay::runtime {
 class CpuDriver : public Driver {
  public:
   /// `reported` is what ops choose their tiles by. The code is made for the host, whatever that says.
-  explicit CpuDriver(const Target& reported);
+  CpuDriver(const Target& reported, int cores, bool stands_in = false, Checks checks = Checks::none);
 
   void* allocate(size_t bytes, Memory memory) override;
   void free(void* address) override;
@@ -27,5 +27,8 @@ class CpuDriver : public Driver {
   const Target host_ = Target::parse("cpu");
   const std::shared_ptr<Queue> default_queue_;
 };
+
+/// The calling thread's scratch memory, at least `bytes` of it. Null if that cannot be had.
+void* scratch_of_thread(size_t bytes);
 
 }  // namespace inlay::runtime

@@ -27,9 +27,15 @@ enum class Result : unsigned {
   not_ready = 600,
   capture_implicit = 906
 };
-enum class DeviceAttribute : unsigned { multiprocessors = 16, major = 75, minor = 76, shared_bytes_optin = 97 };
+enum class DeviceAttribute : unsigned {
+  multiprocessors = 16,
+  l2_bytes = 38,
+  major = 75,
+  minor = 76,
+  shared_bytes_optin = 97
+};
 enum class FunctionAttribute : unsigned { max_dynamic_shared_bytes = 8 };
-enum class JitOption : unsigned { error_log = 5, error_log_bytes = 6 };
+enum class JitOption : unsigned { error_log = 5, error_log_bytes = 6, line_info = 13 };
 enum class CaptureStatus : unsigned { none = 0, active = 1 };
 enum class CaptureMode : unsigned { relaxed = 2 };
 enum class LaunchOption : unsigned { may_start_early = 6 };

@@ -5,12 +5,14 @@
 #include <map>
 #include <mutex>
 
+#include "cache/bundles.h"
 #include "cuda/architectures.h"
 #include "cuda/module.h"
 #include "cuda/queue.h"
 #include "cuda/toolkit.h"
 #include "fields.h"
 #include "system.h"
+#include "targets.h"
 
 namespace inlay::runtime {
 
@@ -37,9 +39,10 @@ Target own_target(int device) {
 Target chosen_target(int device) {
   Target own = own_target(device);
   const std::string name = environment("INLAY_CUDA_TARGET");
-  if (name.empty() || name == own.name) return own;
+  if (name.empty()) return deployed_target(own);
+  if (name == own.name) return own;
   Target older = Target::parse(name);
-  if (!name.starts_with("sm_") || older.has_tensor_maps || std::stoi(name.substr(3)) > capability_of(device)) {
+  if (!runs_code_of(own, older)) {
     throw Error("INLAY_CUDA_TARGET is " + name + ", whose code does not run on " + own.name);
   }
   older.shared_bytes = std::min(older.shared_bytes, own.shared_bytes);
@@ -55,7 +58,8 @@ Driver::Facts facts_of(int device, int index) {
           .model = model,
           .target = chosen_target(device),
           .cores = attribute(device, DeviceAttribute::multiprocessors),
-          .memory_bytes = static_cast<int64_t>(memory)};
+          .memory_bytes = static_cast<int64_t>(memory),
+          .cache_bytes = attribute(device, DeviceAttribute::l2_bytes)};
 }
 
 class CudaDriver final : public Driver {

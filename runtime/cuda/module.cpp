@@ -5,6 +5,8 @@
 
 #include <iterator>
 
+#include "cuda/toolkit.h"
+
 namespace inlay::runtime::cuda {
 namespace {
 
@@ -59,8 +61,9 @@ class CudaModule final : public Module {
 
     const OutsideCapture outside(context);
     char log[4096] = "";
-    JitOption options[] = {JitOption::error_log, JitOption::error_log_bytes};
-    void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1)};
+    JitOption options[] = {JitOption::error_log, JitOption::error_log_bytes, JitOption::line_info};
+    void* values[] = {log, reinterpret_cast<void*>(sizeof log - 1),
+                      reinterpret_cast<void*>(uintptr_t{has_lines(code)})};
     CUmod_st* module = nullptr;
     const Result result = api.load_module(&module, code.c_str(), std::size(options), options, values);
     if (result != Result::success)

@@ -1,4 +1,4 @@
-// Finds the toolkit, and runs `ptxas`.
+// Finds the toolkit, and runs its programs.
 #include "cuda/toolkit.h"
 
 #include <fcntl.h>
@@ -27,24 +27,48 @@ std::vector<std::string> program_folders() {
   return folders;
 }
 
-const std::string* search(const char* file) {
+const std::string* search(std::initializer_list<const char*> files) {
   for (const std::string& folder : program_folders()) {
-    if (const std::string path = folder + file; ::access(path.c_str(), R_OK) == 0) return new std::string(path);
+    for (const char* file : files) {
+      if (const std::string path = folder + file; ::access(path.c_str(), R_OK) == 0) return new std::string(path);
+    }
   }
   return new std::string;
+}
+
+// Gives what it prints.
+std::string run_tool(const std::vector<std::string>& command, const TemporaryDirectory& folder) {
+  const File log(folder / "log", O_RDWR | O_CREAT);
+  const int status = run_process(command, log.descriptor());
+  if (status != 0) throw Error(command[0] + " ended with status " + std::to_string(status) + ":\n" + log.read_all());
+  return log.read_all();
 }
 
 }  // namespace
 
 std::string find_ptxas() {
   if (const char* chosen = std::getenv("INLAY_PTXAS")) return chosen;
-  static const std::string* found = search("/ptxas");
+  static const std::string* found = search({"/ptxas"});
   return *found;
 }
 
 std::string find_libdevice() {
   if (const char* chosen = std::getenv("INLAY_LIBDEVICE")) return chosen;
-  static const std::string* found = search("/../nvvm/libdevice/libdevice.10.bc");
+  static const std::string* found = search({"/../nvvm/libdevice/libdevice.10.bc"});
+  return *found;
+}
+
+std::string find_nvrtc() {
+  if (const char* chosen = std::getenv("INLAY_NVRTC")) return chosen;
+  static const std::string* found =
+      search({"/../lib64/libnvrtc.so.13", "/../lib/libnvrtc.so.13", "/../lib64/libnvrtc.so.12",
+              "/../lib/libnvrtc.so.12", "/../lib/x86_64-linux-gnu/libnvrtc.so.12"});
+  return *found;
+}
+
+std::string find_nvdisasm() {
+  if (const char* chosen = std::getenv("INLAY_NVDISASM")) return chosen;
+  static const std::string* found = search({"/nvdisasm"});
   return *found;
 }
 
@@ -54,12 +78,19 @@ Assembled assemble(const std::string& ptx, const std::string& architecture) {
 
   const TemporaryDirectory folder;
   File(folder / "kernel.ptx", O_WRONLY | O_CREAT).write(ptx);
-  const File log(folder / "log", O_RDWR | O_CREAT);
-  const int status = run_process(
-      {ptxas, "--verbose", "--gpu-name", architecture, "--output-file", folder / "kernel.cubin", folder / "kernel.ptx"},
-      log.descriptor());
-  if (status != 0) throw Error(ptxas + " ended with status " + std::to_string(status) + ":\n" + log.read_all());
-  return {File(folder / "kernel.cubin", O_RDONLY).read_all(), log.read_all()};
+  std::vector<std::string> command = {
+      ptxas, "--verbose", "--gpu-name", architecture, "--output-file", folder / "kernel.cubin", folder / "kernel.ptx"};
+  if (has_lines(ptx)) command.emplace_back("--generate-line-info");
+  std::string log = run_tool(command, folder);
+  return {File(folder / "kernel.cubin", O_RDONLY).read_all(), std::move(log)};
+}
+
+std::string disassemble(const std::string& cubin) {
+  const std::string nvdisasm = find_nvdisasm();
+  if (nvdisasm.empty()) throw Error("there is no nvdisasm: install the CUDA toolkit, or name it in INLAY_NVDISASM");
+  const TemporaryDirectory folder;
+  File(folder / "kernel.cubin", O_WRONLY | O_CREAT).write(cubin);
+  return run_tool({nvdisasm, "--print-code", "--print-line-info", folder / "kernel.cubin"}, folder);
 }
 
 }  // namespace inlay::runtime::cuda

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <span>
 
+#include "cache/bundles.h"
+
 namespace inlay::runtime::level_zero {
 namespace {
 
@@ -114,7 +116,7 @@ Hardware Hardware::query(ze_driver_handle_t driver, ze_device_handle_t device, z
       .device = device,
       .context = context,
       .facts = {.model = model,
-                .target = target,
+                .target = deployed_target(target),
                 .cores = std::max<int>(1, properties.numSlices * properties.numSubslicesPerSlice),
                 .memory_bytes = memory_bytes_of(device)},
       .identity = identity_of(driver, properties, module),

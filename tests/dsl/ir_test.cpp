@@ -54,7 +54,7 @@ TEST(Ir, LocationsAreLeftOutOfTheKeyAndStayText) {
   Trace trace("k");
   program_id(0, {"a \"%7\"\\\n.cpp", 12});
   EXPECT_THAT(trace.finish(), Not(HasSubstr("loc(")));
-  EXPECT_THAT(trace.with_locations(), HasSubstr(R"(tile.program_id 0 loc("a \22%7\22\5C\0A.cpp":12:1))"));
+  EXPECT_THAT(trace.with_locations(), HasSubstr(R"(tile.program_id 0 loc("a \22\257\22\5C\0A.cpp":12:1))"));
 }
 
 TEST(Ir, OnlyAssignedVariablesAreCarried) {

@@ -5,5 +5,6 @@ inlay_add_test(kernels_test SOURCES
   optimizer_reference.cpp optimizer_state_test.cpp optimizer_test.cpp)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/test-models SYMBOLIC)
 
-set_source_files_properties(attention_reference.cpp optimizer_reference.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(attention_reference.cpp optimizer_reference.cpp
+  PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 inlay_add_test_run(kernels_test_large PROGRAM kernels_test FILTER "*AtFullSize/cpu" ENVIRONMENT INLAY_TEST_FULL_SIZE=1 SLOW)

@@ -1,10 +1,11 @@
 inlay_add_test(runtime_test SOURCES
-  cache_test.cpp cuda_test.cpp kernel_test.cpp memory_pool_test.cpp safetensors_test.cpp stream_test.cpp
-  tensor_test.cpp)
+  bundle_test.cpp cache_test.cpp checked_test.cpp cuda_test.cpp explain_test.cpp kernel_test.cpp memory_pool_test.cpp
+  safetensors_test.cpp stream_test.cpp tensor_test.cpp tuner_test.cpp)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/bundles ${PROJECT_BINARY_DIR}/test-bundles SYMBOLIC)
 
 add_executable(sample_program sample_program.cpp)
 target_link_libraries(sample_program PRIVATE inlay::inlay)
-add_dependencies(runtime_test sample_program)
+add_dependencies(runtime_test inlay_command sample_program)
 
 find_path(INLAY_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 if(INLAY_CUDA_INCLUDE)

@@ -1,13 +1,17 @@
 // The disk cache, as separate processes see it.
 #include <gmock/gmock.h>
+#include <inlay/cache.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <sstream>
+#include <fstream>
+#include <random>
 #include <thread>
 
+#include "fields.h"
+#include "runtime/cache_folder.h"
 #include "support/device_test.h"
-#include "support/process.h"
+#include "support/mutation.h"
 
 namespace inlay::test {
 namespace {
@@ -16,38 +20,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using ::testing::SizeIs;
-using Words = std::vector<std::string>;
-
-class CacheFolder {
- protected:
-  /// Runs the sample program with the log on. `prefix` holds settings, and may end in a wrapper such as timeout(1).
-  Finished sample(const Words& arguments, const Words& prefix = {}) const {
-    Words command = {"-u", "INLAY_CACHE_SIZE", "INLAY_LOG=1", "INLAY_DEVICE=" + device_name,
-                     "INLAY_CACHE_DIR=" + cache};
-    command.insert(command.end(), prefix.begin(), prefix.end());
-    command.push_back(sibling("sample_program"));
-    command.insert(command.end(), arguments.begin(), arguments.end());
-    return run(command);
-  }
-
-  /// What the log says of each kernel, as "compiled" or "cached", and "warning" for each of those.
-  Words outcomes(const Words& arguments, const Words& prefix = {}) const {
-    const Finished finished = sample(arguments, prefix);
-    EXPECT_EQ(finished.status, 0) << finished.err;
-    Words words;
-    std::istringstream lines(finished.err);
-    for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with("inlay: ")) words.push_back(line.substr(7, line.find_first_of(" :", 7) - 7));
-    }
-    return words;
-  }
-
-  std::string only_entry() const { return entries + "/" + list_folder(entries).at(0); }
-
-  TemporaryDirectory folder;
-  std::string device_name = "cpu";
-  std::string cache = folder / "a cache; $HOME", entries = cache + "/kernels";
-};
 
 class Cache : public ::testing::Test, protected CacheFolder {};
 
@@ -158,6 +130,94 @@ TEST_F(Cache, SixteenProcessesShareAnEmptyCacheWhileSomeAreKilled) {
   EXPECT_EQ(outcomes({"3", "4"}), Words({"cached", "cached"}));
 }
 
+TEST_F(Cache, ProcessesThatStartTogetherCompileEachKernelOnce) {
+  std::atomic<int> compiled = 0;
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads)
+    thread = std::jthread([&] { compiled += std::ranges::count(outcomes({"3", "4", "5"}), "compiled"); });
+  threads.clear();
+  EXPECT_EQ(compiled, 3);
+}
+
+// The cache has room for a third of the kernels.
+TEST_F(Cache, SixteenProcessesOutlastKillsTruncationsAndFlippedBytes) {
+  outcomes({"2"});
+  const std::string limit = "INLAY_CACHE_SIZE=" + std::to_string(8 * read_file(only_entry()).size());
+  std::atomic<int> damaged = 0;
+  const std::jthread vandal([&](const std::stop_token& stop) {
+    for (std::mt19937 engine(1); !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      const Words names = list_folder(entries);
+      if (names.empty()) continue;
+      const std::string path = entries + "/" + names[engine() % names.size()];
+      const auto place = static_cast<off_t>(engine() % 1000);
+      if (engine() % 2 == 0) {
+        damaged += ::truncate(path.c_str(), place) == 0;
+      } else {
+        std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
+        const int byte = file.seekg(place).get();
+        damaged += static_cast<bool>(file.seekp(place).put(static_cast<char>(~byte)));
+      }
+    }
+  });
+  std::vector<std::jthread> threads(16);
+  for (unsigned seed = 0; seed < threads.size(); ++seed) {
+    threads[seed] = std::jthread([&, seed] {
+      const Words arguments = {"--churn", std::to_string(seed)};
+      const std::string moment = std::to_string(0.05 + std::mt19937(seed)() % 1000 * 0.002);
+      EXPECT_THAT(sample(arguments, {limit, "timeout", "--signal=KILL", moment}).status,
+                  ::testing::AnyOf(0, 128 + SIGKILL));
+      EXPECT_THAT(outcomes(arguments, {limit, "timeout", "250"}), SizeIs(1000));
+    });
+  }
+  threads.clear();
+  EXPECT_GT(damaged, 0);
+}
+
+TEST_F(Cache, ReaderOfEntriesTakesAnyBytes) {
+  outcomes({"3"});
+  const std::string path = only_entry(), good = read_file(path);
+  const size_t header = good.find('\n') + 1, body = header + 8 + 32;
+  const ScopedVariable directory("INLAY_CACHE_DIR", cache);
+  int accepted = 0;
+  for (unsigned seed = 0; seed < mutation_rounds(); ++seed) {
+    // Half of them get a checksum that is right, and so reach the fields.
+    const std::string fields = mutated(good.substr(body), seed);
+    const bool is_sealed = seed % 2 == 0;
+    const std::string bytes = is_sealed
+                                  ? good.substr(0, header) + runtime::join_fields({runtime::digest(fields)}) + fields
+                                  : mutated(good, seed);
+    write_file(path, bytes);
+    const bool is_accepted = cache::entries().at(0).damage.empty();
+    EXPECT_TRUE(is_sealed || is_accepted == (bytes == good)) << seed;
+    accepted += is_accepted;
+  }
+  EXPECT_GT(accepted, 0);
+}
+
+TEST_P(DeviceCache, SecondProcessTunesNothing) {
+  EXPECT_EQ(outcomes({"--tune", "0"}), Words({"compiled", "compiled", "compiled", "tuned"}));
+  EXPECT_EQ(outcomes({"--tune", "0"}), Words({"cached"}));
+  EXPECT_THAT(outcomes({"--name", "changed", "--tune", "0"}), ::testing::Contains("tuned"));
+}
+
+TEST_F(Cache, LongTuningShowsProgressOnATerminalAlone) {
+  EXPECT_EQ(sample({"--tune", "0.15"}, {"INLAY_LOG=", "INLAY_CACHE_SIZE=0"}).err, "");
+  const Words on_terminal = {"INLAY_CACHE_SIZE=0", "python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"};
+  EXPECT_THAT(sample({"--tune", "0.15"}, on_terminal).out, HasSubstr("\rinlay: tuning scale: timed 2 of 3"));
+}
+
+TEST_P(DeviceCache, LineInformationIsPartOfTheKey) {
+  EXPECT_EQ(outcomes({"3"}), Words({"compiled"}));
+  EXPECT_EQ(outcomes({"3"}, {"INLAY_LINE_INFO=1"}), Words({"compiled"}));
+  EXPECT_EQ(outcomes({"3"}, {"INLAY_LINE_INFO=1"}), Words({"cached"}));
+}
+
+TEST_P(DeviceCache, ExitIsCleanWithGlobalsAndWorkInTheBackground) {
+  const Finished finished = sample({"--exit"}, {"INLAY_LOG="});
+  EXPECT_EQ(finished.status, 0);
+  EXPECT_EQ(finished.err, "");
+}
+
 TEST_F(Cache, UnusableFolderCostsOneWarning) {
   const Words expected = {"warning", "compiled", "compiled"};
   write_file(folder / "file", "");
@@ -175,6 +235,20 @@ TEST_F(Cache, FolderThatOthersCanWriteIsNotTrusted) {
   outcomes({"3"});
   ASSERT_EQ(::chmod(entries.c_str(), 0777), 0);
   EXPECT_EQ(outcomes({"3"}), Words({"warning", "compiled"}));
+  ASSERT_EQ(::chmod(entries.c_str(), 0700), 0);
+  ASSERT_EQ(::chmod(cache.c_str(), 0777), 0);
+  EXPECT_EQ(outcomes({"3"}), Words({"warning", "compiled"}));
+  ASSERT_EQ(::chmod(cache.c_str(), 0775), 0);
+  EXPECT_EQ(outcomes({"3"}), Words({"cached"}));
+}
+
+TEST_F(Cache, NewFoldersAndEntriesArePrivate) {
+  outcomes({"3"}, {"sh", "-c", R"(umask 0; exec "$0" "$@")"});
+  for (const std::string& path : {cache, entries, only_entry(), cache + "/locks"}) {
+    struct stat status = {};
+    ASSERT_EQ(::stat(path.c_str(), &status), 0);
+    EXPECT_EQ(status.st_mode & 077, 0U) << path;
+  }
 }
 
 TEST_F(Cache, DefaultsFollowXdg) {
@@ -200,7 +274,7 @@ TEST_P(DeviceCache, KernelNameStaysText) {
   const Words arguments = {"--name", "../a \"b\"\n$(c) \xC3\xA9", "3"};
   EXPECT_EQ(outcomes(arguments), Words({"compiled"}));
   EXPECT_EQ(outcomes(arguments), Words({"cached"}));
-  EXPECT_EQ(list_folder(cache), Words({"kernels"}));
+  EXPECT_EQ(list_folder(cache), Words({"kernels", "locks"}));
 }
 
 }  // namespace

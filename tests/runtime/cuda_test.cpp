@@ -1,6 +1,8 @@
 // Living in someone else's CUDA program: their streams, their graphs.
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "cuda/api.h"
 #include "runtime/slow_producer.h"
 #include "support/device_test.h"
@@ -40,6 +42,24 @@ TEST_P(Cuda, APtxasThatFailsCostsOneWarning) {
   EXPECT_EQ(finished.status, 0);
   EXPECT_EQ(occurrences(finished.err, "inlay: warning: "), 1) << finished.err;
   EXPECT_THAT(finished.err, HasSubstr("since ptxas could not: /bin/false ended with status 1"));
+}
+
+TEST_P(Cuda, OneKernelHasAModuleOnEachGpu) {
+  const Finished finished =
+      run({"INLAY_SIMULATOR_DEVICES=2", "INLAY_LOG=1", sibling("sample_program"), "--all-devices"});
+  EXPECT_EQ(finished.status, 0) << finished.err;
+  const std::string listed = run({"INLAY_SIMULATOR_DEVICES=2", sibling("inlay"), "devices"}).out;
+  EXPECT_EQ(occurrences(finished.err, " for sm_"), occurrences(listed, "target sm_"));
+}
+
+TEST_P(Cuda, TheThreadKeepsItsContextWhichIsThePrimaryOne) {
+  CUctx_st *primary = nullptr, *current = nullptr;
+  check(api.retain_primary_context(&primary, std::stoi(device().name().substr(sizeof "cuda"))), "get the context");
+  std::jthread([&] {
+    EXPECT_THAT(make().to_vector<int>(), Each(0));
+    check(api.current_context(&current), "tell the context");
+  }).join();
+  EXPECT_EQ(current, primary);
 }
 
 TEST_P(Cuda, WorkOnABorrowedStreamFollowsItsProducer) {

@@ -1,6 +1,7 @@
 // What a kernel takes, what it specializes on, and how it launches.
 #include <gmock/gmock.h>
 #include <inlay/inspect.h>
+#include <malloc.h>
 
 #include <atomic>
 #include <cmath>
@@ -240,6 +241,33 @@ TEST_P(Kernels, NewThreadsShareOneTrace) {
   }
   threads.clear();
   EXPECT_EQ(traces, 1);
+}
+
+TEST_P(Kernels, AMillionLaunchesLeaveNothingBehind) {
+  const bool is_emulated = device().model().starts_with("Simulated") || device().name().starts_with("level_zero");
+  const int launches = is_emulated ? 2000 : 1'000'000;
+  const Kernel step("step", [](View from, View to) { to.store({}, from.at({}) + 1); });
+  const Stream stream = Stream::create(device());
+  Tensor count = Tensor::zeros({}, i32, device(), stream);
+  auto heap_after = [&](int steps) {
+    for (int i = 0; i < steps; ++i) {
+      const Tensor next = Tensor::empty({}, i32, device(), stream);
+      step({.grid = {1}, .stream = stream}, std::exchange(count, next), next);
+    }
+    stream.synchronize();
+    return static_cast<int64_t>(::mallinfo2().uordblks + ::mallinfo2().hblkhd);
+  };
+  const int64_t warm = heap_after(launches / 10);
+  EXPECT_LT(heap_after(launches) - warm, 4096);
+  EXPECT_THAT(count.to_vector<int>(), ElementsAre(launches + launches / 10));
+}
+
+TEST(Specialization, ThousandsAreEachFoundAgain) {
+  int traces = 0;
+  const Kernel many("many", [&](View x, int, std::string) { x.store({0}, 1), ++traces; });
+  const Tensor x = Tensor::zeros({1}, i32, Device::cpu());
+  for (int i = 0; i < 2 * 3000; ++i) many({.grid = {1}}, x, i % 1000, std::to_string(i % 3));
+  EXPECT_EQ(traces, 3000);
 }
 
 TEST(WarmLaunch, AllocatesNothing) {

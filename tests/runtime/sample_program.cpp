@@ -1,47 +1,128 @@
 // A user's program, for the tests that need a process of their own. It fails if a result is wrong.
 //
-//   sample_program [--name NAME] [--fork] [--libraries] FACTOR...
+//   sample_program WORD...
 //
-// For each factor, a kernel that captures it scales a tensor. --fork does that in a child, after the parent has used
-// the CPU; --libraries prints the process's memory map at the end.
+//   FACTOR          a kernel that captures it scales a tensor
+//   --name NAME     of the kernels after it
+//   --offset N      their tensors start so many elements into their memory
+//   --fork          goes on in a child, after the parent has used the CPU
+//   --libraries     prints the process's memory map at the end
+//   --tune SECONDS  tunes a kernel, whose trials wait that long
+//   --cuda          a kernel calls CUDA C++
+//   --norm          runs LayerNorm and attention
+//   --churn SEED    1,000 launches among 24 kernels, each of a new `Kernel`
+//   --all-devices   one kernel scales a tensor on each device in turn
+//   --exit          exits while kernels are warmed, and a global's destructor launches
 #include <inlay/inlay.h>
+#include <inlay/ops.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <random>
+#include <thread>
 
 using namespace inlay;
 
 namespace {
 
-bool scales(const std::string& name, int factor, Device device) {
-  Kernel scale(name, [factor](View x) { x.store({program_id(0)}, factor * x.load({program_id(0)}, {1})); });
-  Tensor x = Tensor::full({64}, 2, i32, device);
-  scale({.grid = {64}}, x);
-  return x.to_vector<int>() == std::vector<int>(64, 2 * factor);
+std::string name = "scale";
+int offset = 0;
+
+void require(bool is_right) {
+  if (!is_right) std::_Exit(1);
+}
+
+Kernel<void(View)> scaling(int factor) {
+  return {name, [factor](View x) { x.store({16 * program_id(0)}, factor * x.load({16 * program_id(0)}, {16})); }};
+}
+
+void scale(const Kernel<void(View)>& kernel, int factor, Device device = Device::best()) {
+  const Tensor x = Tensor::full({offset + 64}, 2, i32, device).slice(0, offset, offset + 64);
+  kernel({.grid = {4}}, x);
+  require(x.to_vector<int>() == std::vector<int>(64, 2 * factor));
+}
+void scale(int factor, Device device = Device::best()) { scale(scaling(factor), factor, device); }
+
+void tune(double seconds) {
+  const Kernel add(
+      name, [](View x, int width) { x.store({program_id(0) * width}, x.load({program_id(0) * width}, {width}) + 1); });
+  const Tensor x = Tensor::zeros({64}, i32);
+  Tuner<int>(name, {16, 32, 64})(x.device(), {64}, [&](int width) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    add({.grid = {64 / width}}, x, width);
+  });
+  require(x.to_vector<int>() == std::vector<int>(64, 1));
+}
+
+void call_cuda() {
+  const CudaFunction bits("__popc", i32, "");
+  const Kernel count("count", [&](View x) { x.store({0}, bits(x.load({0}, {4}))); });
+  const Tensor x = Tensor::full({4}, 7, u32);
+  count({.grid = {1}}, x);
+  require(x.device().is_cpu() || x.to_vector<int>() == std::vector<int>(4, 3));
+}
+
+void normalize_and_attend() {
+  const Tensor x = Tensor::full({1, 64, 1, 64}, 3, f16), bias = Tensor::full({64}, 2, f16);
+  const Tensor y = ops::layer_norm(x, bias, bias).out;
+  require(ops::attention(x, x, y).out.to_vector<float>() == std::vector<float>(x.elements(), 2));
+}
+
+void churn(unsigned seed) {
+  std::mt19937 engine(seed);
+  for (int launch = 0; launch < 1000; ++launch) scale(2 + static_cast<int>(engine() % std::min(1 + launch / 20, 24)));
+}
+
+const Kernel global = scaling(5);
+
+[[noreturn]] void exit_while_busy() {
+  static const struct Last {
+    Tensor kept = Tensor::zeros({4}, f32);
+    Stream stream = Stream::create();
+    ~Last() { scale(global, 5); }
+  } last;
+  const Warming warming([&] {
+    for (int factor = 2; factor < 200; ++factor) scaling(factor)({.grid = {1}}, last.kept);
+  });
+  std::this_thread::sleep_for(std::chrono::milliseconds(150));
+  std::exit(0);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::string name = "scale";
   bool libraries = false;
   for (int i = 1; i < argc; ++i) {
-    const std::string argument = argv[i];
-    if (argument == "--name") {
+    const std::string word = argv[i];
+    if (word == "--name") {
       name = argv[++i];
-    } else if (argument == "--libraries") {
+    } else if (word == "--offset") {
+      offset = std::stoi(argv[++i]);
+    } else if (word == "--libraries") {
       libraries = true;
-    } else if (argument == "--fork") {
-      if (!scales(name, 100, Device::cpu())) return 1;
+    } else if (word == "--fork") {
+      scale(100, Device::cpu());
       if (int status = 0; fork() != 0) return wait(&status) > 0 && status == 0 ? 0 : 1;
       alarm(120);
-      if (!scales(name, 101, Device::cpu())) return 1;
-    } else if (!scales(name, std::stoi(argument), Device::best())) {
-      return 1;
+      scale(101, Device::cpu());
+    } else if (word == "--tune") {
+      tune(std::stod(argv[++i]));
+    } else if (word == "--cuda") {
+      call_cuda();
+    } else if (word == "--norm") {
+      normalize_and_attend();
+    } else if (word == "--churn") {
+      churn(std::stoi(argv[++i]));
+    } else if (word == "--all-devices") {
+      for (int round = 0; round < 2; ++round) {
+        for (Device device : Device::all()) scale(global, 5, device);
+      }
+    } else if (word == "--exit") {
+      exit_while_busy();
+    } else {
+      scale(std::stoi(word));
     }
   }
   std::cout << "ran on " << Device::best().name() << " as " << Device::best().target().name << "\n";

@@ -11,48 +11,63 @@ struct Refusal {
   Result result;
 };
 
-/// The only context is the Driver itself.
-thread_local void* current_context = nullptr;
-
-Result on_device(int device, const std::function<void(Driver&)>& body) {
-  return call(Needs::initialization, [&](Driver& d) {
-    require(device == 0, invalid_device);
-    body(d);
-  });
-}
-
-}  // namespace
-
-namespace simulator {
+/// Each device has a Driver, which is also its only context.
+thread_local Driver* current_context = nullptr;
 
 // Never destroyed, since a program's own destructors may still call the driver.
-Driver& driver() {
-  static Driver& driver = *new Driver;
-  return driver;
+std::vector<Driver>& drivers() {
+  static auto& all = *new std::vector<Driver>([] {
+    const char* count = std::getenv("INLAY_SIMULATOR_DEVICES");
+    return count ? std::stoi(count) : 1;
+  }());
+  return all;
 }
 
-void require(bool condition, Result result) {
-  if (!condition) throw Refusal{result};
-}
-
-Result call(Needs needs, const std::function<void(Driver&)>& body) try {
-  Driver& d = driver();
+Result run_on(Driver& d, const std::function<void(Driver&)>& body) try {
   const std::lock_guard lock(d.mutex);
   require(d.initialized, not_initialized);
-  require(needs != Needs::context || current_context, invalid_context);
   body(d);
   return success;
 } catch (const Refusal& refusal) {
   return refusal.result;
 }
 
+Result on_device(int device, const std::function<void(Driver&)>& body) {
+  return device >= 0 && device < std::ssize(drivers()) ? run_on(drivers()[device], body) : invalid_device;
+}
+
+}  // namespace
+
+namespace simulator {
+
+void require(bool condition, Result result) {
+  if (!condition) throw Refusal{result};
+}
+
+Result call(const std::function<void(Driver&)>& body) {
+  return current_context ? run_on(*current_context, body) : invalid_context;
+}
+
+Result call_on_owner(const std::function<void(Driver&)>& body) {
+  Result result = invalid_handle;
+  for (Driver& d : drivers()) {
+    if (result == invalid_handle) result = run_on(d, body);
+  }
+  return result;
+}
+
 }  // namespace simulator
 
 DRIVER_API cuInit(unsigned flags) {
-  const std::lock_guard lock(driver().mutex);
-  driver().initialized |= flags == 0;
+  for (Driver& d : drivers()) {
+    const std::lock_guard lock(d.mutex);
+    d.initialized |= flags == 0;
+  }
   return flags == 0 ? success : invalid_value;
 }
+
+// NVRTC asks any driver that it finds for a private interface to its cache.
+DRIVER_API cuGetExportTable(const void**, const void*) { return not_found; }
 
 DRIVER_API cuDriverGetVersion(int* version) {
   *version = 13000;
@@ -67,6 +82,7 @@ DRIVER_API cuGetErrorName(Result error, const char** name) {
                                          {not_initialized, "CUDA_ERROR_NOT_INITIALIZED"},
                                          {invalid_device, "CUDA_ERROR_INVALID_DEVICE"},
                                          {invalid_context, "CUDA_ERROR_INVALID_CONTEXT"},
+                                         {no_binary_for_gpu, "CUDA_ERROR_NO_BINARY_FOR_GPU"},
                                          {invalid_ptx, "CUDA_ERROR_INVALID_PTX"},
                                          {invalid_handle, "CUDA_ERROR_INVALID_HANDLE"},
                                          {illegal_state, "CUDA_ERROR_ILLEGAL_STATE"},
@@ -81,7 +97,7 @@ DRIVER_API cuGetErrorName(Result error, const char** name) {
 DRIVER_API cuGetErrorString(Result error, const char** text) { return cuGetErrorName(error, text); }
 
 DRIVER_API cuDeviceGetCount(int* count) {
-  return on_device(0, [&](Driver&) { *count = 1; });
+  return on_device(0, [&](Driver&) { *count = int(drivers().size()); });
 }
 DRIVER_API cuDeviceGet(int* device, int ordinal) {
   return on_device(ordinal, [&](Driver&) { *device = ordinal; });
@@ -100,6 +116,7 @@ DRIVER_API cuDeviceGetAttribute(int* value, int attribute, int device) {
       {8, 48 * 1024},             // MAX_SHARED_MEMORY_PER_BLOCK
       {10, warp_size},            // WARP_SIZE
       {16, 3},                    // MULTIPROCESSOR_COUNT
+      {38, 64 * 1024},            // L2_CACHE_SIZE
       {75, 9},                    // COMPUTE_CAPABILITY_MAJOR
       {76, 0},                    // COMPUTE_CAPABILITY_MINOR
       {97, limit::shared_bytes},  // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
@@ -116,12 +133,12 @@ DRIVER_API cuDevicePrimaryCtxRetain(void** context, int device) {
 }
 
 DRIVER_API cuCtxGetCurrent(void** context) {
-  return call(Needs::initialization, [&](Driver&) { *context = current_context; });
+  return on_device(0, [&](Driver&) { *context = current_context; });
 }
 
-DRIVER_API cuCtxSetCurrent(void* context) {
-  return call(Needs::initialization, [&](Driver& d) {
-    require(!context || context == &d, invalid_context);
+DRIVER_API cuCtxSetCurrent(Driver* context) {
+  return on_device(0, [&](Driver&) {
+    require(!context || std::ranges::any_of(drivers(), [&](Driver& d) { return &d == context; }), invalid_context);
     current_context = context;
   });
 }

@@ -21,6 +21,7 @@ enum Result {
   not_initialized = 3,
   invalid_device = 101,
   invalid_context = 201,
+  no_binary_for_gpu = 209,
   invalid_ptx = 218,
   invalid_handle = 400,
   illegal_state = 401,
@@ -104,12 +105,10 @@ struct Driver {
   Handles<Module> modules;
 };
 
-Driver& driver();
+/// Runs the body of an entry point on the current context's device, under its lock.
+Result call(const std::function<void(Driver&)>& body);
 
-enum class Needs { initialization, context };
-
-/// Runs the body of an entry point under the driver's lock.
-Result call(Needs needs, const std::function<void(Driver&)>& body);
-inline Result call(const std::function<void(Driver&)>& body) { return call(Needs::context, body); }
+/// The same on whichever device has the handle that `body` checks, for the calls that need no context.
+Result call_on_owner(const std::function<void(Driver&)>& body);
 
 }  // namespace simulator

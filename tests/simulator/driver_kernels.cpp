@@ -71,8 +71,8 @@ DRIVER_API cuModuleLoadDataEx(Module** module, const char* image, unsigned count
     std::map<int, void*> settings;
     for (unsigned i = 0; i < count; ++i) settings[options[i]] = values[i];
     require(image != nullptr);
+    require(!std::string_view(image).starts_with("\177ELF"), no_binary_for_gpu);  // Only PTX can be simulated.
     try {
-      if (std::string_view(image).starts_with("\177ELF")) throw Violation("a cubin cannot be simulated, only PTX");
       *module = d.modules.add(std::make_unique<Module>(image));
       for (const std::vector<std::byte>& bytes : (*module)->globals)
         d.allocations[reinterpret_cast<uint64_t>(bytes.data())] = bytes.size();

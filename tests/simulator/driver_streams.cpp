@@ -59,10 +59,10 @@ DRIVER_API cuStreamCreate(Stream** stream, unsigned flags) {
 }
 
 DRIVER_API cuStreamDestroy_v2(Stream* stream) {
-  return call([&](Driver& d) { d.streams.remove(stream); });
+  return call_on_owner([&](Driver& d) { d.streams.remove(stream); });
 }
 DRIVER_API cuStreamSynchronize(Stream* stream) {
-  return call([&](Driver& d) { d.synchronize(stream); });
+  return (reinterpret_cast<uintptr_t>(stream) <= 2 ? call : call_on_owner)([&](Driver& d) { d.synchronize(stream); });
 }
 
 // Waiting for a captured event draws the stream into that capture. A capture cannot wait for any other event.
@@ -83,7 +83,7 @@ DRIVER_API cuEventCreate(Event** event, unsigned flags) {
 }
 
 DRIVER_API cuEventDestroy_v2(Event* event) {
-  return call([&](Driver& d) { d.events.remove(event); });
+  return call_on_owner([&](Driver& d) { d.events.remove(event); });
 }
 
 DRIVER_API cuEventRecord(Event* event, Stream* stream) {

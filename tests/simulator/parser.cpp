@@ -245,10 +245,11 @@ class Parser {
   }
 
   void directive(Function& function) {
-    static const std::map<std::string, uint32_t Function::*> limits = {{".maxntid", &Function::max_threads},
-                                                                       {".reqntid", &Function::required_threads},
-                                                                       {".minnctapersm", &Function::min_blocks},
-                                                                       {".maxnreg", &Function::max_registers}};
+    static const auto& limits =
+        *new std::map<std::string, uint32_t Function::*>{{".maxntid", &Function::max_threads},
+                                                         {".reqntid", &Function::required_threads},
+                                                         {".minnctapersm", &Function::min_blocks},
+                                                         {".maxnreg", &Function::max_registers}};
     if (accept(".noreturn")) return;
     const auto limit = limits.find(next());
     if (limit == limits.end()) fail("unknown directive", line());

@@ -24,17 +24,17 @@ double power_of_two(int exponent) { return std::bit_cast<double>(uint64_t(expone
 }  // namespace
 
 std::optional<Type> Type::parse(std::string_view name) {
-  static const std::map<std::string_view, Type> types = {
-      {"pred", {untyped, 1}},          {"b8", {untyped, 8}},
-      {"b16", {untyped, 16}},          {"b32", {untyped, 32}},
-      {"b64", {untyped, 64}},          {"u8", {unsigned_integer, 8}},
-      {"u16", {unsigned_integer, 16}}, {"u32", {unsigned_integer, 32}},
-      {"u64", {unsigned_integer, 64}}, {"s8", {signed_integer, 8}},
-      {"s16", {signed_integer, 16}},   {"s32", {signed_integer, 32}},
-      {"s64", {signed_integer, 64}},   {"e4m3", {floating, 8, 3}},
-      {"e5m2", {floating, 8, 2}},      {"f16", {floating, 16, 10}},
-      {"bf16", {floating, 16, 7}},     {"f32", {floating, 32, 23}},
-      {"f64", {floating, 64, 52}},     {"tf32", {floating, 32, 23}}};
+  static const auto& types =
+      *new std::map<std::string_view, Type>{{"pred", {untyped, 1}},          {"b8", {untyped, 8}},
+                                            {"b16", {untyped, 16}},          {"b32", {untyped, 32}},
+                                            {"b64", {untyped, 64}},          {"u8", {unsigned_integer, 8}},
+                                            {"u16", {unsigned_integer, 16}}, {"u32", {unsigned_integer, 32}},
+                                            {"u64", {unsigned_integer, 64}}, {"s8", {signed_integer, 8}},
+                                            {"s16", {signed_integer, 16}},   {"s32", {signed_integer, 32}},
+                                            {"s64", {signed_integer, 64}},   {"e4m3", {floating, 8, 3}},
+                                            {"e5m2", {floating, 8, 2}},      {"f16", {floating, 16, 10}},
+                                            {"bf16", {floating, 16, 7}},     {"f32", {floating, 32, 23}},
+                                            {"f64", {floating, 64, 52}},     {"tf32", {floating, 32, 23}}};
   const bool packed = name.ends_with("x2");
   const auto found = types.find(packed ? name.substr(0, name.size() - 2) : name);
   if (found == types.end()) return std::nullopt;

@@ -21,6 +21,13 @@ std::string sibling(const std::string& name) {
   return std::filesystem::canonical("/proc/self/exe").parent_path() / name;
 }
 
+ScopedVariable::ScopedVariable(const char* name, const std::string& value) : name_(name) {
+  if (const char* before = std::getenv(name)) before_ = before;
+  ::setenv(name, value.c_str(), 1);
+}
+
+ScopedVariable::~ScopedVariable() { before_ ? ::setenv(name_, before_->c_str(), 1) : ::unsetenv(name_); }
+
 std::string read_file(const std::string& path) { return runtime::File(path, O_RDONLY).read_all(); }
 
 void write_file(const std::string& path, const std::string& contents) {

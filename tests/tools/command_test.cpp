@@ -1,7 +1,8 @@
 // The `inlay` command, run as a user runs it.
 #include <gmock/gmock.h>
+#include <inlay/inspect.h>
 
-#include "support/process.h"
+#include "tools/command.h"
 
 namespace inlay::test {
 namespace {
@@ -14,31 +15,6 @@ using ::testing::MatchesRegex;
 using ::testing::Not;
 using ::testing::SizeIs;
 using ::testing::StartsWith;
-using Words = std::vector<std::string>;
-
-class Command : public ::testing::Test {
- protected:
-  Finished run_sibling(const std::string& program, Words arguments) const {
-    arguments.insert(arguments.begin(), {"INLAY_DEVICE=" + device, "INLAY_CACHE_SIZE=1G",
-                                         "INLAY_CACHE_DIR=" + folder / "cache", sibling(program)});
-    return run(arguments);
-  }
-  Finished inlay(const Words& arguments) const { return run_sibling("inlay", arguments); }
-
-  std::string output(const Words& arguments) const {
-    const Finished finished = inlay(arguments);
-    EXPECT_EQ(finished.status, 0) << finished.err;
-    return finished.out;
-  }
-  std::string refusal(const Words& arguments, int status = 2) const {
-    const Finished finished = inlay(arguments);
-    EXPECT_EQ(finished.status, status) << finished.err;
-    return finished.err;
-  }
-
-  TemporaryDirectory folder;
-  std::string device = "cpu", sample = sibling("sample_program");
-};
 
 TEST_F(Command, DevicesNamesEveryBackend) {
   EXPECT_THAT(output({"devices"}), AllOf(HasSubstr("cuda"), HasSubstr("target cpu"), HasSubstr("The default is cpu.")));
@@ -65,15 +41,26 @@ TEST_F(Command, DumpsSpirvAndItsAssembly) {
 }
 
 TEST_F(Command, EveryHelpHasAnExample) {
-  for (Words words : {Words{}, {"devices"}, {"dump"}, {"dump", "attention"}, {"cache"}, {"cache", "clear"}}) {
+  for (Words words : {Words{},
+                      {"devices"},
+                      {"dump"},
+                      {"dump", "attention"},
+                      {"explain"},
+                      {"explain", "linear"},
+                      {"bundle"},
+                      {"bundle", "adam"},
+                      {"cache"},
+                      {"cache", "list"},
+                      {"cache", "verify"},
+                      {"cache", "clear"}}) {
     words.push_back("--help");
     EXPECT_THAT(output(words), HasSubstr("Example"));
   }
 }
 
 TEST_F(Command, MisspeltNamesListTheRightOnes) {
-  EXPECT_THAT(refusal({}), HasSubstr("devices, dump, cache"));
-  EXPECT_THAT(refusal({"device"}), HasSubstr("devices, dump, cache"));
+  EXPECT_THAT(refusal({}), HasSubstr("devices, dump, explain, bundle, cache"));
+  EXPECT_THAT(refusal({"device"}), HasSubstr("devices, dump, explain, bundle, cache"));
   EXPECT_THAT(refusal({"cache", "clean"}), HasSubstr("list, verify, clear"));
   EXPECT_THAT(refusal({"dump", "--target", "sm90", "adamw"}), HasSubstr("sm_90a"));
   EXPECT_THAT(refusal({"dump", "--target", "cpu", "atention", "--causal"}),
@@ -84,6 +71,12 @@ TEST_F(Command, MisspeltNamesListTheRightOnes) {
   EXPECT_THAT(refusal({"dump", "--target", "cpu", "adamw", "--", sample}), HasSubstr("exactly one"));
   EXPECT_THAT(refusal({"dump", "--target", "cpu", "--"}), HasSubstr("exactly one"));
   EXPECT_THAT(refusal({"dump", "adamw"}), HasSubstr("--target is required"));
+  EXPECT_THAT(refusal({"dump", "--target", "cpu", "adamw", "adam"}), HasSubstr("exactly one"));
+  EXPECT_THAT(refusal({"explain", "--target", "hopper", "adamw"}), HasSubstr("sm_90a"));
+  EXPECT_THAT(refusal({"explain", "--target", "cpu", "linar"}), HasSubstr("encoder, linear"));
+  EXPECT_THAT(refusal({"bundle", "--target", "sm_80,sm90", "--out", folder / "b", "adamw"}), HasSubstr("sm_90a"));
+  EXPECT_THAT(refusal({"bundle", "--target", "cpu", "--out", folder / "b", "adamw"}), HasSubstr("is for GPUs"));
+  EXPECT_THAT(refusal({"bundle", "--target", "sm_80", "adamw"}), HasSubstr("needs --target and --out"));
   EXPECT_THAT(refusal({"cache", "clear", "now"}), HasSubstr("now"));
 }
 
@@ -125,7 +118,47 @@ TEST_F(Command, DumpedTraceCompilesToTheSameCode) {
 TEST_F(Command, MalformedFileGivesItsLine) {
   write_file(folder / "bad.mlir", "func.func @k() {\n  tile.nonsense\n}\n");
   EXPECT_THAT(refusal({"dump", "--target", "cpu", folder / "bad.mlir"}, 1), HasSubstr("bad.mlir:2"));
+  EXPECT_THAT(refusal({"explain", "--target", "cpu", folder / "bad.mlir"}, 1), HasSubstr("bad.mlir:2"));
+  write_file(folder / "saved.mlir",
+             "\xEF\xBB\xBF"
+             "func.func @k() {\r\n  return\r\n}\r\n");
+  EXPECT_THAT(output({"dump", "--target", "sm_80", folder / "saved.mlir"}), HasSubstr(".entry k"));
   EXPECT_THAT(refusal({"dump", "--target", "cpu", folder / "absent.mlir"}), HasSubstr("cannot read"));
+}
+
+TEST_F(Command, LinesReachPtxAndSassAndChangeNoInstruction) {
+  const std::string ptx = output({"dump", "--target", "sm_90a", "--lines", "--", sample, "3"});
+  EXPECT_THAT(ptx, AllOf(HasSubstr("sample_program.cpp\""), HasSubstr("\t.loc\t"), HasSubstr(".entry scale_kernel")));
+  EXPECT_THAT(output({"dump", "--target", "sm_90a", "--", sample, "3"}), Not(HasSubstr(".loc")));
+  EXPECT_THAT(run({"INLAY_NVDISASM=", sibling("inlay"), "dump", "--target", "sm_80", "--stage", "sass", "adam"}).err,
+              HasSubstr("there is no nvdisasm"));
+  if (CudaToolkit::find().nvdisasm.empty()) GTEST_SKIP() << "there is no nvdisasm";
+
+  const std::string sass = output({"dump", "--target", "sm_90a", "--lines", "--stage", "sass", "attention"});
+  EXPECT_THAT(sass, AllOf(HasSubstr("HGMMA"), HasSubstr("softmax.h\", line ")));
+  EXPECT_EQ(occurrences(sass, " ;\n"),
+            occurrences(output({"dump", "--target", "sm_90a", "--stage", "sass", "attention"}), " ;\n"));
+  output({"dump", "--target", "sm_80", "--out", folder / "out", "--", sample, "3"});
+  EXPECT_THAT(list_folder(folder / "out/" + list_folder(folder / "out").at(0)), Contains("kernel.sass"));
+}
+
+TEST_F(Command, BundlesSeveralOpsAndListsThem) {
+  const std::string path = folder / "ops.bundle";
+  output({"bundle", "--target", "sm_80,spirv", "--out", path, "rms_norm", "--width", "64", "--dtype", "f16", "rms_norm",
+          "--width", "32"});
+  const std::string listed = output({"bundle", "--list", path});
+  EXPECT_EQ(occurrences(listed, "\nsm_80 "), 2) << listed;
+  EXPECT_EQ(occurrences(listed, "\nspirv   SPIR-V "), 2);
+  EXPECT_EQ(occurrences(listed, " (bf16 of rank"), 2);
+
+  const std::string good = read_file(path);
+  EXPECT_THAT(refusal({"bundle", "--target", "sm_80", "--out", path, "--", sample, "3", "fails"}, 1),
+              HasSubstr("status 3"));
+  EXPECT_EQ(read_file(path), good);
+  EXPECT_THAT(refusal({"bundle", "--target", "sm_80", "--out", folder / "absent/b", "adam"}, 1),
+              HasSubstr("cannot write"));
+  write_file(path, good.substr(0, good.size() - 1) + "?");
+  EXPECT_THAT(refusal({"bundle", "--list", path}, 1), HasSubstr("for spirv: it is damaged"));
 }
 
 TEST_F(Command, CacheIsListedVerifiedAndCleared) {

@@ -2,10 +2,13 @@
 //
 // A compilation turns tile IR into named outputs:
 //
-//   "error"   why it failed; there is then no image and no plan
-//   "image"   PTX text, a SPIR-V binary, or a relocatable object for the CPU
-//   "plan"    how to launch the image, as JSON
-//   stages    on request, in order, each named like a file: "01-traced.mlir", ..., "kernel.ptx"
+//   "error"    why it failed; there is then no image and no plan
+//   "image"    PTX text, a SPIR-V binary, or a relocatable object for the CPU
+//   "plan"     how to launch the image, as JSON
+//   "callee"   the name of a function in CUDA C++, and then its "source"; the PTX calls the Nth as `inlay_call_N`
+//   stages     on request, in order, each named like a file: "01-traced.mlir", ..., "kernel.ptx"
+//   "origins"  after a stage: [{"first": 12, "file": "a.cpp", "line": 7}, ...], as driver/stage.h has them
+//   "remark"   {"file", "line", "subject", "text", "missed", "remedy"}: what a pass decided
 //
 // Options are a JSON object. Only "target" is needed:
 //
@@ -17,6 +20,10 @@
 //   "stages"        the user's choice, or 0
 //   "libdevice"     the path of NVIDIA's math library, or ""
 //   "keep_stages"   whether to return the stages
+//   "keep_lines"    whether the image and the stages tell the user's lines
+//   "explain"       whether to return remarks
+//   "check"         for the CPU: whether to call a checker
+//   "check_nan"     whether that includes NaN
 //
 // The plan:
 //
@@ -34,6 +41,15 @@
 // A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
 // leaves out the innermost, and counts elements. A negative entry is no slot, but the extent or stride itself,
 // negated. A "swizzle_bytes" of 0 is none. With "adds_floats", the elements are `f32`.
+//
+// A checked kernel takes two more slots after the grid: an `InlayChecker`, and its first argument. The plan's "checks"
+// are the sites that call it, each with a "file", a "line", and the "shape" of its tile. The words of a call are an
+// element's coordinates in that tile, and then, by the site's "kind":
+//
+//   "load", "store", "atomic"   the address of "bytes" that are about to be accessed. If "slot" is not negative, they
+//                               should belong to the tensor that starts there, which has a "rank" and is called "text"
+//   "acquire"                   nothing: from here on, other programs' writes may have come before this one's
+//   "fault"                     the values for "text", as `tile.report` has them
 #pragma once
 
 #include <stddef.h>
@@ -55,6 +71,8 @@ struct InlayOutput {
 /// Runs programs `first` to `last - 1`, counted x fastest, on the calling thread. `scratch` is the plan's
 /// "scratch_bytes", aligned to 64, and belongs to that thread.
 using InlayCpuEntry = void (*)(const uint64_t* slots, int64_t first, int64_t last, void* scratch);
+
+using InlayChecker = void (*)(void* state, int64_t site, const uint64_t* words);
 
 /// Never returns null. Any number of threads may compile at once.
 INLAY_COMPILER_API InlayOutputs* inlay_compile(const char* ir, size_t size, const char* options);

@@ -48,4 +48,13 @@ Registers column(ArrayRef<Partial> partials, size_t index) {
   return llvm::map_to_vector<1>(partials, [&](const Partial& partial) { return partial[index]; });
 }
 
+std::string combining_text(const Layout& layout, int axis) {
+  std::string text = "in registers";
+  if (const int64_t lanes = count(layout.lanes, axis); lanes > 1)
+    text += llvm::formatv(", by shuffles across {0} lanes", lanes);
+  if (const int64_t warps = count(layout.warps, axis); warps > 1)
+    text += llvm::formatv(", through shared memory across {0} warps", warps);
+  return text;
+}
+
 }  // namespace inlay::simt

@@ -31,4 +31,7 @@ class Combiner {
 SmallVector<Partial> by_register(ArrayRef<Registers> tiles);
 Registers column(ArrayRef<Partial> partials, size_t index);
 
+/// For remarks: how the elements along an axis meet.
+std::string combining_text(const Layout& layout, int axis);
+
 }  // namespace inlay::simt

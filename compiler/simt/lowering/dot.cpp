@@ -56,6 +56,7 @@ Registers factors(Threads& threads, tile::DotOp dot, const Placement& operand, i
 
 void emit_dot(Threads& threads, tile::DotOp dot) {
   llvm::IRBuilderBase& builder = threads.builder;
+  remark(dot, "multiply-adds, with both operands in shared memory");
   const Slabs slabs(dot);
   const SharedRange scratch = SharedRange::of(dot);
   const int64_t room = scratch.bytes / (slabs.cells * slabs.cell_bytes);

@@ -43,4 +43,7 @@ Registers read_vectors(Threads& threads, Value tile, int64_t vector, int64_t wid
                        function_ref<llvm::Value*(int64_t r, int64_t width)> read);
 void set_from_vectors(Threads& threads, Value tile, const Registers& vectors);
 
+/// For remarks: "vectors of 16 bytes".
+std::string width_text(int64_t vector, Type tile);
+
 }  // namespace inlay::simt

@@ -31,6 +31,15 @@ struct Places {
     return threads.branch(whole, [&] { return access(vector); }, [&] { return access(1); });
   }
 
+  void explain(Operation* access, Value value) const {
+    if (!tile::is_tile(value)) return remark(access, "one scalar");
+    remark(access, "by index, " + width_text(vector, value.getType()));
+    if (runs.width > 1 || pointers.size() == 1) return;
+    misses(access, "vectors",
+           Obstacle{"the indices are not known to run through aligned neighbours",
+                    "if they do, use a box, or add arange() to an offset under assume_multiple"});
+  }
+
   Threads& threads;
   Runs runs;
   int64_t vector;
@@ -60,6 +69,7 @@ struct Places {
 
 void emit_gather(Threads& threads, tile::GatherOp gather) {
   const Places places(threads, gather, gather);
+  places.explain(gather, gather);
   const Registers fill = threads.get(gather.getFill());
   auto read = [&](int64_t r, int64_t width) {
     return threads.load_if(places.takes_part[r], places.pointers[r], threads.pack(ArrayRef(fill).slice(r, width)));
@@ -71,6 +81,7 @@ void emit_gather(Threads& threads, tile::GatherOp gather) {
 
 void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
   const Places places(threads, scatter, scatter.getValue());
+  places.explain(scatter, scatter.getValue());
   const Registers elements = threads.get(scatter.getValue());
   places.by_width([&](int64_t width) {
     for (size_t r = 0; r < elements.size(); r += width)
@@ -81,6 +92,7 @@ void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
 
 void emit_atomics(Threads& threads, tile::AtomicOp atomic) {
   const Places places(threads, atomic, atomic);
+  remark(atomic, "one element at a time");
   Type element = getElementTypeOrSelf(atomic.getType());
   const Registers values = threads.get(atomic.getValue()), expected = threads.get(atomic.getExpected());
   Registers results;

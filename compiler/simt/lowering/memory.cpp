@@ -60,6 +60,12 @@ class Share {
     return inside;
   }
 
+  void explain(Operation* access, RankedTensorType tile) const {
+    const bool is_cut = safe_vector_ < vector;
+    remark(access, width_text(vector, tile) + (is_cut ? ", and narrower ones where an edge would cut one" : ""));
+    if (count(layout_.registers) > vector) misses(access, "vectors of 16 bytes", box_.misalignment());
+  }
+
   int64_t vector = 1;
 
  private:
@@ -77,6 +83,11 @@ class Share {
 };
 
 }  // namespace
+
+std::string width_text(int64_t vector, Type tile) {
+  if (vector == 1) return "one element at a time";
+  return llvm::formatv("vectors of {0} bytes", vector * tile::element_bytes(tile));
+}
 
 int64_t whole_vector(const Box& box, RankedTensorType tile) {
   if (!box.contiguous) return 1;
@@ -166,6 +177,7 @@ void set_from_vectors(Threads& threads, Value tile, const Registers& vectors) {
 
 void emit_load(Threads& threads, tile::LoadOp load) {
   Share share(threads, load, load.getType());
+  share.explain(load, load.getType());
   llvm::Value* fill = threads.scalar(load.getFill());
   auto read = [&](int64_t r, int64_t width) {
     return threads.load_if(share.is_inside(r), share.pointer(r), threads.pack(Registers(width, fill)));
@@ -177,6 +189,7 @@ void emit_load(Threads& threads, tile::LoadOp load) {
 
 void emit_store(Threads& threads, tile::StoreOp store) {
   Share share(threads, store, store.getValue().getType());
+  share.explain(store, store.getValue().getType());
   const Registers elements = threads.get(store.getValue());
   llvm::Value* owner = threads.is_owner(layout_of(store.getValue()));
   share.by_width([&](int64_t width) {

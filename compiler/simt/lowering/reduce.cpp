@@ -62,6 +62,7 @@ void emit_reduce(Threads& threads, tile::ReduceOp reduce) {
     below *= digit.size;
   }
 
+  remark(reduce, combining_text(layout_of(source), axis));
   if (const std::optional<Exchange> exchange = exchange_of(reduce, threads.crew)) {
     partials = within_thread(combine.exchanged(*exchange, partials), exchange->reader.layout, rank, axis, combine);
   }

@@ -99,6 +99,9 @@ class Scanner {
 
 }  // namespace
 
-void emit_scan(Threads& threads, tile::ScanOp scan) { Scanner(threads, scan).run(); }
+void emit_scan(Threads& threads, tile::ScanOp scan) {
+  remark(scan, combining_text(layout_of(scan.getOperand(0)), scan.getAxis()));
+  Scanner(threads, scan).run();
+}
 
 }  // namespace inlay::simt

@@ -142,6 +142,7 @@ SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Excha
 void emit_rearrangement(Threads& threads, Operation* op) {
   Value source = op->getOperand(0), result = op->getResult(0);
   if (const std::optional<Exchange> exchange = exchange_of(op, threads.crew)) {
+    remark(op, "through shared memory");
     const Cargo cargo{getElementTypeOrSelf(source),
                       llvm::map_to_vector<1>(op->getOperands(), [&](Value part) { return threads.get(part); })};
     return threads.set(result, pass_through(threads, op, *exchange, cargo)[0]);

@@ -3,6 +3,7 @@
 
 #include <mlir/Dialect/Utils/IndexingUtils.h>
 
+#include "codegen/source_lines.h"
 #include "simt/passes/passes.h"
 
 namespace inlay::simt {
@@ -38,7 +39,9 @@ LogicalResult Threads::emit_kernel(ArrayRef<llvm::Value*> slots) {
 
 void Threads::emit(Block& block) {
   for (Operation& op : block) {
-    if (!failed_ && !op.hasTrait<OpTrait::IsTerminator>()) emit(&op);
+    if (failed_ || op.hasTrait<OpTrait::IsTerminator>()) continue;
+    const AtLine line(builder, op.getLoc());
+    emit(&op);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "analysis/indices.h"
 #include "codegen/atomics.h"
 #include "dialect/simt.h"
+#include "driver/remarks.h"
 
 namespace inlay::simt {
 

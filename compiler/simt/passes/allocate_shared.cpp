@@ -137,7 +137,10 @@ class Allocator {
     auto next = [&](int64_t bytes) { return SharedRange{std::exchange(end, end + bytes), bytes}; };
     const SharedRange bulk = next(bulk_bytes_);
     for (Operation* store : bulk_stores_) bulk.give_to(store);
-    for (Ring& ring : rings_) next(ring.op.getSlots() * ring.op.getSlotBytes()).give_to(ring.op);
+    for (Ring& ring : rings_) {
+      next(ring.op.getSlots() * ring.op.getSlotBytes()).give_to(ring.op);
+      remark(ring.op, Twine(ring.op.getSlots()) + " x " + Twine(ring.op.getSlotBytes()) + " bytes of shared memory");
+    }
     for (const Scratch& scratch : small_) next(scratch.need.wanted).give_to(scratch.op);
     for (Ring& ring : rings_) {
       const int64_t offset = next(ring.op.getSlots() * slot_barrier_bytes).offset;

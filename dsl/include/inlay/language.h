@@ -2,6 +2,7 @@
 #pragma once
 
 #include <inlay/control.h>
+#include <inlay/cuda_function.h>
 #include <inlay/debug.h>
 #include <inlay/elementwise.h>
 #include <inlay/error.h>

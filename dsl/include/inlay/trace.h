@@ -78,8 +78,14 @@ class Trace {
   /// Ends the recording and gives the IR without locations, which is what identifies the kernel.
   std::string finish();
 
-  /// After `finish`: the same IR, with the user's line on each operation.
-  std::string with_locations() const;
+  /// After `finish`: the same IR, with the user's line on each operation, and what messages call the views.
+  std::string with_locations(const std::vector<std::string>& tensor_names = {}) const;
+
+  /// Whether the kernel may write the view of this number.
+  bool may_write(size_t tensor) const;
+
+  /// Makes it an error for a loop to depend on C++ state that it changes. The IR is then good for nothing.
+  void go_round_loops_twice();
 
   /// If there are any, the function takes two more arguments: the journal's address, and the first report's number.
   const std::vector<Report>& reports() const;

@@ -7,3 +7,6 @@
 #include <inlay/language.h>
 #include <inlay/stream.h>
 #include <inlay/tensor.h>
+#include <inlay/timing.h>
+#include <inlay/tuner.h>
+#include <inlay/warming.h>

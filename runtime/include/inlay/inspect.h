@@ -3,6 +3,7 @@
 
 #include <inlay/device.h>
 #include <inlay/target.h>
+#include <inlay/trace.h>
 
 #include <functional>
 #include <string>
@@ -20,17 +21,24 @@ struct TracedKernel {
   /// is cached can do without. Where this is unset, `ir` serves.
   std::function<std::string()> located_ir = {};
 
+  std::vector<ViewKind> tensors = {};  ///< What it assumes of its tensors.
+  std::string arguments = {};          ///< That and its constants, in words.
+
+  /// Whether the code tells profilers the user's lines, and its stages have origins.
+  bool keeps_lines = false;
+
   /// "NAME-KEY": a file name that is safe whatever the name, and differs wherever the compiled code does.
   std::string label(const Target& target) const;
 };
 
-/// The kernels that `work` launches on the device it is given, which reports `target` and runs nothing.
+/// The kernels that `work` launches on the device it is given, which reports `target` and runs nothing. It
+/// also reports `cores`, by which some ops choose their tiles; 0 is as many as a typical device has.
 ///
 ///     auto kernels = trace_kernels(Target::parse("sm_90a"), [](Device device) {
 ///       Tensor x = Tensor::empty({4096, 768}, bf16, device);
 ///       softmax({.grid = {4096}}, x, x, 768);
 ///     });
-std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work);
+std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work, int cores = 0);
 
 struct ProgramTrace {
   std::vector<TracedKernel> kernels;
@@ -39,12 +47,20 @@ struct ProgramTrace {
 
 /// The kernels that a program launches when it runs on a CPU device that reports `target`. What it prints goes to
 /// standard error.
-ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command);
+ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command, int cores = 0);
 
 /// A step on a kernel's way, named like a file: "01-traced.mlir", ..., "kernel.ptx".
 struct Stage {
+  /// From line `first` of the contents on, which counts from 0, they come from this line of the user's. Line 0 is none.
+  struct Origin {
+    int64_t first = 0;
+    std::string file;
+    int64_t line = 0;
+  };
+
   std::string file;
   std::string contents;
+  std::vector<Origin> origins = {};
 };
 
 struct Stages {
@@ -53,12 +69,19 @@ struct Stages {
 };
 
 /// Compiles without the cache, and keeps every stage.
+///
+///     Stages stages = compile_stages(scale.trace(target, {}, x, 0.5f, 1024), target);
 Stages compile_stages(const TracedKernel& kernel, const Target& target);
+
+/// "kernel.sass", the machine code of a stage of PTX. Throws if `ptxas` or `nvdisasm` is missing or fails.
+Stage disassemble(const Stage& ptx, const Target& target);
 
 /// The paths of the CUDA toolkit's files that are in use. One that was not found is empty.
 struct CudaToolkit {
   std::string ptxas;      ///< Without it, the driver compiles PTX, more slowly.
   std::string libdevice;  ///< Without it, kernels with functions like `exp` do not compile for NVIDIA's GPUs.
+  std::string nvrtc;      ///< Without it, nor do those that call a `CudaFunction`.
+  std::string nvdisasm;   ///< Without it, there is no SASS to look at.
 
   static CudaToolkit find();
 };

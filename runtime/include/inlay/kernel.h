@@ -1,6 +1,7 @@
 // A C++ lambda that runs on a device.
 #pragma once
 
+#include <inlay/inspect.h>
 #include <inlay/launch.h>
 #include <inlay/location.h>
 #include <inlay/parameter.h>
@@ -32,6 +33,8 @@ class Invocation {
 class Specializations;
 std::shared_ptr<Specializations> make_specializations(std::string name, Location at);
 void launch(Specializations& specializations, const Launch& launch, const Invocation& invocation);
+TracedKernel trace(const Specializations& specializations, const Target& target, const Launch& launch,
+                   const Invocation& invocation);
 
 template <class Function>
 struct SignatureOf;
@@ -78,6 +81,12 @@ class Kernel<void(P...)> {
     runtime::launch(*specializations_, launch, Bound(body_, arguments...));
   }
 
+  /// What that call would give the compiler on a device of `target`, wherever the tensors are. It needs no grid.
+  TracedKernel trace(const Target& target, const Launch& launch,
+                     const typename Parameter<P>::Argument&... arguments) const {
+    return runtime::trace(*specializations_, target, launch, Bound(body_, arguments...));
+  }
+
  private:
   class Bound final : public runtime::Invocation {
    public:
@@ -88,7 +97,10 @@ class Kernel<void(P...)> {
       std::apply([&](const auto&... argument) { (Parameter<P>::pack(call, argument), ...); }, arguments_);
     }
     void trace(runtime::Replay& replay) const override {
-      std::apply([&](const auto&... argument) { InOrder{body_, Parameter<P>::make(replay, argument)...}; }, arguments_);
+      auto make_all = [&](const auto&... argument) {
+        InOrder{body_, Parameter<P>::make(runtime::next_parameter(replay), argument)...};
+      };
+      std::apply(make_all, arguments_);
     }
     std::shared_ptr<const void> copy_keys() const override {
       auto copy = [](const auto&... argument) { return new Keys(typename Parameter<P>::Key(argument)...); };

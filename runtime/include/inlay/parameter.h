@@ -32,9 +32,11 @@ void pack_scalar(Call& call, Scalar scalar);
 void pack_word(Call& call, uint64_t word);
 
 class Replay;
+Replay& next_parameter(Replay& replay);
 View make_view(Replay& replay);
 Tile make_tile(Replay& replay);
 uint64_t make_word(Replay& replay);
+void describe_constant(Replay& replay, const std::string& text);
 
 /// The key of an argument that the signature says all about.
 struct NoKey {
@@ -75,6 +77,7 @@ struct Parameter {
       "a kernel's constant parameter must be copyable and comparable with ==");
 
   static constexpr bool is_word = std::is_arithmetic_v<P> || std::is_enum_v<P>;
+  static constexpr bool is_text = std::is_same_v<P, std::string> || std::is_same_v<P, std::string_view>;
   using Argument = P;
   using Key =
       std::conditional_t<is_word, NoKey, std::conditional_t<std::is_same_v<P, std::string_view>, std::string, P>>;
@@ -82,9 +85,13 @@ struct Parameter {
   static void pack([[maybe_unused]] Call& call, [[maybe_unused]] const P& value) {
     if constexpr (std::is_enum_v<P>) pack_word(call, static_cast<uint64_t>(value));
     if constexpr (std::is_arithmetic_v<P>) pack_word(call, Scalar(value).bits);
+    if constexpr (is_text) pack_word(call, std::hash<P>()(value));
   }
   static P make([[maybe_unused]] Replay& replay, const P& value) {
-    if constexpr (is_word) make_word(replay);
+    if constexpr (is_word || is_text) make_word(replay);
+    if constexpr (std::is_enum_v<P>) describe_constant(replay, std::to_string(static_cast<int64_t>(value)));
+    if constexpr (std::is_arithmetic_v<P>) describe_constant(replay, std::to_string(value));
+    if constexpr (is_text) describe_constant(replay, std::string(value));
     return value;
   }
 };

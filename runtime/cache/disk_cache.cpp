@@ -1,6 +1,6 @@
-// Reads, writes and evicts the entries of the disk cache. No lock is shared between processes: an entry appears by
-// rename, disappears by unlink, and carries a checksum.
-#include "disk_cache.h"
+// Reads, writes and evicts the entries of the disk cache. Readers take no lock: an entry appears by rename,
+// disappears by unlink, and carries a checksum.
+#include "cache/disk_cache.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -19,6 +19,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <memory>
+#include <thread>
 
 #include "fields.h"
 #include "system.h"
@@ -27,7 +28,7 @@ namespace inlay::runtime {
 namespace {
 
 constexpr std::string_view magic = "inlay kernel, format 1\n";
-constexpr std::string_view entry_suffix = ".kernel", partial_suffix = ".partial";
+constexpr std::string_view entry_suffix = ".kernel", partial_suffix = ".partial", lock_name = "locks";
 constexpr size_t key_length = 32;
 constexpr int64_t default_limit = int64_t{2} << 30;
 constexpr int64_t abandoned_after_seconds = 3600;
@@ -72,12 +73,17 @@ int64_t size_limit() {
 
 std::string entries_folder() { return cache::directory() + "/kernels"; }
 
-// Entries are code that this process will run, so nobody else may be able to put one there.
+bool is_own(const struct stat& status) { return status.st_uid == ::geteuid() || status.st_uid == 0; }
+
+// Entries are code that this process will run, so nobody else may be able to put one there. The outer folder is often
+// made by hand, under a umask that lets the user's own group write.
 bool is_present_and_trusted(const std::string& folder) {
-  struct stat status = {};
-  if (::stat(folder.c_str(), &status) != 0) return false;
-  if ((status.st_uid != ::geteuid() && status.st_uid != 0) || (status.st_mode & (S_IWGRP | S_IWOTH))) {
-    throw Error("other users can write to " + folder);
+  for (const std::string& path : {cache::directory(), folder}) {
+    struct stat status = {};
+    if (::stat(path.c_str(), &status) != 0) return false;
+    const bool trusts_group = path != folder && status.st_gid == ::getegid();
+    if (!is_own(status) || (status.st_mode & (S_IWOTH | (trusts_group ? 0 : S_IWGRP))))
+      throw Error("other users can write to " + path);
   }
   return true;
 }
@@ -170,6 +176,8 @@ std::optional<CachedKernel> find_on_disk(const std::string& key) {
   }
   try {
     const File file(folder + "/" + key + entry_suffix.data(), O_RDONLY | O_NONBLOCK);
+    struct stat status = {};
+    if (::fstat(file.descriptor(), &status) != 0 || !is_own(status)) return std::nullopt;  // The folder was swapped.
     CachedKernel kernel = decode(key, file.read_all());
     ::futimens(file.descriptor(), nullptr);  // Marks it as used; a read-only cache just cannot tell.
     return kernel;
@@ -187,6 +195,37 @@ void store_on_disk(const std::string& key, const CachedKernel& kernel) try {
   evict(folder, limit, static_cast<int64_t>(bytes.size()));
 } catch (const Error& error) {
   warn_unusable(error);
+}
+
+// A lock is one byte of an empty file, at an offset that its key gives. The system frees it if its holder is killed.
+DiskLock::DiskLock(const std::string& key) {
+  using namespace std::chrono_literals;
+  constexpr auto patience = 2min;  // The holder may have been stopped.
+  try {
+    if (size_limit() == 0) return;
+    const std::string folder = entries_folder();
+    if (!is_present_and_trusted(folder)) make_folders(folder);
+    file_.emplace(cache::directory() + "/" + lock_name.data(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK);
+  } catch (const Error&) {
+    return;  // Storing the entry will give the warning.
+  }
+  offset_ = std::stoll(key.substr(0, 15), nullptr, 16);
+  const auto start = std::chrono::steady_clock::now();
+  while (!set(F_WRLCK) && (errno == EAGAIN || errno == EACCES) && std::chrono::steady_clock::now() - start < patience)
+    std::this_thread::sleep_for(2ms);
+}
+
+// Closing would not do, if a child that was forked meanwhile has the descriptor too.
+DiskLock::~DiskLock() {
+  if (file_) set(F_UNLCK);
+}
+
+bool DiskLock::set(short type) const {
+  struct flock range = {};
+  range.l_type = type;
+  range.l_start = offset_;
+  range.l_len = 1;
+  return ::fcntl(file_->descriptor(), F_OFD_SETLK, &range) == 0;
 }
 
 }  // namespace inlay::runtime

@@ -10,10 +10,12 @@
 #include <set>
 
 #include "compiler.h"
-#include "cpu/cpu_driver.h"
-#include "cuda/toolkit.h"
+#include "cpu/checked_driver.h"
+#include "cpu/processor.h"
 #include "fields.h"
 #include "system.h"
+#include "targets.h"
+#include "view_kind.h"
 
 namespace inlay {
 
@@ -22,7 +24,8 @@ using namespace runtime;
 namespace {
 
 // How `trace_program` tells its child what to report, and where to write its kernels.
-constexpr const char *target_variable = "INLAY_TRACE_TARGET", *file_variable = "INLAY_TRACE_FILE";
+constexpr const char *target_variable = "INLAY_TRACE_TARGET", *cores_variable = "INLAY_TRACE_CORES",
+                     *file_variable = "INLAY_TRACE_FILE";
 
 class IdleModule final : public Module {
   void launch(Queue&, const uint64_t*) override {}
@@ -30,7 +33,7 @@ class IdleModule final : public Module {
 
 class DryDriver final : public CpuDriver {
  public:
-  using CpuDriver::CpuDriver;
+  DryDriver(const Target& target, int cores) : CpuDriver(target, cores, /*stands_in=*/true) {}
 
   std::unique_ptr<Module> intercept(const TracedKernel& kernel) override {
     const std::lock_guard lock(mutex_);
@@ -50,13 +53,19 @@ class DryDriver final : public CpuDriver {
 
 class ReportingDriver final : public CpuDriver {
  public:
-  ReportingDriver(const Target& target, std::string path) : CpuDriver(target), path_(std::move(path)) {}
+  ReportingDriver(const Target& target, int cores, std::string path)
+      : CpuDriver(target, cores, /*stands_in=*/true), path_(std::move(path)) {}
 
   // One write appends a whole record, so the program's threads and children may share the file.
   std::unique_ptr<Module> intercept(const TracedKernel& kernel) override {
     const std::string warps = std::to_string(kernel.warps), stages = std::to_string(kernel.stages);
-    File(path_, O_WRONLY | O_APPEND).write(join_fields({kernel.name, kernel.ir, warps, stages, kernel.located_ir()}));
-    return nullptr;
+    File(path_, O_WRONLY | O_APPEND)
+        .write(join_fields(
+            {kernel.name, kernel.ir, warps, stages, kernel.located_ir(), to_text(kernel.tensors), kernel.arguments}));
+    if (!calls_cuda(kernel)) return nullptr;
+    static Warning warn_once;
+    warn_once("kernel '" + kernel.name + "' calls CUDA C++, so it is recorded and not run");
+    return std::make_unique<IdleModule>();
   }
 
  private:
@@ -67,7 +76,8 @@ std::vector<TracedKernel> read_reports(std::string_view bytes) {
   std::vector<TracedKernel> kernels;
   auto next = [&] { return std::string(take_field(bytes)); };
   while (!bytes.empty()) {
-    kernels.push_back({next(), next(), std::stoi(next()), std::stoi(next()), [located = next()] { return located; }});
+    kernels.push_back({next(), next(), std::stoi(next()), std::stoi(next()), [located = next()] { return located; },
+                       kinds_from_text(next()), next()});
   }
   return kernels;
 }
@@ -81,14 +91,23 @@ std::vector<TracedKernel> distinct(std::vector<TracedKernel> kernels, const Targ
   return firsts;
 }
 
+int cores_for(const Target& target, int cores) {
+  if (cores < 0) throw Error("a device cannot have " + std::to_string(cores) + " cores");
+  return cores > 0 ? cores : typical_cores(target);
+}
+
 }  // namespace
 
 Drivers runtime::discover_cpu() {
   Drivers drivers;
   if (const std::string path = environment(file_variable); !path.empty()) {
-    drivers.push_back(std::make_unique<ReportingDriver>(Target::parse(environment(target_variable)), path));
+    const int cores = static_cast<int>(std::strtol(environment(cores_variable).c_str(), nullptr, 10));
+    drivers.push_back(std::make_unique<ReportingDriver>(Target::parse(environment(target_variable)), cores, path));
+  } else if (is_switched_on("INLAY_CHECK")) {
+    const Checks checks = environment("INLAY_CHECK") == "nan" ? Checks::faults_and_nan : Checks::faults;
+    drivers.push_back(std::make_unique<CheckedDriver>(checks));
   } else {
-    drivers.push_back(std::make_unique<CpuDriver>(Target::parse("cpu")));
+    drivers.push_back(std::make_unique<CpuDriver>(Target::parse("cpu"), usable_threads()));
   }
   return drivers;
 }
@@ -99,36 +118,27 @@ std::string TracedKernel::label(const Target& target) const {
   return safe + "-" + kernel_key(*this, target).substr(0, 12);
 }
 
-std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work) {
+std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work, int cores) {
   // A new device, so that every kernel is traced afresh. Like any other, it lasts as long as the process.
   static std::mutex mutex;
   static auto* drivers = new std::vector<DryDriver*>;
   std::unique_lock lock(mutex);
-  DryDriver& driver = *drivers->emplace_back(new DryDriver(target));
+  DryDriver& driver = *drivers->emplace_back(new DryDriver(target, cores_for(target, cores)));
   lock.unlock();
 
   work(Device(driver));
   return distinct(driver.take_kernels(), target);
 }
 
-ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command) {
+ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command, int cores) {
   const TemporaryDirectory folder;
   const File reports(folder / "kernels", O_RDONLY | O_CREAT);
-  const Variables variables = {
-      {"INLAY_DEVICE", "cpu"}, {target_variable, target.name}, {file_variable, folder / "kernels"}};
+  const Variables variables = {{"INLAY_DEVICE", "cpu"},
+                               {target_variable, target.name},
+                               {cores_variable, std::to_string(cores_for(target, cores))},
+                               {file_variable, folder / "kernels"}};
   const int status = run_process(command, STDERR_FILENO, variables);
   return {distinct(read_reports(reports.read_all()), target), status};
-}
-
-Stages compile_stages(const TracedKernel& kernel, const Target& target) {
-  Compiled compiled = compile(kernel, target, true);
-  return {std::move(compiled.stages), std::move(compiled.error)};
-}
-
-CudaToolkit CudaToolkit::find() { return {cuda::find_ptxas(), cuda::find_libdevice()}; }
-
-std::string assembler_report(const std::string& ptx, const Target& target) {
-  return cuda::assemble(ptx, target.name).log;
 }
 
 }  // namespace inlay

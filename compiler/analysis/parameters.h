@@ -1,0 +1,20 @@
+// Which of the user's tensors a view belongs to.
+#pragma once
+
+#include "dialect/tile.h"
+
+namespace inlay {
+
+/// An entry of a kernel's `tile.tensors`.
+struct TensorParameter {
+  StringRef name;
+  int64_t slot, rank;
+};
+
+/// The parameter that has the root's origin, if the kernel names one.
+std::optional<TensorParameter> parameter_of(tile::ViewOp root);
+
+/// For messages: "w", or else "the memory".
+std::string name_of(tile::ViewOp root);
+
+}  // namespace inlay

@@ -1,0 +1,16 @@
+// The JSON that inlay/compiler.h describes.
+#pragma once
+
+#include "driver/compilation.h"
+
+namespace inlay {
+
+llvm::Expected<Options> parse_options(StringRef text);
+
+std::string print_plan(const Plan& plan);
+std::string print_origins(const Stage& stage);
+
+/// `diagnostic` is one of those of driver/remarks.h.
+std::string print_remark(const Diagnostic& diagnostic);
+
+}  // namespace inlay

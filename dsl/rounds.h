@@ -1,0 +1,28 @@
+// Finds loops that change C++ state, which happens once while tracing and not in each turn at run time.
+//
+// If a trace is asked to, it goes round each loop twice. A body that depends on such state records something else the
+// second time, or uses other variables.
+#pragma once
+
+#include <initializer_list>
+
+#include "region.h"
+#include "text.h"
+
+namespace inlay::detail {
+
+class Rounds {
+ public:
+  /// Before the loop's first region is opened.
+  Rounds() : start_(recorder().mark()) {}
+
+  /// Once the regions are closed: whether they are to be dropped and traced again. Throws if the two rounds differ.
+  bool again(std::initializer_list<const Region*> regions, const Values& results = {});
+
+ private:
+  Recorder::Mark start_;
+  Block first_;
+  bool in_second_ = false;
+};
+
+}  // namespace inlay::detail

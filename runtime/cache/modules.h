@@ -1,0 +1,18 @@
+// From a trace to a module that can be launched:
+//
+//   key -> memory cache -> bundles -> disk cache -> compiler -> the driver's assembler
+#pragma once
+
+#include <inlay/inspect.h>
+
+#include <memory>
+
+#include "driver.h"
+
+namespace inlay::runtime {
+
+/// `key` is the kernel's `kernel_key`. Threads and processes that ask for the same kernel share one compilation.
+/// Errors name the kernel.
+std::shared_ptr<Module> module_for(Driver& driver, const TracedKernel& kernel, const std::string& key);
+
+}  // namespace inlay::runtime

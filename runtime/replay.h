@@ -1,0 +1,29 @@
+// Traces a kernel's lambda, with parameters that are made from a call's signature.
+#pragma once
+
+#include <inlay/kernel.h>
+
+#include <span>
+
+namespace inlay::runtime {
+
+using Signature = std::span<const uint64_t>;
+
+struct KernelName {
+  std::string name;
+  Location at;  ///< Of its declaration.
+};
+
+struct Replayed {
+  TracedKernel kernel;
+  std::shared_ptr<const Trace> trace;
+};
+
+/// `kinds`, if there are any, stand in for what the signature says of the tensors.
+Replayed replay(const KernelName& kernel, const Invocation& invocation, Signature signature, const Launch& launch,
+                std::span<const ViewKind> kinds = {});
+
+/// Throws if a loop of the lambda depends on C++ state that it changes.
+void check_loops(const KernelName& kernel, const Invocation& invocation, Signature signature);
+
+}  // namespace inlay::runtime

@@ -1,0 +1,216 @@
+// Finds a tuner's winner: in memory, else on disk, else by a contest.
+#include <inlay/error.h>
+#include <inlay/timing.h>
+#include <inlay/tuner.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <map>
+#include <shared_mutex>
+
+#include "cache/disk_cache.h"
+#include "fields.h"
+#include "jobs.h"
+#include "rehearsal.h"
+#include "specializations.h"
+#include "system.h"
+
+namespace inlay::runtime {
+
+class Winners {
+ public:
+  using Key = std::pair<const Driver*, std::vector<int64_t>>;
+
+  Winners(std::string name, size_t candidates) : name(std::move(name)), candidates(candidates) {}
+
+  std::optional<size_t> find(const Key& key) {
+    const std::shared_lock lock(mutex_);
+    const auto found = known_.find(key);
+    return found == known_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  size_t keep(const Key& key, size_t winner) {
+    const std::lock_guard lock(mutex_);
+    return known_[key] = winner;
+  }
+
+  const std::string name;
+  const size_t candidates;
+
+ private:
+  std::shared_mutex mutex_;
+  std::map<Key, size_t> known_;
+};
+
+namespace {
+
+/// All candidates run a heat. Those that come near the best then run a longer final.
+constexpr double heat_seconds = 0.01, final_seconds = 0.03, near_the_best = 1.1;
+constexpr size_t most_finalists = 3;
+
+class Contest {
+ public:
+  Contest(const Winners& winners, const Stream& stream, const std::function<void(size_t)>& launch)
+      : winners_(winners), stream_(stream), launch_(launch), progress_("tuning " + winners.name) {}
+
+  /// Gives a digest of the candidates' code.
+  std::string rehearse() {
+    std::string code;
+    for (size_t number = 0; number < winners_.candidates; ++number) {
+      Entrant entrant = {number};
+      if (survives([&] { entrant.kernels = rehearsal_.run([&] { launch_(number); }); })) entrants_.push_back(entrant);
+      for (const Rehearsal::Launched& kernel : entrant.kernels) code += kernel->code_key;
+      code += "\n";
+    }
+    return digest(code);
+  }
+
+  bool loads(size_t number) {
+    const auto entrant = std::ranges::find(entrants_, number, &Entrant::number);
+    return entrant != entrants_.end() && survives([&] { entrant->load(); });
+  }
+
+  size_t first_that_loads() {
+    for (const Entrant& entrant : entrants_) {
+      if (loads(entrant.number)) return entrant.number;
+    }
+    give_up();
+  }
+
+  /// For a device that only collects kernels, and whose times mean nothing.
+  size_t load_all() {
+    for (const Entrant& entrant : entrants_) loads(entrant.number);
+    return first_that_loads();
+  }
+
+  size_t run() {
+    const Jobs compiling(entrants_.size(), [&](size_t i) { entrants_[i].load(); });
+    std::vector<Entrant> compiled;
+    for (size_t i = 0; const std::exception_ptr& error : compiling.wait(&progress_)) {
+      if (!error || survives([&] { std::rethrow_exception(error); })) compiled.push_back(entrants_[i]);
+      ++i;
+    }
+    entrants_ = std::move(compiled);
+    race(heat_seconds);
+    const double cut = near_the_best * entrants_[0].seconds;
+    std::erase_if(entrants_, [&](const Entrant& entrant) { return entrant.seconds > cut; });
+    entrants_.resize(std::min(entrants_.size(), most_finalists));
+    if (entrants_.size() > 1) race(final_seconds);
+    return entrants_[0].number;
+  }
+
+  void undo() const { rehearsal_.undo(); }
+
+ private:
+  struct Entrant {
+    void load() const {
+      for (const Rehearsal::Launched& kernel : kernels) kernel->load();
+    }
+
+    size_t number = 0;
+    std::vector<Rehearsal::Launched> kernels = {};
+    double seconds = 0;
+  };
+
+  bool survives(const std::function<void()>& step) {
+    try {
+      step();
+      return true;
+    } catch (const Error& error) {
+      if (first_error_.empty()) first_error_ = error.what();
+      return false;
+    }
+  }
+
+  [[noreturn]] void give_up() const {
+    throw Error("tuning '" + winners_.name + "': no candidate works; the first failure: " + first_error_);
+  }
+
+  /// Leaves those that ran, the fastest first.
+  void race(double seconds) {
+    const TimingOptions options = {.stream = stream_, .seconds = seconds, .least_runs = 3, .prepare = [&] { undo(); }};
+    std::vector<Entrant> timed;
+    for (Entrant& entrant : entrants_) {
+      progress_.show("timed", &entrant - entrants_.data(), entrants_.size());
+      auto time = [&] { entrant.seconds = measure([&] { launch_(entrant.number); }, options).median; };
+      if (survives(time)) timed.push_back(entrant);
+    }
+    if (timed.empty()) give_up();
+    std::ranges::sort(timed, {}, &Entrant::seconds);
+    entrants_ = std::move(timed);
+  }
+
+  const Winners& winners_;
+  const Stream& stream_;
+  const std::function<void(size_t)>& launch_;
+  Progress progress_;
+  Rehearsal rehearsal_{/*will_perform=*/true};
+  std::vector<Entrant> entrants_;
+  std::string first_error_;
+};
+
+std::optional<size_t> winner_on_disk(const std::string& disk_key) {
+  const std::optional<CachedKernel> entry = find_on_disk(disk_key);
+  size_t winner = 0;
+  if (!entry) return std::nullopt;
+  const char* text = entry->binary.data();
+  return std::from_chars(text, text + entry->binary.size(), winner).ec == std::errc() ? std::optional(winner)
+                                                                                      : std::nullopt;
+}
+
+size_t decide(Winners& winners, Contest& contest, const Stream& stream, const Winners::Key& key) {
+  const Driver::Facts& facts = key.first->facts;
+  std::string parts;
+  for (int64_t part : key.second) parts += (parts.empty() ? "" : ", ") + std::to_string(part);
+  const std::string model = facts.model + " with " + std::to_string(facts.cores);
+  const std::string disk_key = digest(join_fields({"winner", winners.name, parts, model, contest.rehearse()}));
+  if (facts.stands_in) return winners.keep(key, contest.load_all());
+  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && contest.loads(*known))
+    return winners.keep(key, *known);
+  if (stream.capturing()) return contest.first_that_loads();
+
+  // Processes that started together would disturb each other's timings.
+  const DiskLock lock(disk_key);
+  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && contest.loads(*known))
+    return winners.keep(key, *known);
+  const size_t winner = contest.run();
+  const std::string title = winners.name + " for {" + parts + "}";
+  store_on_disk(disk_key, {"the winner of " + title, facts.target.name, "", std::to_string(winner)});
+  if (is_switched_on("INLAY_LOG"))
+    std::fprintf(stderr, "inlay: tuned %s: candidate %zu of 0 to %zu\n", printable(title).c_str(), winner,
+                 winners.candidates - 1);
+  return winners.keep(key, winner);
+}
+
+}  // namespace
+
+std::shared_ptr<Winners> make_winners(std::string name, size_t candidates) {
+  return std::make_shared<Winners>(std::move(name), candidates);
+}
+
+size_t find_winner(Winners& winners, const Stream& stream, TuningKey parts, const std::function<void(size_t)>& launch) {
+  Winners::Key key = {&stream.device().driver(), {}};
+  for (KeyPart part : parts) key.second.push_back(part.word);
+  if (const std::optional<size_t> known = winners.find(key)) return *known;
+  if (winners.candidates == 0) throw Error("tuning '" + winners.name + "': there are no candidates");
+
+  // One contest at a time, for quiet timings. A candidate may use a tuner itself.
+  static auto* arena = new std::recursive_mutex;
+  const std::lock_guard lock(*arena);
+  if (const std::optional<size_t> known = winners.find(key)) return *known;
+  size_t winner = 0;
+  Rehearsal::outside([&] {
+    Contest contest(winners, stream, launch);
+    try {
+      winner = decide(winners, contest, stream, key);
+    } catch (...) {
+      contest.undo();
+      throw;
+    }
+    contest.undo();
+  });
+  return winner;
+}
+
+}  // namespace inlay::runtime
