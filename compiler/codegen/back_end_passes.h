@@ -1,4 +1,5 @@
-// The passes of an LLVM back end, changed so that their time is linear in the length of a function.
+// The passes of an LLVM back end, changed so that their time is linear in the length of a function, and no module
+// depends on an earlier one.
 #pragma once
 
 #include <llvm/IR/LegacyPassManager.h>

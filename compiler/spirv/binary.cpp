@@ -1,7 +1,5 @@
 #include "spirv/binary.h"
 
-#include <llvm/CodeGen/MachineFunction.h>
-
 #include <cstring>
 #include <mutex>
 #include <spirv-tools/libspirv.hpp>
@@ -37,22 +35,12 @@ std::unique_ptr<MachineModule> create_module(Location at) {
   return MachineModule::create(at, {.triple = triple, .effort = llvm::CodeGenOptLevel::None});
 }
 
-// The back end keeps its analysis in a global, and leaves there the labels of earlier functions, by address. A function
-// that is allocated where one of those was may get an ID twice. Validation shows that, and with the freed addresses
-// taken up, another attempt is clear of it.
 FailureOr<std::string> translate(MachineModule& unit, Location at) {
-  constexpr int attempts = 8, addresses_per_attempt = 16;
-  static std::mutex mutex;
-  std::scoped_lock lock(mutex);
-  std::vector<std::unique_ptr<char[]>> taken;
+  static std::mutex mutex;  // The back end keeps its analysis in a global.
+  const std::scoped_lock lock(mutex);
+  FailureOr<std::string> binary = unit.object();
   std::string problem;
-  for (int attempt = 0; attempt < attempts; ++attempt) {
-    FailureOr<std::string> binary = unit.object();
-    problem.clear();
-    if (failed(binary) || tools_reporting_to(problem)->Validate(words_of(*binary))) return binary;
-    for (int i = 0; i < addresses_per_attempt; ++i)
-      taken.push_back(std::make_unique<char[]>(sizeof(llvm::MachineFunction)));
-  }
+  if (failed(binary) || tools_reporting_to(problem)->Validate(words_of(*binary))) return binary;
   return emitError(at, "LLVM made invalid SPIR-V: ") << problem;
 }
 

@@ -77,6 +77,17 @@ TEST(Legalize, WhatHasNoSafeFormIsRefused) {
   }
 }
 
+TEST(Translate, NoModuleDependsOnAnEarlierOne) {
+  // The labels of the one have the IDs of the other's values.
+  const std::string branch =
+      "%c = icmp eq i32 %n, 0\n br i1 %c, label %a, label %b\n a:\n store float %x, ptr addrspace(1) %p\n br label "
+      "%b\n b:\n";
+  const std::string bodies[] = {branch, "%m = mul i32 %n, 7\n store i32 %m, ptr addrspace(1) %p\n" + branch};
+  const std::string first[] = {compile(bodies[0]), compile(bodies[1])};
+  ASSERT_THAT(first[1], HasSubstr("OpBranchConditional"));
+  for (int i = 0; i < 300; ++i) ASSERT_EQ(compile(bodies[i % 2]), first[i % 2]) << i;
+}
+
 TEST(Translate, AFatalErrorOfTheBackEndIsOnlyAnError) {
   EXPECT_THAT(compile("%v = fptrunc float %x to bfloat\n store bfloat %v, ptr addrspace(1) %p", false),
               HasSubstr("error: LLVM: "));
