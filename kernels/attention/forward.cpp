@@ -32,10 +32,12 @@ void choose_tiles(Call& call, DType dtype) {
   const int size = std::max(form.key_size, form.value_size);
   const bool has_matrix = target.has_matrix(dtype);
   form.rows = form.keys = 64;
-  if (has_matrix && target.has_tensor_maps) {
+  const int64_t mean_length = call.sizes.queries / (call.options.q_starts ? std::max<int64_t>(call.sizes.batch, 1) : 1);
+  if (has_matrix && target.has_tensor_maps && call.options.q_starts && size <= 64 && mean_length < 512) {
+    // Short sequences would leave large tiles half empty. Three small programs share a core, and fill its pauses.
+    call.stages = 2;
+  } else if (has_matrix && target.has_tensor_maps) {
     // Small heads leave registers for a third block of 64 rows, which pays where a ragged last tile costs little.
-    const int64_t mean_length =
-        call.sizes.queries / (call.options.q_starts ? std::max<int64_t>(call.sizes.batch, 1) : 1);
     form.rows = size <= 64 && mean_length >= (form.causal ? 2048 : 512) && !call.is_intricate() ? 192 : 128;
     form.keys = size <= 128 && !call.is_intricate() ? 128 : 64;
     form.overlaps = true;

@@ -1,5 +1,7 @@
 #include "encoder/tokens.h"
 
+#include <algorithm>
+
 #include "packing/starts.h"
 
 namespace inlay::ops::encoding {
@@ -65,6 +67,18 @@ class Inspector {
     if (batch.mask) mask_ = batch.mask->to_vector<double>();
   }
 
+  /// Replaces the tensors that were read by `i32` ones on a device. Whatever is lost by that is under the padding.
+  void upload(Batch& batch, Device device, const Stream& stream) const {
+    auto replace = [&](Tensor& tensor, const auto& values) {
+      std::vector<int32_t> narrow(values.size());
+      std::ranges::transform(values, narrow.begin(), [](auto value) { return static_cast<int32_t>(value); });
+      tensor = Tensor::from(narrow, tensor.shape(), device, stream);
+    };
+    replace(batch.ids, ids_);
+    if (batch.token_types) replace(*batch.token_types, types_);
+    if (batch.mask) replace(*batch.mask, mask_);
+  }
+
   /// Gives the number of its tokens.
   int64_t check_sequence(int64_t sequence, int64_t start, int64_t length) const {
     int64_t tokens = 0, counted = limits_.padding_id.value_or(0);
@@ -114,12 +128,10 @@ int64_t check_and_upload(const Arguments& arguments, const Model& model, Batch& 
   if (start != batch.ids.elements())
     arguments.refuse("the lengths add up to " + std::to_string(start) + ", but ids is " + to_string(batch.ids));
 
-  auto upload = [&](Tensor& tensor) {
-    tensor = Tensor::from(tensor.to_vector<int32_t>(), tensor.shape(), model.device, stream);
-  };
-  upload(batch.ids);
-  for (std::optional<Tensor>* part : {&batch.token_types, &batch.mask, &batch.lengths}) {
-    if (*part) upload(**part);
+  inspector.upload(batch, model.device, stream);
+  if (batch.lengths) {
+    const std::vector<int32_t> narrow(lengths.begin(), lengths.end());
+    batch.lengths = Tensor::from(narrow, batch.lengths->shape(), model.device, stream);
   }
   return tokens;
 }

@@ -11,8 +11,9 @@ std::vector<LinearTiling> linear_tilings(const Target& target, DType dtype) {
   if (target.is_cpu()) return {{64, 128, 128}};
   if (!target.has_matrix(dtype)) return {{64, 64, 16}};
   if (target.has_tensor_maps) {
+    // The smallest tile is deep, so that its stages keep enough bytes on their way to hide the memory's latency.
     return {{128, 256, 64, true}, {192, 192, 64, true}, {128, 192, 64, true},
-            {128, 128, 64, true}, {128, 96, 64, true},  {128, 64, 64, true}};
+            {128, 128, 64, true}, {128, 96, 64, true},  {64, 128, 128, true}};
   }
   if (target.thread_registers >= 255) return {{128, 128, 32}, {64, 64, 32}};
   return {{64, 64, 32}};
@@ -21,7 +22,7 @@ std::vector<LinearTiling> linear_tilings(const Target& target, DType dtype) {
 LinearTiling best_linear_tiling(const Device& device, DType dtype, int64_t rows, int64_t columns) {
   // In units of one result's products: what it costs a core to read a row of an operand, and the cache to supply it
   // while all cores ask. Small tiles need more rows for each result.
-  constexpr double read_cost = 16, supply_cost = 100;
+  constexpr double read_cost = 16, supply_cost = 85;
   auto time = [&](const LinearTiling& tiling) {
     const int64_t tiles = cdiv(rows, tiling.rows) * cdiv(columns, tiling.columns);
     const double operands = tiling.rows + tiling.columns, cores = device.cores();

@@ -104,13 +104,14 @@ TEST_P(Linear, ActivationsOverTheirWholeRange) {
 }
 
 TEST_P(Linear, SkipsTheRowsThatAreNotNeeded) {
+  constexpr int tallest_tile = 192;
   for (int rows : {-1, 0, 130, 1000}) {
     const Filled out(Array::full({400, 8}, 7), f16, device());
     ops::linear(ones({400, 16}, f16), ones({8, 16}, f16), {},
                 {.rows = Tensor::full({}, rows, i32, device()), .out = out.tensor()});
     const Array got = out;
     for (int row = 0; row < 400; ++row) {
-      if (row < rows || row >= std::max(rows + 127, 0)) {
+      if (row < rows || rows <= 0 || row >= rows + tallest_tile) {
         ASSERT_EQ((got[{row, 7}]), row < rows ? 16 : 7) << rows << ", " << row;
       }
     }
