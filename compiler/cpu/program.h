@@ -103,8 +103,9 @@ class Program {
 
   // dot.cpp
   void emit(tile::DotOp op);
+  llvm::Value* widen(Value operand, tile::DotOp op, Strip& strip);
   Buffer widened(Value operand, tile::DotOp op);
-  void multiply_block(const Buffer& lhs, const Buffer& rhs, const Buffer& sums, const Strip& corner, unsigned rows);
+  void multiply_block(tile::DotOp op, const Buffer& lhs, const Buffer& rhs, const Strip& corner, unsigned rows);
 
   func::FuncOp kernel_;
   LoopBuilder& builder_;
