@@ -11,7 +11,7 @@ add_library(inlay_compiler_objects OBJECT
   codegen/arithmetic.cpp codegen/atomics.cpp codegen/back_end_passes.cpp codegen/conversions.cpp codegen/machine.cpp
   codegen/source_lines.cpp
   cpu/checks.cpp cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp
-  cpu/object.cpp cpu/parts.cpp cpu/program.cpp cpu/reduce.cpp cpu/tiles.cpp
+  cpu/object.cpp cpu/parts.cpp cpu/program.cpp cpu/reduce.cpp cpu/streaks.cpp cpu/tiles.cpp
   dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/json.cpp driver/library.cpp driver/pipeline.cpp driver/remarks.cpp driver/stage.cpp
   nvidia/await_late.cpp nvidia/bulk_loads.cpp nvidia/bulk_stores.cpp nvidia/copies.cpp nvidia/cuda_threads.cpp
@@ -36,6 +36,7 @@ target_link_libraries(inlay_compiler_objects PUBLIC inlay_llvm SPIRV-Tools-stati
 inlay_precompile(inlay_compiler_objects prelude.h)
 # A compilation spends its time inside LLVM, so optimizing this code any harder only slows the build.
 target_compile_options(inlay_compiler_objects PUBLIC -Og -fno-exceptions -fvisibility=hidden)
+target_compile_definitions(inlay_compiler_objects PUBLIC NDEBUG)  # As LLVM's archives were built.
 
 add_library(inlay_compiler SHARED driver/no_exit_handlers.cpp)
 target_link_libraries(inlay_compiler PRIVATE inlay_compiler_objects)
@@ -43,6 +44,9 @@ target_link_options(inlay_compiler PRIVATE
   LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 
 add_executable(inlay-opt opt/main.cpp)
+if(NOT INLAY_TESTS)
+  set_target_properties(inlay-opt PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 target_link_libraries(inlay-opt PRIVATE inlay_compiler_objects)
 target_precompile_headers(inlay-opt REUSE_FROM inlay_compiler_objects)
 set_target_properties(inlay-opt PROPERTIES POSITION_INDEPENDENT_CODE OFF)

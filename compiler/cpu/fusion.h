@@ -3,7 +3,7 @@
 // An elementwise or shape operation is *fused* if it has no loops of its own: its elements are computed inside the
 // loops of whatever reads them. That is done where it repeats no work, or only cheap work:
 //
-//   %x = load            stored, like all that comes from memory, so no read is ever moved past a write
+//   %x = load            stored, like all that comes from memory, so no read is moved past a write
 //   %m = reduce %x       stored
 //   %d = subf %x, broadcast %m       fused
 //   %e = exp %d          stored, because two nests of loops read it

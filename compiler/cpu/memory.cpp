@@ -6,6 +6,11 @@
 
 namespace inlay::cpu {
 
+Value tile_of(Operation* op) {
+  auto store = dyn_cast<tile::StoreOp>(op);
+  return store ? Value(store.getValue()) : op->getResult(0);
+}
+
 llvm::Value* Program::load(llvm::Value* pointer, Type type, unsigned lanes) {
   llvm::Type* in_memory = LoopBuilder::vector_of(arithmetic_.memory_type_of(type), lanes);
   return arithmetic_.from_memory(builder_.CreateAlignedLoad(in_memory, pointer, llvm::Align(1)), type);
@@ -44,7 +49,20 @@ Program::Place Program::locate(Operation* access, ValueRange indices, Value mask
   return place;
 }
 
-void Program::access_box(Operation* access, ValueRange offsets, const Strip& strip,
+Program::Corners Program::corners_of(Operation* access, ValueRange offsets, ArrayRef<int64_t> shape) {
+  Values first, last;
+  for (auto [offset, extent] : llvm::zip_equal(offsets, shape)) {
+    first.push_back(scalars_.at(offset));
+    last.push_back(builder_.CreateAdd(first.back(), builder_.getInt64(extent - 1)));
+  }
+  const Place begin = locate(access, first), end = locate(access, last);
+  llvm::Value* stride =
+      shape.empty() ? builder_.getInt64(1) : scalars_.at(windows_[access].kept(inner_axis(shape)).stride);
+  return {builder_.CreateAnd({builder_.CreateICmpEQ(stride, builder_.getInt64(1)), begin.exists, end.exists}),
+          begin.pointer, end.pointer};
+}
+
+void Program::access_box(Operation* access, ValueRange offsets, llvm::Value* is_plain, const Strip& strip,
                          function_ref<void(llvm::Value*)> at_once,
                          function_ref<void(llvm::Value*, const Strip&, Place)> singly) {
   auto element_at = [&](llvm::Value* lane) {
@@ -70,12 +88,30 @@ void Program::access_box(Operation* access, ValueRange offsets, const Strip& str
   if (strip.lanes == 1) return one_lane(builder_.getInt64(0), strip);
   if (checker_.sites) return each_lane();
 
-  Place first = place_of(strip);
-  Place last = place_of(element_at(builder_.getInt64(strip.lanes - 1)));
-  llvm::Value* stride = scalars_.at(windows_[access].kept(strip.axis).stride);
-  llvm::Value* whole =
-      builder_.CreateAnd({builder_.CreateICmpEQ(stride, builder_.getInt64(1)), first.exists, last.exists});
-  builder_.when(whole, [&] { at_once(first.pointer); }, each_lane);
+  auto test_strip = [&] {
+    llvm::Value* stride = scalars_.at(windows_[access].kept(strip.axis).stride);
+    return Values{builder_.CreateAnd({builder_.CreateICmpEQ(stride, builder_.getInt64(1)), place_of(strip).exists,
+                                      place_of(element_at(builder_.getInt64(strip.lanes - 1))).exists})};
+  };
+  llvm::Value* whole = builder_.branch(is_plain, [&] { return Values{builder_.getTrue()}; }, test_strip)[0];
+  auto move_at_once = [&] {
+    llvm::Value* pointer = place_of(strip).pointer;
+    prefetch_beyond(pointer, access);
+    at_once(pointer);
+  };
+  builder_.when(whole, move_at_once, each_lane);
+}
+
+// A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long row
+// is most likely the next program's.
+void Program::prefetch_beyond(llvm::Value* pointer, Operation* access) {
+  constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
+  const ArrayRef<int64_t> shape = tile::shape_of(tile_of(access));
+  if (shape[inner_axis(shape)] * tile::element_bytes(tile_of(access).getType()) < long_row_bytes) return;
+  llvm::Value *to_read = builder_.getInt32(0), *second_level = builder_.getInt32(2), *of_data = builder_.getInt32(1);
+  builder_.CreateIntrinsic(
+      llvm::Intrinsic::prefetch, {pointer->getType()},
+      {builder_.CreatePtrAdd(pointer, builder_.getInt64(distance)), to_read, second_level, of_data});
 }
 
 void Program::explain_box(Operation* access, Value tile) {
@@ -91,9 +127,10 @@ void Program::explain_box(Operation* access, Value tile) {
 
 void Program::emit(tile::LoadOp op) {
   explain_box(op, op);
+  llvm::Value* is_plain = corners_of(op, op.getOffsets(), tile::shape_of(op)).is_plain;
   builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
     access_box(
-        op, op.getOffsets(), strip,
+        op, op.getOffsets(), is_plain, strip,
         [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
         [&](llvm::Value*, const Strip& element, Place place) {
           define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
@@ -102,11 +139,16 @@ void Program::emit(tile::LoadOp op) {
 }
 
 void Program::emit(tile::StoreOp op) {
+  store_box(op, [&](Strip& strip) { return evaluate(op.getValue(), strip); });
+}
+
+void Program::store_box(tile::StoreOp op, function_ref<llvm::Value*(Strip&)> elements_at) {
   explain_box(op, op.getValue());
+  llvm::Value* is_plain = corners_of(op, op.getOffsets(), tile::shape_of(op.getValue())).is_plain;
   builder_.sweep(tile::shape_of(op.getValue()), strip_lanes, [&](Strip& strip) {
-    llvm::Value* elements = arithmetic_.to_memory(evaluate(op.getValue(), strip));
+    llvm::Value* elements = arithmetic_.to_memory(elements_at(strip));
     access_box(
-        op, op.getOffsets(), strip, [&](llvm::Value* pointer) { store(pointer, elements); },
+        op, op.getOffsets(), is_plain, strip, [&](llvm::Value* pointer) { store(pointer, elements); },
         [&](llvm::Value* lane, const Strip&, Place place) {
           builder_.when(place.exists, [&] {
             store(place.pointer, strip.lanes == 1 ? elements : builder_.CreateExtractElement(elements, lane));

@@ -50,7 +50,14 @@ void Program::emit(llvm::Value* number) {
 
 void Program::emit(Block& block, function_ref<void(ValueRange)> yield) {
   Parts::Cutter cutter(parts_, builder_);
-  for (Operation& op : block) {
+  for (auto at = block.begin(); at != block.end(); ++at) {
+    Operation& op = *at;
+    if (const auto streak = isa<tile::LoadOp>(op) ? streak_from(cast<tile::LoadOp>(op)) : std::nullopt) {
+      emit(*streak);
+      cutter.may_cut();
+      at = streak->steps.back()->getIterator();
+      continue;
+    }
     if (&op == &block.back()) {
       yield(op.getOperands());
     } else if (!fusion_.is_fused(&op)) {

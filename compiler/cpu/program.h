@@ -19,6 +19,9 @@ struct VectorRegisters {
   int64_t count, bytes;
 };
 
+/// What a store takes, and what any other operation gives first.
+Value tile_of(Operation* op);
+
 class Program {
  public:
   /// Adds the scalars that describe its views to the kernel, and reads the arguments where the builder stands.
@@ -72,20 +75,41 @@ class Program {
     llvm::Value* exists;
     llvm::Value* pointer;
   };
+  struct Corners {
+    llvm::Value* is_plain;  ///< Whether the whole box is inside its view, with contiguous rows.
+    llvm::Value *first, *last;
+  };
+  Corners corners_of(Operation* access, ValueRange offsets, ArrayRef<int64_t> shape);
   void emit(tile::LoadOp op);
   void emit(tile::StoreOp op);
+  void store_box(tile::StoreOp op, function_ref<llvm::Value*(Strip&)> elements_at);
   void emit(tile::GatherOp op);
   void emit(tile::ScatterOp op);
   void emit(tile::AtomicOp op);
   Place locate(Operation* access, ArrayRef<llvm::Value*> indices);
   Place locate(Operation* access, ValueRange indices, Value mask, Strip& strip);
-  void access_box(Operation* access, ValueRange offsets, const Strip& strip, function_ref<void(llvm::Value*)> at_once,
+  void access_box(Operation* access, ValueRange offsets, llvm::Value* is_plain, const Strip& strip,
+                  function_ref<void(llvm::Value*)> at_once,
                   function_ref<void(llvm::Value* lane, const Strip& element, Place)> singly);
+  void prefetch_beyond(llvm::Value* pointer, Operation* access);
   llvm::Value* load(llvm::Value* pointer, Type type, unsigned lanes);
   llvm::Value* load_or(Place place, Type type, llvm::Value* fill);
   void store(llvm::Value* pointer, llvm::Value* elements);
 
   void explain_box(Operation* access, Value tile);
+
+  // streaks.cpp: accesses and elementwise work in one nest.
+  struct Streak {
+    SmallVector<Operation*> scalars;  ///< Stand among the steps, and are emitted before them.
+    SmallVector<Operation*> steps;    ///< No load follows a store, and the last is a store.
+  };
+  struct Rows {
+    llvm::Value *begin, *end, *pitch;  ///< Addresses, and the bytes from one row to the next.
+  };
+  std::optional<Streak> streak_from(tile::LoadOp first) const;
+  Rows rows_of(Operation* access, llvm::Value*& direct);
+  llvm::Value* are_apart_or_same(const Rows& a, const Rows& b);
+  void emit(const Streak& streak);
 
   // checks.cpp: checked mode.
   void emit(tile::ReportOp op);

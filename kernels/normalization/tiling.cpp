@@ -16,7 +16,8 @@ std::optional<Tiling> plain_tiling(const Target& target, int64_t width, int wide
     // A lone thread keeps a few `f32` tiles in its cache.
     const auto elements = static_cast<int>(target.shared_bytes / (4 * size_of(f32)));
     if (width == 0 || width > elements) return Tiling{1, elements / 4, 0};
-    return Tiling{static_cast<int>(std::clamp<int64_t>(elements / 4 / width, 1, 64)), static_cast<int>(width), 0};
+    return Tiling{static_cast<int>(std::bit_floor<unsigned>(std::clamp<int64_t>(elements / 16 / width, 1, 64))),
+                  static_cast<int>(width), 0};
   }
   if (width > 0 && width <= widest) return std::nullopt;
   const int threads = std::min(piece_threads, target.max_threads);

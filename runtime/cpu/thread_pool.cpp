@@ -1,9 +1,11 @@
-// Helpers start when first wanted, sleep between launches, and end with the process.
+// Helpers start when first wanted, sleep when launches pause, and end with the process.
 #include "cpu/thread_pool.h"
 
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <system_error>
@@ -13,6 +15,17 @@
 namespace inlay::runtime {
 namespace {
 
+/// Waking a thread takes as long as a short launch, so one that has to wait stays awake for a moment.
+template <class Condition>
+void wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, Condition holds) {
+  using Clock = std::chrono::steady_clock;
+  lock.unlock();
+  for (const auto end = Clock::now() + std::chrono::microseconds(200); !holds() && Clock::now() < end;)
+    std::this_thread::yield();
+  lock.lock();
+  changed.wait(lock, holds);
+}
+
 class ThreadPool {
  public:
   void run(SharedWork& work, int helpers) {
@@ -20,22 +33,28 @@ class ThreadPool {
     std::unique_lock lock(mutex_);
     start_threads(helpers);
     open_jobs_.push_back(&job);
+    has_open_jobs_ = true;
     lock.unlock();
     job_opened_.notify_all();
 
     work.join();
 
     lock.lock();
-    std::erase(open_jobs_, &job);
-    helper_left_.wait(lock, [&] { return job.helping == 0; });
+    close(job);
+    wait(lock, helper_left_, [&] { return job.helping == 0; });
   }
 
  private:
   struct Job {
     SharedWork& work;
     int wanted;
-    int helping = 0;
+    std::atomic<int> helping = 0;
   };
+
+  void close(Job& job) {
+    std::erase(open_jobs_, &job);
+    has_open_jobs_ = !open_jobs_.empty();
+  }
 
   void start_threads(int count) {
     try {
@@ -48,14 +67,14 @@ class ThreadPool {
   void help() {
     std::unique_lock lock(mutex_);
     while (true) {
-      job_opened_.wait(lock, [&] { return !open_jobs_.empty(); });
+      wait(lock, job_opened_, [&] { return has_open_jobs_.load(); });
       Job& job = *open_jobs_.front();
       ++job.helping;
-      if (--job.wanted == 0) std::erase(open_jobs_, &job);
+      if (--job.wanted == 0) close(job);
       lock.unlock();
       job.work.join();
       lock.lock();
-      std::erase(open_jobs_, &job);
+      close(job);
       if (--job.helping == 0) helper_left_.notify_all();
     }
   }
@@ -63,6 +82,7 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable job_opened_, helper_left_;
   std::vector<Job*> open_jobs_;
+  std::atomic<bool> has_open_jobs_ = false;
   int threads_ = 0;
 };
 

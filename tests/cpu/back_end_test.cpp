@@ -40,6 +40,35 @@ TEST(CpuBackEnd, ExponentialsAreWithinTwoUlpFromUnderflowToOverflow) {
   }
 }
 
+TEST(CpuBackEnd, LoadsComeBeforeStoresWhereverTheirBoxesLie) {
+  const Kernel kernel("moves", [](View x, Tile from, Tile row, Tile column) {
+    const Tile values = x.load({1, from}, {3, 40}), doubled = values + values;
+    x.store({row, column}, doubled + 1);
+    x.store({8, 0}, (values * doubled).max());
+  });
+  const Array before({9, 100}, [](const Shape& at) { return at[0] * 100 + at[1]; });
+  // In place, shifted along either axis, apart, and over each edge.
+  for (const auto& [from, row, column] : {std::array{0, 1, 0},
+                                          {0, 1, 1},
+                                          {0, 2, 0},
+                                          {5, 0, 4},
+                                          {0, 4, 0},
+                                          {0, 1, 50},
+                                          {70, 4, 0},
+                                          {0, 4, 70},
+                                          {0, -1, -3}}) {
+    const Filled x(before, f32, cpu);
+    kernel({.grid = {1}}, x.tensor(), from, row, column);
+    const Array want(before.shape, [&](const Shape& at) -> double {
+      const int64_t i = at[0] - row, j = at[1] - column, greatest = 300 + std::min(from + 39, 99);
+      if (at == Shape{8, 0}) return 2 * greatest * greatest;
+      if (i < 0 || i >= 3 || j < 0 || j >= 40) return before[at];
+      return from + j < 100 ? 2 * before[{1 + i, from + j}] + 1 : 1;
+    });
+    EXPECT_TRUE(matches(Array(x.tensor()), want)) << from << " to " << row << ", " << column;
+  }
+}
+
 TEST(CpuBackEnd, LongSumsStayAccurateAlongEitherAxis) {
   // Added one by one, these come out wrong in the fourth digit.
   constexpr int64_t length = 30001;
