@@ -5,6 +5,8 @@ foreach(example demo first_program train ${INLAY_LESSONS})
   if(INLAY_TESTS)
     add_test(NAME ${example} COMMAND ${example})
     set_tests_properties(${example} PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")
+    add_test(NAME ${example}_checked COMMAND ${example})
+    set_tests_properties(${example}_checked PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE};INLAY_CHECK=1;INLAY_DEVICE=cpu")
   endif()
 endforeach()
 
@@ -18,3 +20,14 @@ endforeach()
 # Needs a model and token ids. The tests of the encoder run it.
 add_executable(embed embed.cpp)
 target_link_libraries(embed PRIVATE inlay::inlay)
+
+add_library(swiglu MODULE python/swiglu.cpp)
+target_link_libraries(swiglu PRIVATE inlay::inlay)
+
+if(TARGET MPI::MPI_CXX)
+  add_executable(sharded sharded.cpp)
+  target_link_libraries(sharded PRIVATE inlay::inlay MPI::MPI_CXX)
+  if(INLAY_TESTS)
+    inlay_add_mpi_run(sharded 2 INLAY_DEVICE=cpu)
+  endif()
+endif()

@@ -105,8 +105,12 @@ int Device::cores() const { return driver_->facts.cores; }
 bool Device::is_cpu() const { return driver_->facts.is_host; }
 void Device::release_memory() const { driver_->pool.trim(0); }
 
+MemoryUse Device::memory_use() const { return driver_->pool.take_use(); }
+
 void Device::synchronize() const {
+  driver_->pool.return_foreign();  // Takes the fences, which the wait then passes.
   driver_->synchronize();
+  driver_->pool.return_foreign();
   driver_->journal.deliver();
 }
 

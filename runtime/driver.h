@@ -107,7 +107,7 @@ class Driver {
     bool stands_in = false;
 
     Checks checks = Checks::none;
-    int64_t cache_bytes = int64_t{64} << 20;  ///< Of the last level, or a guess that is seldom too small.
+    int64_t cache_bytes = 0;  ///< Of the last level.
   };
 
   explicit Driver(Facts facts) : facts(std::move(facts)), pool(*this), journal(*this) {}
@@ -117,7 +117,7 @@ class Driver {
   virtual void* allocate(size_t bytes, Memory memory) = 0;
 
   /// No work uses the memory any more.
-  virtual void free(void* address) = 0;
+  virtual void free(void* address, Memory memory) = 0;
 
   /// Sees each tensor that is allocated or borrowed, unless it is empty.
   virtual void note_tensor(const Tensor& /*tensor*/) {}

@@ -6,10 +6,14 @@
 // graph: unlike the driver's own pool, this one gives graphs ordinary memory, which outlives each replay.
 #pragma once
 
+#include <inlay/device.h>
+
 #include <cstddef>
+#include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 namespace inlay::runtime {
@@ -18,8 +22,9 @@ class Driver;
 class Marker;
 class Queue;
 
-/// The driver pages managed memory between the device and the host.
-enum class Memory { device, managed };
+/// The driver pages managed memory between the device and the host. Pinned memory is the host's. Foreign memory has
+/// another owner, and is only watched until its users are done.
+enum class Memory { device, managed, pinned, foreign };
 
 struct Block {
   void* address = nullptr;
@@ -27,6 +32,7 @@ struct Block {
   Memory memory = Memory::device;
   std::vector<std::weak_ptr<Queue>> users;      ///< Queues that may hold work on it. One that is gone holds none.
   std::vector<std::shared_ptr<Marker>> fences;  ///< Stand for former users, once the block is idle.
+  std::shared_ptr<const void> owner;            ///< Of foreign memory.
 };
 
 class MemoryPool {
@@ -42,11 +48,22 @@ class MemoryPool {
   /// Frees idle blocks, waiting for their users, until at most `kept_bytes` are left.
   void trim(size_t kept_bytes);
 
+  /// Drops the owners of the foreign blocks that no work uses any more.
+  void return_foreign();
+
+  /// Starts the peak afresh.
+  MemoryUse take_use();
+
  private:
+  std::optional<Block> take_idle(size_t bytes, Queue& queue, Memory memory);
+  Block take_new(size_t bytes, Queue& queue, Memory memory);
+
   Driver& driver_;
   std::mutex mutex_;
   std::multimap<size_t, Block> idle_;  // By size, then by age.
   size_t idle_bytes_ = 0;
+  std::list<Block> foreign_;
+  MemoryUse use_;
 };
 
 }  // namespace inlay::runtime

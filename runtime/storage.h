@@ -14,9 +14,12 @@ namespace inlay::runtime {
 class Storage {
  public:
   Storage(size_t bytes, Queue& origin, Memory memory = Memory::device);
+  Storage(std::shared_ptr<const void> owner, Driver& driver)
+      : pool_(driver.pool), origin_(0), block_{.memory = Memory::foreign, .owner = std::move(owner)} {}
   ~Storage() { pool_.give_back(std::move(block_)); }
 
   void* address() const { return block_.address; }
+  Memory memory() const { return block_.memory; }
 
  private:
   friend class Access;

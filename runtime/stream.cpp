@@ -36,6 +36,7 @@ Stream Stream::create(Device device) { return Stream(device.driver().create_queu
 Stream Stream::borrow(void* native, Device device) { return Stream(device.driver().borrow_queue(native)); }
 
 Device Stream::device() const { return queue_ ? Device(queue_->driver) : Device::best(); }
+Stream Stream::on(Device device) const { return Stream(queue(device).shared_from_this()); }
 void* Stream::native() const { return queue(device()).native(); }
 Event Stream::record() const { return {queue(device()).record(true), device()}; }
 bool Stream::capturing() const { return queue_ && queue_->capturing(); }

@@ -63,6 +63,10 @@ Tensor Tensor::managed(const Shape& shape, DType dtype, Device device, const Str
   return allocate(shape, dtype, device, stream, runtime::Memory::managed);
 }
 
+Tensor Tensor::pinned(const Shape& shape, DType dtype, Device device, const Stream& stream) {
+  return allocate(shape, dtype, device, stream, runtime::Memory::pinned);
+}
+
 Tensor Tensor::allocate(const Shape& shape, DType dtype, Device device, const Stream& stream, runtime::Memory memory) {
   check_shape("Tensor", shape, dtype);
   runtime::Queue& queue = stream.queue(device);
@@ -102,6 +106,14 @@ Tensor Tensor::borrow(void* pointer, const Shape& shape, const Shape& strides, D
     refuse("borrow", tensor, "the strides reach over more than 2^62 bytes: " + to_string(strides));
   }
   if (shape.elements() > 0) device.driver().note_tensor(tensor);
+  return tensor;
+}
+
+Tensor Tensor::adopt(std::shared_ptr<const void> owner, void* pointer, const Shape& shape, const Shape& strides,
+                     DType dtype, Device device) {
+  Tensor tensor = borrow(pointer, shape, strides, dtype, device);
+  device.driver().pool.return_foreign();
+  tensor.storage_ = std::make_shared<runtime::Storage>(std::move(owner), device.driver());
   return tensor;
 }
 
@@ -187,6 +199,16 @@ Tensor Tensor::bitcast(DType dtype) const {
   if (size_of(dtype) != size_of(dtype_)) refuse("bitcast", *this, to_string(dtype) + " has another size");
   Tensor tensor = *this;
   tensor.dtype_ = dtype;
+  return tensor;
+}
+
+Tensor Tensor::on_host() const {
+  if (device().is_cpu()) return *this;
+  const runtime::Memory memory = storage_ ? storage_->memory() : runtime::Memory::foreign;
+  if (elements() > 0 && memory != runtime::Memory::pinned && memory != runtime::Memory::managed)
+    refuse("on_host", *this, "it is neither pinned nor managed; to(Device::cpu()) makes a copy");
+  Tensor tensor = *this;
+  tensor.driver_ = &Device::cpu().driver();
   return tensor;
 }
 

@@ -97,8 +97,9 @@ Tensor Tensor::to(Device other) const {
     read(copy.data_, dtype_);
     return copy;
   }
-  // Borrowed memory may be pinned, and a driver would then go on reading it after its call has returned.
-  const Tensor host = !device().is_cpu() ? to(Device::cpu()) : storage_ ? contiguous() : clone();
+  // A driver would go on reading pinned memory, which borrowed memory may be, after its call has returned.
+  const bool is_pageable = storage_ && storage_->memory() == runtime::Memory::device;
+  const Tensor host = !device().is_cpu() ? to(Device::cpu()) : is_pageable ? contiguous() : clone();
   return from_bytes(host.data_, bytes_of(host), shape_, dtype_, other);
 }
 

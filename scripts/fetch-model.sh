@@ -11,7 +11,7 @@ for model in "$@"; do
   folder=build/models/${model#*/}
   [[ ! -d $folder ]] || continue
   echo "Fetching $model"
-  for file in config.json model.safetensors; do
+  for file in config.json tokenizer.json model.safetensors; do
     curl --fail --silent --show-error --location --retry 2 --max-time 600 --create-dirs \
       --output "$folder.partial/$file" "${HF_ENDPOINT:-https://huggingface.co}/$model/resolve/main/$file"
   done

@@ -27,7 +27,7 @@ each() { xargs --no-run-if-empty --delimiter='\n' "$@"; }
 
 status=0
 echo "clang-format"
-files '*.cpp' '*.h' | each clang-format-22 --dry-run --Werror || status=1
+files '*.c' '*.cpp' '*.h' | each clang-format-22 --dry-run --Werror || status=1
 
 echo "ruff and mypy"
 python_tools=build/python-tools

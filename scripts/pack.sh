@@ -24,17 +24,19 @@ root=$stage/inlay
 mkdir -p "$root/bin" "$root/lib"
 
 for file in build/lib/*.so build/bin/*; do
-  [[ $file == */inlay-opt ]] || strip --strip-unneeded -o "$root/${file#build/}" "$file"
+  [[ $file == */inlay-opt || $file == */sharded ]] || strip --strip-unneeded -o "$root/${file#build/}" "$file"
 done
-git ls-files -z --cached --others --exclude-standard bench examples | xargs -0 -r cp --parents -t "$root"
+git ls-files -z --cached --others --exclude-standard bench examples python/inlay tests/python |
+  xargs -0 -r cp --parents -t "$root"
+ln -s ../../bin ../../lib "$root/python/inlay"
 cp scripts/run-tests.sh "$root"
 cp -r tests/kernels/models "$root/test-models"
 cp -r tests/runtime/bundles "$root/test-bundles"
 cp build/tests/programs.txt "$root/test-programs.txt"
 
-# Whatever is not in the archive must be on every Debian and Ubuntu.
+# Whatever is not in the archive must be on every Debian and Ubuntu, but for NCCL, which one test takes.
 foreign=$(objdump -p "$root"/bin/* "$root"/lib/* | awk '$1 == "NEEDED" { print $2 }' | sort -u |
-          grep -vE '^(libinlay|ld-linux|lib(c|m|dl|pthread|rt|stdc\+\+|gcc_s|z|zstd|tinfo)\.so)' || true)
+          grep -vE '^(libinlay|libnccl|ld-linux|lib(c|m|dl|pthread|rt|stdc\+\+|gcc_s|z|zstd|tinfo)\.so)' || true)
 if [[ $foreign ]]; then
   echo "The archive would need libraries that the other machine may lack:" $foreign >&2
   exit 1

@@ -32,8 +32,13 @@ while read -r program; do
     GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=$shard run "$program-$shard" "bin/$program" "$@" &
   done
 done < test-programs.txt
+if (($# == 0)) && python3 -c 'import numpy' 2> /dev/null; then
+  export PYTHONPATH=$PWD/python INLAY_TEST_BUILD=$PWD
+  run python python3 -B tests/python/ops_test.py &
+  if python3 -c 'import torch' 2> /dev/null; then run python_torch python3 -B tests/python/torch_test.py & fi
+fi
 wait
 if (($# == 0)); then
-  for source in examples/!(embed).cpp; do run "$(basename "$source" .cpp)" "bin/$(basename "$source" .cpp)"; done
+  for source in examples/!(embed|sharded).cpp; do run "$(basename "$source" .cpp)" "bin/$(basename "$source" .cpp)"; done
 fi
 [[ ! -e logs/failed ]]

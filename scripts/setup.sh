@@ -3,9 +3,9 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 build_packages=(cmake ninja-build g++ clang-22 lld-22 llvm-22-dev libmlir-22-dev mlir-22-tools libzstd-dev zlib1g-dev
-                libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev spirv-tools)
+                libcli11-dev nlohmann-json3-dev libxxhash-dev libze-dev libdlpack-dev spirv-tools)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev llvm-22-tools python3 ocl-icd-opencl-dev intel-opencl-icd
-               chromium-driver python3-selenium)
+               chromium-driver python3-selenium python3-numpy libopenmpi-dev openmpi-bin pkgconf)
 
 # Installs those of the Debian packages that are missing.
 install_packages() {
@@ -30,24 +30,28 @@ install_packages() {
     > /dev/null
 }
 
-# Puts PoCL, which runs the tests' SPIR-V, in build/pocl. Without it those tests say so and are skipped.
-install_pocl() {
-  local installer
-  [[ ! -d build/pocl/etc/OpenCL/vendors ]] || return 0
+# install_from_conda_forge NAME PACKAGE... puts them in build/NAME, if there is micromamba or conda.
+install_from_conda_forge() {
+  local installer name=$1
+  shift
   installer=$(command -v micromamba || command -v conda) || return 0
-  echo "Installing PoCL"
-  "$installer" create --yes --quiet --prefix "$PWD/build/pocl" --override-channels -c conda-forge pocl-cpu=7.1 \
-    > /dev/null || echo "PoCL could not be installed." >&2
+  echo "Installing $name"
+  "$installer" create --yes --quiet --prefix "$PWD/build/$name" --override-channels -c conda-forge "$@" > /dev/null ||
+    echo "$name could not be installed." >&2
+}
+
+# Puts PoCL, which runs the tests' SPIR-V, in build/pocl. Without it those tests say so and are skipped.
+install_pocl() { [[ -d build/pocl/etc/OpenCL/vendors ]] || install_from_conda_forge pocl pocl-cpu=7.1; }
+
+# Puts PyTorch for the CPU in build/pytorch. Without any, the tests of inlay.torch are skipped.
+install_pytorch() {
+  [[ -x build/pytorch/bin/python3 ]] || install_from_conda_forge pytorch python=3.12 'pytorch-cpu>=2.7' numpy tokenizers
 }
 
 # Puts NVIDIA's disassembler in build/nvdisasm, unless there is one, and names it in INLAY_NVDISASM.
 install_nvdisasm() {
-  local installer
   if [[ ! -x build/nvdisasm/bin/nvdisasm ]] && devices_show '^nvdisasm +none'; then
-    installer=$(command -v micromamba || command -v conda) || return 0
-    echo "Installing nvdisasm"
-    "$installer" create --yes --quiet --prefix "$PWD/build/nvdisasm" --override-channels -c conda-forge cuda-nvdisasm \
-      > /dev/null || echo "nvdisasm could not be installed." >&2
+    install_from_conda_forge nvdisasm cuda-nvdisasm
   fi
   if [[ -x build/nvdisasm/bin/nvdisasm ]]; then export INLAY_NVDISASM=$PWD/build/nvdisasm/bin/nvdisasm; fi
 }

@@ -13,7 +13,9 @@ for argument in "$@"; do
 done
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
+((${#selection[@]})) || install_packages dpkg-dev file git python3-venv  # For the tests of the packages.
 install_pocl
+install_pytorch
 configure -DINLAY_TESTS=ON ${INLAY_WERROR:+"-DINLAY_WERROR=$INLAY_WERROR"}
 build all
 install_cuda_files

@@ -53,7 +53,9 @@ class Tuning(Case):
     def measure(self, setup: Setup) -> list[Row]:
         def times(who: str) -> list[float]:
             with TemporaryDirectory() as folder:
-                line = in_new_process("families.tuning", [who, str(setup.library), setup.device], with_caches_in(folder))
+                line = in_new_process(
+                    "families.tuning", [who, str(setup.library), setup.device], with_caches_in(folder)
+                )
             return [float(word) for word in line.split()]
 
         ours, peer = times("inlay"), times("triton") if setup.with_triton else None

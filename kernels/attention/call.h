@@ -112,7 +112,8 @@ class Call {
 
   /// Launches a kernel whose last parameters are `Extras`, `Tiles` and `Form`.
   void run(const auto& kernel, int warps, const auto&... tensors) const {
-    kernel({.grid = {programs}, .stream = options.stream, .warps = warps}, tensors..., extras, numbers, form);
+    kernel({.grid = {programs}, .stream = options.stream, .warps = warps, .stages = stages}, tensors..., extras,
+           numbers, form);
   }
 
   const Sizes sizes;
@@ -122,6 +123,7 @@ class Call {
   std::vector<Scalar> numbers;
   std::vector<std::optional<Tensor>> extras;
   int64_t programs = 0;
+  int stages = 0;
 
  private:
   void take_window(Arguments& arguments);

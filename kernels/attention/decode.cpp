@@ -1,6 +1,9 @@
 // Attention of a few queries to a cache. It is bound by reading the cache, so the query heads that share a key head
 // are the rows of one tile, and many small programs each stream a part of a sequence's keys.
+#include "attention/decode.h"
+
 #include <algorithm>
+#include <bit>
 
 #include "attention/softmax.h"
 
@@ -12,7 +15,10 @@ using namespace attending;
 /// Small enough for one warp, and for the usual pages.
 constexpr int tile_rows = 16, tile_keys = 16;
 
-/// On a GPU, this many programs keep a core's share of the memory busy.
+/// The CPU has no use for rows that are not there, and pays for each turn of its loop.
+constexpr int cpu_tile_keys = 64;
+
+/// This many programs keep a core's share of the memory busy, and the CPU's cores evenly loaded.
 constexpr int64_t programs_per_core = 4;
 
 /// A split of fewer keys costs more to merge than it saves.
@@ -21,19 +27,20 @@ constexpr int64_t least_split_keys = 128;
 /// A sequence's keys or values of one head. Beyond `length` they are zeros, whatever the memory holds.
 struct Cache {
   Tile load(const View& cache, const Tile& j, int size) const {
-    if (!pages) return cache(batch, all, head, all).slice(0, 0, length).load({j, 0}, {tile_keys, size});
-    if (page_size % tile_keys != 0) {
-      const Tile key = j + arange(tile_keys).unsqueeze(1);
+    if (!pages) return cache(batch, all, head, all).slice(0, 0, length).load({j, 0}, {form.keys, size});
+    if (page_size % form.keys != 0) {
+      const Tile key = j + arange(form.keys).unsqueeze(1);
       return cache.gather({pages->gather({batch, key / page_size}), key % page_size, head, arange(size)}, 0,
                           key < length);
     }
     const Tile in_page = (j.to(u32) % page_size).to(i64);
     const View page = cache(pages->at({batch, j.to(u32) / page_size}), all, head, all);
-    return page.slice(0, 0, length - j + in_page).load({in_page, 0}, {tile_keys, size});
+    return page.slice(0, 0, length - j + in_page).load({in_page, 0}, {form.keys, size});
   }
 
   const std::optional<AnyView>& pages;
   int page_size;
+  const Form& form;
   Tile batch, head, length;
 };
 
@@ -44,20 +51,20 @@ const Kernel decode("attention_decode", [](View q, View k, View v, AnyView lengt
   const Context context{extras, numbers, form};
   const Tile split = program_id(1), batch = program_id(2), group = context.count(Number::group);
   const Tile key_heads = k.extent(2).to(u32), key_head = program_id(0).to(u32) % key_heads;
-  const Tile first_row = program_id(0).to(u32) / key_heads * tile_rows,
-             row = first_row + arange(tile_rows).to(u32).unsqueeze(1);
+  const Tile first_row = program_id(0).to(u32) / key_heads * form.rows,
+             row = first_row + arange(form.rows).to(u32).unsqueeze(1);
   const Tile head = key_head * group + row % group;
   const Sequence sequence{batch, context.count(Number::queries).to(i64),
                           clamp(lengths.at({batch}).to(i64), 0, context.count(Number::keys).to(i64))};
   const Block rows{.query = (row / group).to(i64)};
 
   const Scores scores(context, sequence, head);
-  Walk walk = scores.keys_in_reach((first_row / group).to(i64), ((first_row + tile_rows - 1) / group).to(i64));
-  const Tile share = cdiv(max(walk.end - walk.begin, 0), num_programs(1) * tile_keys).to(u32).to(i64) * tile_keys;
+  Walk walk = scores.keys_in_reach((first_row / group).to(i64), ((first_row + form.rows - 1) / group).to(i64));
+  const Tile share = cdiv(max(walk.end - walk.begin, 0), num_programs(1) * form.keys).to(u32).to(i64) * form.keys;
   walk.begin = min(walk.begin + split * share, max_length);
   walk.end = min(walk.end, walk.begin + share);
 
-  const Cache cache{pages, page_size, batch, key_head, sequence.keys};
+  const Cache cache{pages, page_size, form, batch, key_head, sequence.keys};
   const Attended result = attend(
       context, scores, walk, q.gather({batch, rows.query, head, arange(form.key_size)}), rows,
       [&](const Tile& j) { return cache.load(k, j, form.key_size); },
@@ -72,7 +79,22 @@ Shape stacked(int64_t parts, const Shape& shape) {
   return stack;
 }
 
+int rows_for(const Tensor& q, int64_t key_heads) {
+  const auto rows = static_cast<uint64_t>(q.shape()[1] * (q.shape()[2] / std::max<int64_t>(key_heads, 1)));
+  return q.device().target().is_cpu() ? static_cast<int>(std::bit_ceil(std::min<uint64_t>(rows, tile_rows)))
+                                      : tile_rows;
+}
+
+int64_t tiles_for(const Tensor& q, int64_t key_heads) {
+  return key_heads * cdiv(q.shape()[1] * (q.shape()[2] / key_heads), rows_for(q, key_heads));
+}
+
 }  // namespace
+
+int64_t attending::splits_for(const Tensor& q, int64_t key_heads, int64_t keys) {
+  const int64_t wanted = q.device().cores() * programs_per_core / (tiles_for(q, key_heads) * q.shape()[0]);
+  return std::max<int64_t>(std::min(wanted, keys / least_split_keys), 1);
+}
 
 AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const Tensor& v_cache, const Tensor& lengths,
                                  const DecodeOptions& options) {
@@ -99,19 +121,15 @@ AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const T
                                    .mask = options.mask,
                                    .tables = options.tables};
   Call call(arguments, q, sizes, common);
-  call.form.rows = tile_rows;
-  call.form.keys = tile_keys;
+  call.form.rows = rows_for(q, sizes.key_heads);
+  call.form.keys = call.device.target().is_cpu() && page_size % cpu_tile_keys == 0 ? cpu_tile_keys : tile_keys;
   const auto [out_shape, lse_shape] = result_shapes(q, v_cache);
   AttentionResult result = {arguments.output("out", options.out, out_shape, q.dtype(), options.stream),
                             arguments.output("lse", options.lse, lse_shape, f32, options.stream)};
   if (result.lse.elements() == 0) return result;
 
-  const int64_t tiles = sizes.key_heads * cdiv(sizes.queries * (sizes.heads / sizes.key_heads), tile_rows);
-  const int64_t wanted = call.device.cores() * (call.device.target().is_cpu() ? 1 : programs_per_core);
-  const int64_t splits =
-      options.splits > 0
-          ? options.splits
-          : std::max<int64_t>(std::min(wanted / (tiles * sizes.batch), sizes.keys / least_split_keys), 1);
+  const int64_t tiles = tiles_for(q, sizes.key_heads);
+  const int64_t splits = options.splits > 0 ? options.splits : splits_for(q, sizes.key_heads, sizes.keys);
   auto stack_for = [&](const Tensor& whole) {
     const Shape shape = stacked(splits, whole.shape());
     return splits == 1 ? whole.broadcast(shape) : Tensor::empty(shape, f32, call.device, options.stream);

@@ -131,4 +131,11 @@ int64_t Optimizer::steps(size_t parameter) const {
   return state_->counts.select(0, tracked_at(*state_, parameter).first_piece).to_vector<int64_t>()[0];
 }
 
+void Optimizer::set_steps(size_t parameter, int64_t steps, const Stream& stream) {
+  const Tracked& tracked = tracked_at(*state_, parameter);
+  Arguments(op_name).in_range("steps", steps, 0);
+  state_->counts.slice(0, tracked.first_piece, tracked.first_piece + pieces_of(tracked.parameter.elements()))
+      .fill(steps, stream);
+}
+
 }  // namespace inlay::ops

@@ -80,11 +80,8 @@ void Optimizer::load(const std::string& path) {
   const std::map<std::string, Tensor> places = tensors_of(*state_), saved = read_fitting(path, *state_, places);
   state_->device().synchronize();
   for (const auto& [name, place] : places) place.copy_from(saved.at(name));
-  for (const Tracked& tracked : state_->tracked) {
-    const int64_t steps = saved.at(key(tracked, "step")).to_vector<int64_t>()[0];
-    state_->counts.slice(0, tracked.first_piece, tracked.first_piece + pieces_of(tracked.parameter.elements()))
-        .fill(steps);
-  }
+  for (const Tracked& tracked : state_->tracked)
+    set_steps(tracked.number, saved.at(key(tracked, "step")).to_vector<int64_t>()[0]);
   state_->device().synchronize();
 }
 

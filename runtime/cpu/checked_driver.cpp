@@ -35,10 +35,10 @@ void* CheckedDriver::allocate(size_t bytes, Memory memory) {
   return address;
 }
 
-void CheckedDriver::free(void* address) {
+void CheckedDriver::free(void* address, Memory memory) {
   const std::lock_guard lock(mutex_);
   owned_.erase(reinterpret_cast<uintptr_t>(address));
-  CpuDriver::free(address);
+  CpuDriver::free(address, memory);
 }
 
 void CheckedDriver::note_tensor(const Tensor& tensor) {

@@ -14,7 +14,7 @@ class CheckedDriver final : public CpuDriver {
   explicit CheckedDriver(Checks checks);
 
   void* allocate(size_t bytes, Memory memory) override;
-  void free(void* address) override;
+  void free(void* address, Memory memory) override;
   void note_tensor(const Tensor& tensor) override;
   std::unique_ptr<Module> load(const std::string& binary, const Plan& plan) override;
 

@@ -2,6 +2,7 @@
 #include "cpu/cpu_driver.h"
 
 #include <inlay/error.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -22,7 +23,13 @@ constexpr int64_t flushed_cache_bytes = 16 << 20;
 
 void* allocate_aligned(size_t bytes) {
   void* address = nullptr;
-  return ::posix_memalign(&address, 256, bytes) == 0 ? address : nullptr;
+  if (::posix_memalign(&address, 256, bytes) != 0) return nullptr;
+  // With small pages, the faults of a new tensor's first use take longer than most kernels. This is only advice.
+  constexpr uintptr_t huge_page = 2 << 20;
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(address) + huge_page - 1) / huge_page * huge_page;
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(address) + bytes) / huge_page * huge_page;
+  if (begin < end) ::madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  return address;
 }
 
 class CpuMarker final : public Marker {
@@ -134,7 +141,7 @@ CpuDriver::CpuDriver(const Target& reported, int cores, bool stands_in, Checks c
       default_queue_(std::make_shared<CpuQueue>(*this)) {}
 
 void* CpuDriver::allocate(size_t bytes, Memory) { return allocate_aligned(bytes); }
-void CpuDriver::free(void* address) { std::free(address); }
+void CpuDriver::free(void* address, Memory) { std::free(address); }
 
 std::shared_ptr<Queue> CpuDriver::create_queue() { return std::make_shared<CpuQueue>(*this); }
 

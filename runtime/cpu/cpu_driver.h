@@ -11,7 +11,7 @@ class CpuDriver : public Driver {
   CpuDriver(const Target& reported, int cores, bool stands_in = false, Checks checks = Checks::none);
 
   void* allocate(size_t bytes, Memory memory) override;
-  void free(void* address) override;
+  void free(void* address, Memory memory) override;
 
   Queue& default_queue() override { return *default_queue_; }
   std::shared_ptr<Queue> create_queue() override;

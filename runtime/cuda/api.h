@@ -85,10 +85,12 @@ struct LaunchConfig {
   X(synchronize_context, cuCtxSynchronize, void)                                                                 \
   X(allocate, cuMemAlloc_v2, Address*, size_t)                                                                   \
   X(allocate_managed, cuMemAllocManaged, Address*, size_t, unsigned)                                             \
+  X(allocate_pinned, cuMemAllocHost_v2, void**, size_t)                                                          \
+  X(free_pinned, cuMemFreeHost, void*)                                                                           \
   X(free, cuMemFree_v2, Address)                                                                                 \
   X(upload, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, CUstream_st*)                                    \
   X(download, cuMemcpyDtoHAsync_v2, void*, Address, size_t, CUstream_st*)                                        \
-  X(copy, cuMemcpyDtoDAsync_v2, Address, Address, size_t, CUstream_st*)                                          \
+  X(copy, cuMemcpyAsync, Address, Address, size_t, CUstream_st*)                                                 \
   X(fill_8, cuMemsetD8Async, Address, unsigned char, size_t, CUstream_st*)                                       \
   X(fill_16, cuMemsetD16Async, Address, unsigned short, size_t, CUstream_st*)                                    \
   X(fill_32, cuMemsetD32Async, Address, unsigned, size_t, CUstream_st*)                                          \

@@ -74,16 +74,19 @@ class CudaDriver final : public Driver {
     if (memory == Memory::device && bytes > static_cast<size_t>(facts.memory_bytes)) return nullptr;
     const OutsideCapture outside(context_);
     Address address = 0;
-    const Result result =
-        memory == Memory::device ? api.allocate(&address, bytes) : api.allocate_managed(&address, bytes, attach_global);
+    void* on_host = nullptr;
+    const Result result = memory == Memory::device    ? api.allocate(&address, bytes)
+                          : memory == Memory::managed ? api.allocate_managed(&address, bytes, attach_global)
+                                                      : api.allocate_pinned(&on_host, bytes);
     if (result == Result::out_of_memory) return nullptr;
     check(result, "allocate memory");
-    return reinterpret_cast<void*>(address);
+    return on_host ? on_host : reinterpret_cast<void*>(address);
   }
 
-  void free(void* address) override {
+  void free(void* address, Memory memory) override {
     const OutsideCapture outside(context_);
-    check(api.free(reinterpret_cast<uintptr_t>(address)), "free memory");
+    check(memory == Memory::pinned ? api.free_pinned(address) : api.free(reinterpret_cast<uintptr_t>(address)),
+          "free memory");
   }
 
   Queue& default_queue() override { return *default_queue_; }

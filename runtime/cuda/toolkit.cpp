@@ -24,6 +24,9 @@ std::vector<std::string> program_folders() {
     if (path[begin] == '/') folders.push_back(path.substr(begin, end - begin));
   }
   folders.push_back(library_folder() + "../cuda/bin");
+  // NVIDIA's Python packages, beside ours.
+  for (const char* package : {"cu13", "cuda_nvcc", "cuda_nvrtc"})
+    folders.push_back(library_folder() + "../../nvidia/" + package + "/bin");
   return folders;
 }
 

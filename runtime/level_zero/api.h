@@ -19,6 +19,7 @@ namespace inlay::runtime::level_zero {
   X(device_properties, zeDeviceGetProperties)                  \
   X(compute_properties, zeDeviceGetComputeProperties)          \
   X(module_properties, zeDeviceGetModuleProperties)            \
+  X(cache_properties, zeDeviceGetCacheProperties)              \
   X(memory_properties, zeDeviceGetMemoryProperties)            \
   X(queue_groups, zeDeviceGetCommandQueueGroupProperties)      \
   X(create_context, zeContextCreate)                           \

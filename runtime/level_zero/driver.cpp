@@ -28,18 +28,20 @@ class GpuDriver final : public Driver {
       description.pNext = &relaxed;
     }
     void* address = nullptr;
-    const ze_host_mem_alloc_desc_t on_host{.stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC};
+    const ze_host_mem_alloc_desc_t on_host{.stype = ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC,
+                                           .pNext = memory == Memory::pinned ? description.pNext : nullptr};
     const ze_result_t result =
         memory == Memory::device
             ? api.allocate_on_device(hardware.context, &description, bytes, alignment, hardware.device, &address)
-            : api.allocate_shared(hardware.context, &description, &on_host, bytes, alignment, hardware.device,
-                                  &address);
+        : memory == Memory::pinned ? api.allocate_on_host(hardware.context, &on_host, bytes, alignment, &address)
+                                   : api.allocate_shared(hardware.context, &description, &on_host, bytes, alignment,
+                                                         hardware.device, &address);
     if (result == ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY || result == ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY) return nullptr;
     check(result, "allocate memory");
     return address;
   }
 
-  void free(void* address) override {
+  void free(void* address, Memory) override {
     if (api_is_alive()) check(api.free(hardware.context, address), "free memory");
   }
 

@@ -57,6 +57,15 @@ int64_t memory_bytes_of(ze_device_handle_t device) {
   return bytes;
 }
 
+int64_t cache_bytes_of(ze_device_handle_t device) {
+  auto caches = enumerate(
+      querying, ze_device_cache_properties_t{ZE_STRUCTURE_TYPE_DEVICE_CACHE_PROPERTIES},
+      [&](uint32_t* count, ze_device_cache_properties_t* items) { return api.cache_properties(device, count, items); });
+  size_t largest = 0;
+  for (const auto& cache : caches) largest = std::max(largest, cache.cacheSize);
+  return static_cast<int64_t>(largest);
+}
+
 bool has_extension(ze_driver_handle_t driver, std::string_view name) {
   auto extensions = enumerate(querying, ze_driver_extension_properties_t{},
                               [&](uint32_t* count, ze_driver_extension_properties_t* items) {
@@ -118,7 +127,8 @@ Hardware Hardware::query(ze_driver_handle_t driver, ze_device_handle_t device, z
       .facts = {.model = model,
                 .target = deployed_target(target),
                 .cores = std::max<int>(1, properties.numSlices * properties.numSubslicesPerSlice),
-                .memory_bytes = memory_bytes_of(device)},
+                .memory_bytes = memory_bytes_of(device),
+                .cache_bytes = cache_bytes_of(device)},
       .identity = identity_of(driver, properties, module),
       .compute_groups = compute_groups,
       .max_grid = {compute.maxGroupCountX, compute.maxGroupCountY, compute.maxGroupCountZ},

@@ -1,6 +1,6 @@
 inlay_add_test(kernels_test SOURCES
   attention_decode_test.cpp attention_problem.cpp attention_reference.cpp attention_test.cpp
-  encoder_test.cpp linear_test.cpp packing_test.cpp
+  encoder_test.cpp kv_cache_test.cpp linear_test.cpp packing_test.cpp
   normalization_reference.cpp normalization_test.cpp
   optimizer_reference.cpp optimizer_state_test.cpp optimizer_test.cpp)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/test-models SYMBOLIC)
@@ -8,3 +8,22 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/test-m
 set_source_files_properties(attention_reference.cpp optimizer_reference.cpp
   PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 inlay_add_test_run(kernels_test_large PROGRAM kernels_test FILTER "*AtFullSize/cpu" ENVIRONMENT INLAY_TEST_FULL_SIZE=1 SLOW)
+inlay_add_test_run(kernels_test_checked PROGRAM kernels_test FILTER "*/cpu-*.Published*:*.NonsenseInPrefixSums*"
+  ENVIRONMENT INLAY_CHECK=1 SLOW)
+
+if(TARGET MPI::MPI_CXX)
+  add_executable(sharding_test sharding_test.cpp)
+  target_link_libraries(sharding_test PRIVATE inlay_test_support MPI::MPI_CXX)
+  set_target_properties(sharding_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  inlay_add_mpi_run(sharding_test 2 INLAY_DEVICE=cpu)
+  inlay_add_mpi_run(sharding_test 4 INLAY_DEVICE=cpu)
+  inlay_add_mpi_run(sharding_test 2 INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
+  set_tests_properties(sharding_test_2_cuda PROPERTIES LABELS slow)
+endif()
+
+find_path(INLAY_NCCL_INCLUDE nccl.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+find_library(INLAY_NCCL_LIBRARY nccl HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES lib64 lib)
+if(INLAY_NCCL_INCLUDE AND INLAY_NCCL_LIBRARY AND INLAY_CUDA_INCLUDE)
+  inlay_add_test(nccl_test SOURCES nccl_test.cpp LIBRARIES ${INLAY_NCCL_LIBRARY})
+  target_include_directories(nccl_test SYSTEM PRIVATE ${INLAY_NCCL_INCLUDE} ${INLAY_CUDA_INCLUDE})
+endif()

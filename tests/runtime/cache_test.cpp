@@ -201,9 +201,9 @@ TEST_P(DeviceCache, SecondProcessTunesNothing) {
 }
 
 TEST_F(Cache, LongTuningShowsProgressOnATerminalAlone) {
-  EXPECT_EQ(sample({"--tune", "0.15"}, {"INLAY_LOG=", "INLAY_CACHE_SIZE=0"}).err, "");
+  EXPECT_EQ(sample({"--tune", "0.4"}, {"INLAY_LOG=", "INLAY_CACHE_SIZE=0"}).err, "");
   const Words on_terminal = {"INLAY_CACHE_SIZE=0", "python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])"};
-  EXPECT_THAT(sample({"--tune", "0.15"}, on_terminal).out, HasSubstr("\rinlay: tuning scale: timed 2 of 3"));
+  EXPECT_THAT(sample({"--tune", "0.4"}, on_terminal).out, HasSubstr("\rinlay: tuning scale: timed 2 of 3"));
 }
 
 TEST_P(DeviceCache, LineInformationIsPartOfTheKey) {

@@ -57,7 +57,7 @@ struct SlowDriver final : runtime::Driver {
     sizes[next += bytes] = bytes;
     return reinterpret_cast<void*>(next);
   }
-  void free(void* address) override { used -= sizes.at(reinterpret_cast<uintptr_t>(address)); }
+  void free(void* address, runtime::Memory) override { used -= sizes.at(reinterpret_cast<uintptr_t>(address)); }
   Queue& default_queue() override { return *first; }
   std::shared_ptr<Queue> create_queue() override { return std::make_shared<SlowQueue>(*this); }
   std::shared_ptr<Queue> borrow_queue(void*) override { return first; }
@@ -95,6 +95,18 @@ TEST_F(Pool, ManagedMemoryIsKeptApart) {
   const Tensor held = made_on(a);
   EXPECT_NE(made_on(a).data(), paged);
   EXPECT_EQ(managed(), paged);
+}
+
+TEST_F(Pool, PinnedMemoryWaitsEvenForItsOwnStream) {
+  auto written = [&] {
+    const Tensor pinned = Tensor::pinned({unit}, u8, device, a);
+    pinned.fill(0, a);
+    return pinned.data();
+  };
+  const void *first = written(), *second = written();
+  EXPECT_NE(second, first);
+  a.synchronize();
+  EXPECT_EQ(written(), first);
 }
 
 TEST_F(Pool, KeepAliveCountsAsAUseOfEachTensor) {

@@ -7,7 +7,7 @@
 //   --offset N      their tensors start so many elements into their memory
 //   --fork          goes on in a child, after the parent has used the CPU
 //   --libraries     prints the process's memory map at the end
-//   --tune SECONDS  tunes a kernel, whose trials wait that long
+//   --tune SECONDS  tunes a kernel, whose first three calls wait that long
 //   --cuda          a kernel calls CUDA C++
 //   --norm          runs LayerNorm and attention
 //   --churn SEED    1,000 launches among 24 kernels, each of a new `Kernel`
@@ -49,8 +49,9 @@ void tune(double seconds) {
   const Kernel add(
       name, [](View x, int width) { x.store({program_id(0) * width}, x.load({program_id(0) * width}, {width}) + 1); });
   const Tensor x = Tensor::zeros({64}, i32);
+  int calls = 0;
   Tuner<int>(name, {16, 32, 64})(x.device(), {64}, [&](int width) {
-    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+    if (calls++ < 3) std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
     add({.grid = {64 / width}}, x, width);
   });
   require(x.to_vector<int>() == std::vector<int>(64, 1));

@@ -163,6 +163,24 @@ TEST_P(Tensors, EveryHalfReadsAsTheDeviceWidensIt) {
   EXPECT_THAT(x.to_vector<double>(), Pointwise(NanSensitiveDoubleEq(), x.to(f32).to_vector<double>()));
 }
 
+TEST_P(Tensors, PinnedMemoryIsTheHostsAndTheDevices) {
+  const Stream stream = Stream::create(device());
+  const int64_t held = device().memory_use().held;
+  const Tensor pinned = Tensor::pinned({2, 2}, i32, device(), stream), host = pinned.on_host();
+  EXPECT_EQ(device().memory_use().held, held);
+  EXPECT_TRUE(host.device().is_cpu());
+  host.copy_from(Tensor::from(std::vector{1, 2, 3, 4}, {2, 2}, Device::cpu()));
+
+  const Tensor copy = pinned.clone(stream);
+  EXPECT_GT(device().memory_use().held, held);
+  pinned.copy_from(copy.transposed(0, 1), stream);
+  stream.synchronize();
+  EXPECT_EQ(host.to_vector<int>(), std::vector({1, 3, 2, 4}));
+  if (!device().is_cpu()) {
+    EXPECT_THAT(error_of([&] { copy.on_host(); }), HasSubstr("neither pinned nor managed"));
+  }
+}
+
 TEST_P(Tensors, OutOfMemoryCanBeRecoveredFrom) {
   EXPECT_THAT(error_of([&] { Tensor::empty({1LL << 48}, f64, device()); }), HasSubstr("out of memory"));
   EXPECT_THAT(Tensor::full({2}, 1, f32, device()).to_vector<float>(), Each(1));

@@ -67,6 +67,9 @@ DRIVER_API cuMemFree_v2(uint64_t address) {
   });
 }
 
+DRIVER_API cuMemAllocHost_v2(uint64_t* address, size_t size) { return cuMemAlloc_v2(address, size); }
+DRIVER_API cuMemFreeHost(uint64_t address) { return cuMemFree_v2(address); }
+
 DRIVER_API cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t size, Stream* stream) {
   return call([&](Driver& d) { copy(d, on_device(d, to, size), from, size, stream); });
 }
@@ -75,7 +78,7 @@ DRIVER_API cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t size, Stream* st
   return call([&](Driver& d) { copy(d, to, on_device(d, from, size), size, stream); });
 }
 
-DRIVER_API cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t size, Stream* stream) {
+DRIVER_API cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, Stream* stream) {
   return call([&](Driver& d) { copy(d, on_device(d, to, size), on_device(d, from, size), size, stream); });
 }
 

@@ -2,10 +2,5 @@ find_package(nlohmann_json REQUIRED)
 inlay_add_test(tools_test SOURCES command_test.cpp mistakes_test.cpp LIBRARIES nlohmann_json::nlohmann_json)
 add_dependencies(tools_test inlay_command sample_program lost_update odd_stride overrun)
 
-add_test(NAME installed_package
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-
-# Debian's Selenium is for Debian's Python, which need not be the first on the path.
-find_program(INLAY_SYSTEM_PYTHON python3 HINTS /usr/bin)
 add_test(NAME page COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/page_test.py ${PROJECT_BINARY_DIR}/bin)
 set_tests_properties(page PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")

@@ -4,7 +4,9 @@
 
 #include <inlay/ops/attention.h>
 #include <inlay/ops/encoder.h>
+#include <inlay/ops/kv_cache.h>
 #include <inlay/ops/linear.h>
 #include <inlay/ops/normalization.h>
 #include <inlay/ops/optimizer.h>
 #include <inlay/ops/packing.h>
+#include <inlay/ops/sharded_attention.h>

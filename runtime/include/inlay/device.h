@@ -3,6 +3,7 @@
 
 #include <inlay/target.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,12 @@ namespace inlay {
 namespace runtime {
 class Driver;
 }
+
+/// The bytes of a device's own memory that tensors have, which leaves out pinned and managed ones.
+struct MemoryUse {
+  int64_t held = 0;
+  int64_t peak = 0;  ///< Since it was last asked for.
+};
 
 /// A handle, as cheap as a pointer and valid until the process ends. A back end's driver is not touched until one of
 /// its devices is asked for.
@@ -42,6 +49,8 @@ class Device {
 
   /// Gives the memory of dropped tensors, which is otherwise kept for new ones, back to the driver.
   void release_memory() const;
+
+  MemoryUse memory_use() const;
 
   bool operator==(const Device&) const = default;
 

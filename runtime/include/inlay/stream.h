@@ -55,6 +55,9 @@ class Stream {
 
   Device device() const;
 
+  /// What this stands for on `device`: itself, or for `Stream{}` that device's default. Throws if it is another's.
+  Stream on(Device device) const;
+
   /// The driver's handle, such as a `cudaStream_t`.
   void* native() const;
 

@@ -42,6 +42,10 @@ class Tensor {
   /// Like `empty`, in memory that a GPU's driver pages between the device and the host, so it may exceed the device's.
   static Tensor managed(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
 
+  /// Like `empty`, in the host's memory, locked so that a GPU reaches it over the bus. It is that GPU's tensor: its
+  /// kernels may take it, and copies to and from it are in stream order.
+  static Tensor pinned(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
+
   /// A copy of `values`, which are in row-major order and may be dropped at once.
   template <class T>
   static Tensor from(const std::vector<T>& values, const Shape& shape, Device device = Device::best(),
@@ -59,6 +63,11 @@ class Tensor {
   /// negative.
   static Tensor borrow(void* pointer, const Shape& shape, const Shape& strides, DType dtype,
                        Device device = Device::best());
+
+  /// Likewise, but `owner` is kept while the memory is in use. On a GPU, it is dropped by an allocation or a
+  /// `Device::synchronize` after the last tensor has gone and its work is done.
+  static Tensor adopt(std::shared_ptr<const void> owner, void* pointer, const Shape& shape, const Shape& strides,
+                      DType dtype, Device device = Device::best());
 
   bool defined() const { return driver_ != nullptr; }
   const Shape& shape() const { return shape_; }
@@ -79,6 +88,10 @@ class Tensor {
   Tensor permuted(const Shape& order) const;
   Tensor broadcast(const Shape& shape) const;
   Tensor bitcast(DType dtype) const;
+
+  /// The elements of a pinned or managed tensor, as a tensor of the CPU. It is up to the program to wait for the GPU's
+  /// work on them first.
+  Tensor on_host() const;
 
   /// One extent may be -1. Throws if no strides can express the shape; `contiguous()` then helps.
   Tensor reshape(const Shape& shape) const;

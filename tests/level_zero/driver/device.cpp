@@ -95,6 +95,13 @@ ze_result_t get_memory_properties(ze_device_handle_t, uint32_t* count, ze_device
   });
 }
 
+ze_result_t get_cache_properties(ze_device_handle_t, uint32_t* count, ze_device_cache_properties_t* caches) {
+  return list(1, count, caches, [](auto& cache, uint32_t) {
+    require_type(&cache, ZE_STRUCTURE_TYPE_DEVICE_CACHE_PROPERTIES);
+    cache.cacheSize = 64 << 10;
+  });
+}
+
 ze_result_t get_queue_groups(ze_device_handle_t, uint32_t* count, ze_command_queue_group_properties_t* groups) {
   return list(2, count, groups, [](auto& group, uint32_t ordinal) {
     require_type(&group, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES);
@@ -140,7 +147,8 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t, ze_device_dditable_t* tab
             .pfnGetComputeProperties = get_compute_properties,
             .pfnGetModuleProperties = get_module_properties,
             .pfnGetCommandQueueGroupProperties = get_queue_groups,
-            .pfnGetMemoryProperties = get_memory_properties};
+            .pfnGetMemoryProperties = get_memory_properties,
+            .pfnGetCacheProperties = get_cache_properties};
   return ZE_RESULT_SUCCESS;
 }
 

@@ -134,7 +134,7 @@ struct MergeOptions {
 };
 
 /// Attention to all the keys, from the results of the same queries for disjoint sets of them. `out` has the dtype of
-/// the first part's, unless it is given.
+/// the first part's, unless it is given. The result may overwrite a part.
 ///
 ///     auto [y, lse] = ops::merge_attention({on_shared_prefix, on_own_keys});
 AttentionResult merge_attention(const std::vector<AttentionResult>& parts, const MergeOptions& options = {});

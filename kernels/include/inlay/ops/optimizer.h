@@ -94,6 +94,9 @@ class Optimizer {
   /// How many steps have updated a parameter. Waits for the device.
   int64_t steps(size_t parameter) const;
 
+  /// With `moment`, takes over a state from elsewhere.
+  void set_steps(size_t parameter, int64_t steps, const Stream& stream = {});
+
   /// The state, as a safetensors file: moments and counts of steps, but neither parameters nor rules. Both wait for the
   /// device. A file that does not fit this optimizer changes nothing.
   void save(const std::string& path) const;

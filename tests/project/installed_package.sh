@@ -49,6 +49,11 @@ grep -q '^inlay: compiled attention ' first.log || fail "the first process did n
 grep -q '^inlay: cached attention ' second.log || fail "the second process did not use the cache"
 if grep -q '^inlay: compiled ' second.log; then fail "the second process compiled"; fi
 
+export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+pkg-config --cflags --libs inlay |
+  xargs gcc -std=c99 -pedantic -Wall -Wextra -Wno-missing-field-initializers -Werror "$source/examples/from_c.c" -o from_c
+./from_c
+
 "$prefix/bin/inlay" cache verify
 "$prefix/bin/inlay" dump --target sm_90a --out stages -- project/build/first_program
 grep -q 'wgmma.mma_async' stages/linear_relu-*/kernel.ptx || fail "the program's product is not on tensor cores"

@@ -1,0 +1,12 @@
+# inlay for other libraries and languages: DLPack and the C API. They see only the public headers.
+find_path(INLAY_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+
+add_library(inlay_bindings OBJECT
+  boundary.cpp c_attention.cpp c_encoder.cpp c_export.cpp c_layers.cpp c_optimizer.cpp c_tensors.cpp dlpack.cpp
+  named_rules.cpp)
+target_include_directories(inlay_bindings
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE ${INLAY_DLPACK_INCLUDE})
+target_link_libraries(inlay_bindings PUBLIC inlay_kernels)
+target_compile_definitions(inlay_bindings PRIVATE INLAY_VERSION="${PROJECT_VERSION}")
+target_compile_options(inlay_bindings PRIVATE -O1)

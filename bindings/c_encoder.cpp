@@ -1,0 +1,104 @@
+// The C API's packed sequences and encoder.
+#include <inlay/ops/encoder.h>
+#include <inlay/ops/packing.h>
+
+#include "boundary.h"
+
+using namespace inlay;
+using namespace inlay::bindings;
+
+struct InlayEncoder {
+  ops::Encoder encoder;
+  Device device;
+};
+
+namespace {
+
+ops::Packing packing_of(const InlayPacking* packing) {
+  return {tensor_of(required(packing, "packing").starts, "starts"), tensor_of(packing->rows, "rows"),
+          tensor_of(packing->places, "places")};
+}
+
+ops::OutputOptions into(const DLTensor* out, void* stream) {
+  const Tensor result = tensor_of(out, "out");
+  return {stream_of(stream, result.device()), result};
+}
+
+}  // namespace
+
+InlayStatus inlay_prefix_sums(const DLTensor* lengths, const DLTensor* out, void* stream) {
+  return guarded([&] { ops::prefix_sums(tensor_of(lengths, "lengths"), into(out, stream)); });
+}
+
+InlayStatus inlay_packing_of_mask(const DLTensor* mask, const InlayPacking* packing, void* stream) {
+  return guarded([&] {
+    const ops::Packing given = packing_of(packing);
+    const Stream queue = stream_of(stream, given.starts.device());
+    const ops::Packing made = ops::Packing::of_mask(tensor_of(mask, "mask"), {given.places.elements(), queue});
+    const auto parts = {&ops::Packing::starts, &ops::Packing::rows, &ops::Packing::places};
+    for (const auto part : parts) {
+      if (to_string(given.*part) != to_string(made.*part))
+        throw Error("packing_of_mask: a result is " + to_string(given.*part) + ", not " + to_string(made.*part));
+    }
+    for (const auto part : parts) (given.*part).copy_from(made.*part, queue);
+  });
+}
+
+InlayStatus inlay_pack(const DLTensor* padded, const InlayPacking* packing, const DLTensor* out, void* stream) {
+  return guarded([&] { ops::pack(tensor_of(padded, "padded"), packing_of(packing), into(out, stream)); });
+}
+
+InlayStatus inlay_unpack(const DLTensor* packed, const InlayPacking* packing, const DLTensor* out, void* stream) {
+  return guarded([&] { ops::unpack(tensor_of(packed, "packed"), packing_of(packing), into(out, stream)); });
+}
+
+InlayStatus inlay_embed(int lookups, const DLTensor* const* tables, const DLTensor* const* ids, const DLTensor* out,
+                        void* stream) {
+  return guarded([&] {
+    const auto all_tables = list_of(tables, lookups, "tables"), all_ids = list_of(ids, lookups, "ids");
+    std::vector<ops::Lookup> list(all_tables.size());
+    for (size_t i = 0; i < list.size(); ++i)
+      list[i] = {tensor_of(all_tables[i], "a lookup's table"), tensor_of(all_ids[i], "a lookup's ids")};
+    ops::embed(list, into(out, stream));
+  });
+}
+
+InlayStatus inlay_pool(const DLTensor* packed, const DLTensor* starts, const char* pooling, bool normalize,
+                       const DLTensor* out, void* stream) {
+  return guarded([&] {
+    const auto kind =
+        static_cast<ops::Pooling>(choose("pooling", pooling ? pooling : "mean", {"mean", "first", "max"}));
+    const ops::OutputOptions output = into(out, stream);
+    ops::pool(tensor_of(packed, "packed"), tensor_of(starts, "starts"), {kind, normalize, output.stream, output.out});
+  });
+}
+
+InlayStatus inlay_encoder_load(const char* folder, DLDataType dtype, DLDevice device, InlayEncoder** encoder,
+                               InlayEncoderSizes* sizes) {
+  return guarded([&] {
+    InlayEncoder*& result = required(encoder, "encoder");
+    const Device place = from_dlpack(device);
+    const auto loaded = ops::Encoder::load(&required(folder, "folder"), {from_dlpack(dtype), place});
+    if (sizes) *sizes = {loaded.width(), loaded.vocabulary(), loaded.max_length().value_or(0)};
+    result = new InlayEncoder{loaded, place};
+  });
+}
+
+InlayStatus inlay_encoder_forward(const InlayEncoder* encoder, const InlayEncode* encode, void* stream) {
+  return guarded([&] {
+    const Tensor ids = tensor_of(required(encode, "encode").ids, "ids");
+    const ops::EncodeOptions options = {
+        .token_types = maybe(encode->token_types),
+        .max_tokens = encode->max_tokens != 0 ? std::optional(encode->max_tokens) : std::nullopt,
+        .stream = stream_of(stream, required(encoder, "encoder").device),
+        .out = tensor_of(encode->out, "out")};
+    if (encode->mask && encode->lengths) throw Error("Encoder: there is both a mask and lengths");
+    if (encode->lengths) {
+      encoder->encoder.forward_packed(ids, borrow_dlpack(*encode->lengths), options);
+    } else {
+      encoder->encoder.forward(ids, maybe(encode->mask), options);
+    }
+  });
+}
+
+void inlay_encoder_free(InlayEncoder* encoder) { delete encoder; }

@@ -1,0 +1,46 @@
+"""inlay's ops, on any tensor that speaks DLPack. `inlay.torch` adds autograd and `torch.optim` classes.
+
+Given PyTorch's tensors, an op gives PyTorch's and works in the current stream. Given others, it gives an
+`inlay.Tensor`, and waits for it.
+"""
+
+from ._c import Error, __version__
+from ._tensor import SupportsDLPack, Tensor, best_device, empty, from_dlpack
+from .attending import AttentionOptions, attention, attention_backward, attention_decode, merge_attention
+from .encoder import Encoder
+from .exports import Exports, load
+from .layers import NormOptions, layer_norm, layer_norm_backward, linear, rms_norm, rms_norm_backward
+from .optimizer import Group, Optimizer
+from .packing import Packing, embed, pack, pool, prefix_sums, unpack
+
+__all__ = [
+    "AttentionOptions",
+    "Encoder",
+    "Error",
+    "Exports",
+    "Group",
+    "NormOptions",
+    "Optimizer",
+    "Packing",
+    "SupportsDLPack",
+    "Tensor",
+    "__version__",
+    "attention",
+    "attention_backward",
+    "attention_decode",
+    "best_device",
+    "embed",
+    "empty",
+    "from_dlpack",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "load",
+    "merge_attention",
+    "pack",
+    "pool",
+    "prefix_sums",
+    "rms_norm",
+    "rms_norm_backward",
+    "unpack",
+]

@@ -1,0 +1,44 @@
+"""A user's own C++ functions, which a shared library has as `inlay::Export`s."""
+
+import ctypes
+import numbers
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from . import _c
+from ._call import Call
+from ._tensor import best_device
+
+
+def _describe(call: Call, argument: Any) -> _c.Argument:
+    if argument is None:
+        return _c.Argument(_c.Argument.NONE)
+    if isinstance(argument, numbers.Integral):
+        return _c.Argument(_c.Argument.INTEGER, integer=_c.integer(int(argument)))
+    if isinstance(argument, numbers.Real):
+        return _c.Argument(_c.Argument.REAL, real=float(argument))
+    return _c.Argument(_c.Argument.TENSOR, call.address(argument, writable=True))
+
+
+def _call(symbol: ctypes.c_void_p, *arguments: Any) -> None:
+    tensors = [argument for argument in arguments if hasattr(argument, "__dlpack__")]
+    call = Call.like(tensors[0]) if tensors else Call(best_device())
+    call.run("call", symbol, len(arguments), _c.array(_c.Argument, [_describe(call, each) for each in arguments]))
+
+
+class Exports:
+    """Each attribute is the function of that name, which takes tensors, numbers and None."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._library = library
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        function = partial(_call, ctypes.cast(self._library[name], ctypes.c_void_p))
+        setattr(self, name, function)
+        return function
+
+
+def load(path: str | os.PathLike[str]) -> Exports:
+    return Exports(ctypes.CDLL(os.path.abspath(path)))

@@ -1,0 +1,77 @@
+"""Attention as a custom op."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import attending
+from .._c import Error
+from ._operators import define, with_autograd
+from ._seeds import seed_for, value_of
+
+_EXTRAS = "alibi_slopes", "bias", "q_starts", "k_starts", "seed"
+_SETTINGS = "causal", "scale", "window", "softcap", "dropout", "deterministic"
+_SCHEMA = (
+    "Tensor q, Tensor k, Tensor v, Tensor? alibi_slopes, Tensor? bias, Tensor? q_starts, Tensor? k_starts, "
+    "Tensor? seed, bool causal, float? scale, int[]? window, float softcap, float dropout, bool deterministic"
+)
+
+
+def _options(q: Tensor, values: Sequence[Any]) -> dict[str, Any]:
+    options = dict(zip(_EXTRAS + _SETTINGS, values, strict=True))
+    return options | {"seed": value_of(options["seed"], q)}
+
+
+def _forward(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    return tuple(attending.attention(q, k, v, **_options(q, options)))
+
+
+def _backward(
+    grad_out: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, *options: Any
+) -> tuple[Tensor, ...]:
+    return tuple(attending.attention_backward(grad_out, q, k, v, (out, lse), **_options(q, options)))
+
+
+_forward_op = define("attention", _SCHEMA, 2, _forward)
+_backward_op = define("attention_backward", f"Tensor grad_out, Tensor out, Tensor lse, {_SCHEMA}", 3, _backward)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*output, *inputs[: -len(_SETTINGS)])
+    ctx.settings = inputs[-len(_SETTINGS) :]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor, _: None) -> tuple[Tensor | None, ...]:
+    return *_backward_op(grad_out, *ctx.saved_tensors, *ctx.settings), *[None] * len(_EXTRAS + _SETTINGS)
+
+
+_apply = with_autograd(_forward_op, _save, _differentiate)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: tuple[int, int] | None = None,
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    bias: Tensor | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+    q_starts: Tensor | None = None,
+    k_starts: Tensor | None = None,
+    deterministic: bool = False,
+) -> Tensor:
+    """On `[batch, length, head, size]` tensors. Without a `seed`, dropout draws one from PyTorch's generator."""
+    if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (alibi_slopes, bias)):
+        raise Error("attention: bias and alibi_slopes get no gradient, so they must be detached")
+    extras = alibi_slopes, bias, q_starts, k_starts, seed_for(dropout, seed)
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+    return _apply(q, k, v, *extras, causal, scale, window, softcap, dropout, deterministic)[0]

@@ -1,0 +1,164 @@
+"""LayerNorm and RMSNorm as custom ops. Those cannot give None, so an empty tensor stands for it."""
+
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+import torch
+from torch import Tensor
+
+from .. import layers
+from ._operators import define, with_autograd
+from ._seeds import seed_for, value_of
+
+_SCHEMA = (
+    "Tensor x, Tensor? weight, Tensor? bias, Tensor? input_bias, Tensor? residual, Tensor? seed, "
+    "float eps, float dropout, bool rms"
+)
+
+
+def _options(
+    x: Tensor, input_bias: Tensor | None, residual: Tensor | None, seed: Tensor | None, eps: float, dropout: float
+) -> layers.NormOptions:
+    return {"input_bias": input_bias, "residual": residual, "seed": value_of(seed, x), "eps": eps, "dropout": dropout}
+
+
+def _forward(x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
+    options, rms = _options(x, *rest[:-1]), rest[-1]
+    result = layers.rms_norm(x, weight, **options) if rms else layers.layer_norm(x, weight, bias, **options)
+    return *result[:-1], x.new_empty(0) if result.sum is None else result.sum
+
+
+def _backward(
+    grad_out: Tensor,
+    grad_sum: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    total: Tensor | None,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    *rest: Any,
+) -> tuple[Tensor, ...]:
+    options, rms, result = _options(x, *rest[:-1]), rest[-1], layers.NormResult(None, mean, rstd, total)
+    if rms:
+        dx, *others = layers.rms_norm_backward(grad_out, x, weight, result, grad_sum=grad_sum, **options)
+    else:
+        dx, *others = layers.layer_norm_backward(grad_out, x, weight, bias, result, grad_sum=grad_sum, **options)
+    return dx, *(x.new_empty(0) if each is None or each is dx else each for each in others)
+
+
+_forward_op = define("norm", _SCHEMA, 4, _forward)
+_backward_op = define(
+    "norm_backward",
+    f"Tensor grad_out, Tensor? grad_sum, Tensor mean, Tensor rstd, Tensor? sum, {_SCHEMA}",
+    5,
+    _backward,
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    x, weight, bias, input_bias, residual, seed, *ctx.settings = inputs
+    _, mean, rstd, total = output
+    is_fused = input_bias is not None or residual is not None or seed is not None
+    ctx.dresidual_is_dx = residual is not None and seed is None and residual.dtype == x.dtype
+    # Of x and the residual only the shapes and dtypes are needed then, so they need not be kept.
+    x = total if is_fused and total.dtype == x.dtype else x
+    residual = None if residual is None else total
+    ctx.save_for_backward(mean, rstd, total if is_fused else None, x, weight, bias, input_bias, residual, seed)
+    ctx.mark_non_differentiable(mean, rstd, *([] if is_fused else [total]))
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor | None, _mean: None, _rstd: None, grad_sum: Tensor | None) -> Any:
+    saved = ctx.saved_tensors
+    total, inputs = saved[2], saved[3:-1]
+    grad_out = torch.zeros_like(inputs[0]) if grad_out is None else grad_out
+    *gradients, dresidual = _backward_op(grad_out, None if total is None else grad_sum, *saved, *ctx.settings)
+    gradients.append(gradients[0] if ctx.dresidual_is_dx else dresidual)
+    return *(None if given is None else each for each, given in zip(gradients, inputs, strict=True)), *[None] * 4
+
+
+_apply = with_autograd(_forward_op, _save, _differentiate)
+
+
+class Fused(TypedDict, total=False):
+    """What is normalized is `sum = dropout(x + input_bias) + residual`."""
+
+    eps: float
+    input_bias: Tensor | None
+    residual: Tensor | None
+    dropout: float
+    seed: int | None
+
+
+def _normalize(
+    rms: bool,
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    with_sum: bool,
+    *,
+    eps: float = 1e-5,
+    input_bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    dropout: float = 0.0,
+    seed: int | None = None,
+) -> Any:
+    out, _, _, total = _apply(x, weight, bias, input_bias, residual, seed_for(dropout, seed), eps, dropout, rms)
+    if not with_sum:
+        return out
+    return out, x if input_bias is None and residual is None and dropout == 0 else total
+
+
+@overload
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, **fused: Unpack[Fused]
+) -> Tensor: ...
+@overload
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    with_sum: Literal[True],
+    **fused: Unpack[Fused],
+) -> tuple[Tensor, Tensor]: ...
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    with_sum: bool = False,
+    **fused: Unpack[Fused],
+) -> Any:
+    """Over the last axis. `with_sum` also gives what was normalized, which a pre-norm block carries on."""
+    return _normalize(False, x, weight, bias, with_sum, **fused)
+
+
+@overload
+def rms_norm(x: Tensor, weight: Tensor | None = None, **fused: Unpack[Fused]) -> Tensor: ...
+@overload
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, *, with_sum: Literal[True], **fused: Unpack[Fused]
+) -> tuple[Tensor, Tensor]: ...
+def rms_norm(x: Tensor, weight: Tensor | None = None, *, with_sum: bool = False, **fused: Unpack[Fused]) -> Any:
+    return _normalize(True, x, weight, None, with_sum, **fused)
+
+
+def _over_last_axes(
+    rms: bool, shape: tuple[int, ...], x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    if x.shape[-len(shape) :] != shape:
+        raise RuntimeError(f"an input of the shape {tuple(x.shape)} does not end in {shape}")
+    weight, bias = (None if each is None else each.flatten() for each in (weight, bias))
+    return _normalize(rms, x.flatten(-len(shape)), weight, bias, False, eps=eps).view(x.shape)
+
+
+class LayerNorm(torch.nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return _over_last_axes(False, self.normalized_shape, input, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(torch.nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps
+        return _over_last_axes(True, self.normalized_shape, x, self.weight, None, eps)

@@ -1,0 +1,3 @@
+inlay_add_test(bindings_test SOURCES bindings_test.cpp)
+inlay_add_test_run(bindings_test_simulated PROGRAM bindings_test FILTER "*/cuda"
+  ENVIRONMENT INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)

@@ -1,0 +1,144 @@
+// DLPack's ownership, and the C API's failures. The Python package's tests go through each op.
+#include <gmock/gmock.h>
+#include <inlay/c.h>
+#include <inlay/dlpack.h>
+#include <inlay/export.h>
+
+#include <thread>
+
+#include "runtime/slow_producer.h"
+#include "support/device_test.h"
+
+namespace inlay::test {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+using DLPack = DeviceTest;
+INLAY_ON_EACH_DEVICE(DLPack);
+
+/// Another library's tensor, which counts the calls of its deleter.
+struct Foreign {
+  explicit Foreign(const Tensor& memory) : memory(memory), shape(memory.shape().begin(), memory.shape().end()) {
+    managed = {.dl_tensor = {memory.data(), to_dlpack(memory.device()), memory.rank(), to_dlpack(memory.dtype()),
+                             shape.data()},
+               .manager_ctx = this,
+               .deleter = [](DLManagedTensor* self) { ++static_cast<Foreign*>(self->manager_ctx)->deletions; }};
+  }
+
+  Tensor memory;
+  std::vector<int64_t> shape;
+  DLManagedTensor managed;
+  int deletions = 0;
+};
+
+TEST_P(DLPack, EveryDtypeGoesOutAndInWithoutACopy) {
+  for (DType dtype : all_dtypes) {
+    const Tensor x = Tensor::empty({3, 4, 5}, dtype, device()).permuted({2, 0, 1}).slice(0, 1, 4);
+    const Tensor back = from_dlpack(to_dlpack(x));
+    EXPECT_EQ(back.data(), x.data());
+    EXPECT_EQ(to_string(back), to_string(x));
+    EXPECT_EQ(back.strides(), x.strides());
+    EXPECT_EQ(back.device(), device());
+  }
+  EXPECT_EQ(from_dlpack(to_dlpack(Tensor::empty({0, 2}, f32, device()))).shape(), Shape({0, 2}));
+  EXPECT_THAT(from_dlpack(to_dlpack(Tensor::full({}, 7, i32, device()))).to_vector<int>(), ElementsAre(7));
+}
+
+TEST_P(DLPack, AnOffsetCountsBytesAndNoStridesMeanRowMajor) {
+  Foreign foreign(Tensor::from(std::vector{0, 1, 2, 3, 4, 5}, {3, 2}, device()));
+  foreign.shape[0] = 2;
+  foreign.managed.dl_tensor.byte_offset = 8;
+  EXPECT_THAT(borrow_dlpack(foreign.managed.dl_tensor).select(1, 1).to_vector<int>(), ElementsAre(3, 5));
+}
+
+TEST_P(DLPack, TheDeleterComesOnceAfterTheLastViewAndItsWork) {
+  const SlowProducer produce(device());
+  const Stream stream = Stream::create(device());
+  Foreign foreign(Tensor::zeros({2, SlowProducer::size}, i32, device()));
+  std::optional row = from_dlpack(&foreign.managed).select(0, 1);
+  device().synchronize();
+  EXPECT_EQ(foreign.deletions, 0);
+
+  produce(*row, 5, stream);
+  const Event produced = stream.record();
+  row.reset();
+  Tensor::empty({1}, f32, device());
+  EXPECT_TRUE(foreign.deletions == 0 || produced.done());
+  device().synchronize();
+  EXPECT_EQ(foreign.deletions, 1);
+  EXPECT_EQ(foreign.memory.to_vector<int>().back(), 5);
+}
+
+TEST(DLPackErrors, NameTheCauseAndStillCallTheDeleter) {
+  auto refusal = [](auto spoil) {
+    Foreign foreign(Tensor::zeros({2}, f32, Device::cpu()));
+    spoil(foreign.managed.dl_tensor);
+    std::string message = error_of([&] { from_dlpack(&foreign.managed); });
+    EXPECT_EQ(foreign.deletions, 1);
+    return message;
+  };
+  EXPECT_THAT(refusal([](DLTensor& x) { x.dtype = {kDLComplex, 64, 1}; }), HasSubstr("no dtype with code 5"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.dtype.lanes = 4; }), HasSubstr("4 lanes"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.device.device_type = kDLMetal; }), HasSubstr("device type 8"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.ndim = 9; }), HasSubstr("9 axes"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.shape = nullptr; }), HasSubstr("shape is null"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.shape[0] = -1; }), HasSubstr("extents must be"));
+  EXPECT_THAT(refusal([](DLTensor& x) { x.data = nullptr; }), HasSubstr("pointer is null"));
+}
+
+TEST(CApi, NullArgumentsAreErrors) {
+  const InlayAttention attention = {};
+  const InlayNorm norm = {};
+  for (InlayStatus status :
+       {inlay_device("cpu", nullptr), inlay_copy(nullptr, nullptr, nullptr), inlay_attention(nullptr, nullptr),
+        inlay_attention(&attention, nullptr), inlay_merge_attention(1, nullptr, nullptr, nullptr, nullptr, nullptr),
+        inlay_norm(&norm, nullptr), inlay_norm_backward(nullptr, nullptr, nullptr), inlay_linear(nullptr, nullptr),
+        inlay_packing_of_mask(nullptr, nullptr, nullptr), inlay_embed(-1, nullptr, nullptr, nullptr, nullptr),
+        inlay_encoder_forward(nullptr, nullptr, nullptr), inlay_optimizer_create(nullptr, 1, nullptr, nullptr),
+        inlay_optimizer_step(nullptr, nullptr, nullptr), inlay_optimizer_save(nullptr, nullptr),
+        inlay_call(nullptr, 0, nullptr, nullptr)})
+    EXPECT_EQ(status, INLAY_ERROR);
+}
+
+TEST(CApi, EachThreadHasItsOwnLastError) {
+  DLDevice device;
+  EXPECT_EQ(inlay_device("abacus", &device), INLAY_ERROR);
+  std::thread([] {
+    EXPECT_STREQ(inlay_last_error(), "");
+    inlay_attention(nullptr, nullptr);
+    EXPECT_STREQ(inlay_last_error(), "attention is null");
+  }).join();
+  EXPECT_EQ(inlay_device("cpu", &device), INLAY_OK);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("abacus"));
+}
+
+TEST(CApi, AnExportGetsItsArgumentsOrSaysWhichIsWrong) {
+  const Export function([](const Stream&, std::optional<Tensor> x, int8_t count, float number) {
+    if (count == 1) throw std::bad_alloc();
+    if (count == 2) throw std::logic_error("two");
+    if (x) x->fill(number * count);
+  });
+  const Foreign x(Tensor::zeros({1}, f32, Device::cpu()));
+  InlayArgument arguments[] = {
+      {INLAY_TENSOR, &x.managed.dl_tensor}, {INLAY_INTEGER, nullptr, 3}, {INLAY_REAL, nullptr, 0, 0.5}};
+  auto call_with = [&](int64_t count) {
+    arguments[1].integer = count;
+    return inlay_call(&function, 3, arguments, nullptr);
+  };
+  EXPECT_EQ(call_with(3), INLAY_OK);
+  EXPECT_THAT(x.memory.to_vector<float>(), ElementsAre(1.5));
+  EXPECT_EQ(call_with(1), INLAY_OUT_OF_HOST_MEMORY);
+  EXPECT_EQ(call_with(2), INLAY_UNEXPECTED);
+  EXPECT_STREQ(inlay_last_error(), "two");
+  EXPECT_EQ(call_with(128), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("argument 2 must be an integer"));
+  EXPECT_EQ(inlay_call(&function, 2, arguments, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("takes 3 arguments, not 2"));
+  EXPECT_EQ(inlay_call(&x, 3, arguments, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("not an inlay::Export"));
+}
+
+}  // namespace
+}  // namespace inlay::test

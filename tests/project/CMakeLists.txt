@@ -1,0 +1,12 @@
+# Tests of the project as a whole: its packages, its folders and its manual.
+set(folders ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+add_test(NAME installed_package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.sh ${folders})
+foreach(way archive debian fetch_content pip)
+  add_test(NAME package_${way} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/packages.sh ${way} ${folders})
+  set_tests_properties(package_${way} PROPERTIES LABELS slow TIMEOUT 3600)
+endforeach()
+
+foreach(name layering manual)
+  add_test(NAME ${name} COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
+endforeach()
