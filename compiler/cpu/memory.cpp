@@ -96,22 +96,21 @@ void Program::access_box(Operation* access, ValueRange offsets, llvm::Value* is_
   llvm::Value* whole = builder_.branch(is_plain, [&] { return Values{builder_.getTrue()}; }, test_strip)[0];
   auto move_at_once = [&] {
     llvm::Value* pointer = place_of(strip).pointer;
-    prefetch_beyond(pointer, access);
+    // A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long
+    // row is most likely the next program's.
+    constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
+    const Value box = tile_of(access);
+    if (tile::shape_of(box)[strip.axis] * tile::element_bytes(box.getType()) >= long_row_bytes)
+      prefetch(pointer, builder_.getInt64(distance));
     at_once(pointer);
   };
   builder_.when(whole, move_at_once, each_lane);
 }
 
-// A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long row
-// is most likely the next program's.
-void Program::prefetch_beyond(llvm::Value* pointer, Operation* access) {
-  constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
-  const ArrayRef<int64_t> shape = tile::shape_of(tile_of(access));
-  if (shape[inner_axis(shape)] * tile::element_bytes(tile_of(access).getType()) < long_row_bytes) return;
+void Program::prefetch(llvm::Value* pointer, llvm::Value* offset) {
   llvm::Value *to_read = builder_.getInt32(0), *second_level = builder_.getInt32(2), *of_data = builder_.getInt32(1);
-  builder_.CreateIntrinsic(
-      llvm::Intrinsic::prefetch, {pointer->getType()},
-      {builder_.CreatePtrAdd(pointer, builder_.getInt64(distance)), to_read, second_level, of_data});
+  builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
+                           {builder_.CreatePtrAdd(pointer, offset), to_read, second_level, of_data});
 }
 
 void Program::explain_box(Operation* access, Value tile) {
@@ -127,15 +126,35 @@ void Program::explain_box(Operation* access, Value tile) {
 
 void Program::emit(tile::LoadOp op) {
   explain_box(op, op);
-  llvm::Value* is_plain = corners_of(op, op.getOffsets(), tile::shape_of(op)).is_plain;
-  builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
-    access_box(
-        op, op.getOffsets(), is_plain, strip,
-        [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
-        [&](llvm::Value*, const Strip& element, Place place) {
-          define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
-        });
-  });
+  const Corners box = corners_of(op, op.getOffsets(), tile::shape_of(op));
+  auto copy = [&] {
+    builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
+      access_box(
+          op, op.getOffsets(), box.is_plain, strip,
+          [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
+          [&](llvm::Value*, const Strip& element, Place place) {
+            define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
+          });
+    });
+  };
+  if (!is_read_in_place(op)) return copy();
+  builder_.when(builder_.CreateNot(box.is_plain), copy);
+  leave_in_place(op, box);
+}
+
+void Program::leave_in_place(tile::LoadOp op, const Corners& box) {
+  Buffer& buffer = buffers_[op];
+  const int64_t bytes = tile::element_bytes(op.getType());
+  auto bytes_along = [&](unsigned axis) {
+    return builder_.CreateMul(scalars_.at(windows_[op].kept(axis).stride), builder_.getInt64(bytes));
+  };
+  buffer.address = builder_.CreateSelect(box.is_plain, box.first, address_of(buffer, {}));
+  buffer.pitch =
+      builder_.CreateSelect(box.is_plain, bytes_along(0), builder_.getInt64(op.getType().getDimSize(1) * bytes));
+  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
+  for (auto [axis, offset] : llvm::enumerate(op.getOffsets()))
+    if (loop && offset == loop.getInductionVar())
+      buffer.ahead = builder_.CreateMul(bytes_along(axis), scalars_.at(loop.getStep()));
 }
 
 void Program::emit(tile::StoreOp op) {

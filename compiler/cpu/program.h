@@ -91,7 +91,8 @@ class Program {
   void access_box(Operation* access, ValueRange offsets, llvm::Value* is_plain, const Strip& strip,
                   function_ref<void(llvm::Value*)> at_once,
                   function_ref<void(llvm::Value* lane, const Strip& element, Place)> singly);
-  void prefetch_beyond(llvm::Value* pointer, Operation* access);
+  void leave_in_place(tile::LoadOp op, const Corners& box);
+  void prefetch(llvm::Value* pointer, llvm::Value* offset);
   llvm::Value* load(llvm::Value* pointer, Type type, unsigned lanes);
   llvm::Value* load_or(Place place, Type type, llvm::Value* fill);
   void store(llvm::Value* pointer, llvm::Value* elements);
@@ -128,8 +129,12 @@ class Program {
   // dot.cpp
   void emit(tile::DotOp op);
   llvm::Value* widen(Value operand, tile::DotOp op, Strip& strip);
+  unsigned side_of_squares(Value operand, tile::DotOp op) const;
+  Values square_at(Value operand, tile::DotOp op, llvm::Value* row, llvm::Value* column);
+  bool is_read_in_place(tile::LoadOp op) const;
   Buffer widened(Value operand, tile::DotOp op);
-  void multiply_block(tile::DotOp op, const Buffer& lhs, const Buffer& rhs, const Strip& corner, unsigned rows);
+  void multiply_block(tile::DotOp op, const Buffer& lhs, const std::optional<Buffer>& rhs, const Strip& corner,
+                      unsigned rows);
 
   func::FuncOp kernel_;
   LoopBuilder& builder_;

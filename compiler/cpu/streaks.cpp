@@ -43,7 +43,9 @@ std::optional<Program::Streak> Program::streak_from(tile::LoadOp first) const {
       continue;
     } else {
       if (!(is_access ? windows_.contains(op) : is_elementwise) || tile::shape_of(tile_of(op)) != shape) break;
-      if ((up_to_a_store && isa<tile::LoadOp>(op)) || (is_access && ++accesses > most_accesses)) break;
+      if ((isa<tile::LoadOp>(op) && (up_to_a_store || is_read_in_place(cast<tile::LoadOp>(op)))) ||
+          (is_access && ++accesses > most_accesses))
+        break;
       streak.steps.push_back(op);
       if (isa<tile::StoreOp>(op)) up_to_a_store = streak;
     }

@@ -151,6 +151,11 @@ void Program::define(Value result, const Strip& strip, llvm::Value* elements) {
 }
 
 llvm::Value* Program::address_of(const Buffer& buffer, const Strip& strip) {
+  if (buffer.address) {
+    llvm::Value* column = builder_.times(strip.position[1], tile::element_bytes(buffer.type));
+    return builder_.CreatePtrAdd(builder_.CreatePtrAdd(buffer.address, column),
+                                 builder_.CreateMul(strip.position[0], buffer.pitch));
+  }
   llvm::Value* address = builder_.CreateInBoundsPtrAdd(scratch_base_, builder_.getInt64(buffer.offset));
   for (auto [index, stride] : llvm::zip_first(strip.position, computeStrides(buffer.type.getShape())))
     address = builder_.CreateInBoundsPtrAdd(address, builder_.times(index, stride * tile::element_bytes(buffer.type)));
@@ -158,15 +163,19 @@ llvm::Value* Program::address_of(const Buffer& buffer, const Strip& strip) {
 }
 
 llvm::Value* Program::read(const Buffer& buffer, const Strip& strip) {
-  llvm::Value* address = address_of(buffer, strip);
-  int64_t distance = lane_distance(buffer, strip);
-  if (distance == 1) return load(address, buffer.type, strip.lanes);
+  if (lane_distance(buffer, strip) == 1) {
+    constexpr int64_t line_bytes = 64;
+    llvm::Value* address = address_of(buffer, strip);
+    for (int64_t line = 0; buffer.ahead && line < strip.lanes * tile::element_bytes(buffer.type); line += line_bytes)
+      prefetch(address, builder_.plus(buffer.ahead, line));
+    return load(address, buffer.type, strip.lanes);
+  }
 
   llvm::Value* elements = llvm::PoisonValue::get(LoopBuilder::vector_of(arithmetic_.type_of(buffer.type), strip.lanes));
   for (int64_t lane = 0; lane < strip.lanes; ++lane) {
-    llvm::Value* pointer =
-        builder_.CreateConstInBoundsGEP1_64(arithmetic_.memory_type_of(buffer.type), address, lane * distance);
-    elements = builder_.CreateInsertElement(elements, load(pointer, buffer.type, 1), lane);
+    Strip element{.position = strip.position};
+    element.position[strip.axis] = builder_.plus(strip.position[strip.axis], lane * strip.step);
+    elements = builder_.CreateInsertElement(elements, load(address_of(buffer, element), buffer.type, 1), lane);
   }
   return elements;
 }
