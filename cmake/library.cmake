@@ -14,7 +14,7 @@ set_target_properties(inlay PROPERTIES LINKER_LANGUAGE CXX)
 target_compile_features(inlay PUBLIC cxx_std_20)
 target_link_libraries(inlay PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Threads and a GPU driver's callbacks may be inside the library until the process ends, so it is never unloaded.
-target_link_options(inlay PRIVATE LINKER:--no-undefined LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+target_link_options(inlay PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 if(NOT INLAY_BORROWS_COMPILER)  # As the trees of scripts/sanitize.sh do.
   add_dependencies(inlay inlay_compiler)
 endif()

@@ -16,6 +16,11 @@ set(CMAKE_INSTALL_RPATH $ORIGIN/../lib)
 # Designated initializers that leave fields at their defaults are how options are passed.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${INLAY_WERROR}>:-Werror>)
 
+# A sanitizer's functions are left for the program to bring.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
+endif()
+
 find_program(INLAY_LLD ld.lld-22)
 if(INLAY_LLD AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   add_link_options(--ld-path=${INLAY_LLD})

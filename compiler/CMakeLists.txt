@@ -41,7 +41,7 @@ target_compile_definitions(inlay_compiler_objects PUBLIC NDEBUG)  # As LLVM's ar
 add_library(inlay_compiler SHARED driver/no_exit_handlers.cpp)
 target_link_libraries(inlay_compiler PRIVATE inlay_compiler_objects)
 target_link_options(inlay_compiler PRIVATE
-  LINKER:--no-undefined LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,nodelete)
 
 add_executable(inlay-opt opt/main.cpp)
 if(NOT INLAY_TESTS)

@@ -26,7 +26,7 @@ mkdir -p "$root/bin" "$root/lib"
 for file in build/lib/*.so build/bin/*; do
   [[ $file == */inlay-opt || $file == */sharded ]] || strip --strip-unneeded -o "$root/${file#build/}" "$file"
 done
-git ls-files -z --cached --others --exclude-standard bench examples python/inlay tests/python |
+git ls-files -z --cached --others --exclude-standard bench docs examples python/inlay tests/python |
   xargs -0 -r cp --parents -t "$root"
 ln -s ../../bin ../../lib "$root/python/inlay"
 cp scripts/run-tests.sh "$root"

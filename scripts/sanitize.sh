@@ -20,11 +20,13 @@ build inlay_compiler inlay_simulator
 cmake -S . -B "$tree" -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 \
   -DCMAKE_BUILD_TYPE=None "-DCMAKE_CXX_FLAGS=-O1 -gline-tables-only -fno-sanitize-recover=all $flags" \
   -DINLAY_BORROWS_COMPILER=ON
-cmake --build "$tree" --target runtime_test
+cmake --build "$tree" --target runtime_test bindings_test
 ln -sf "$PWD/build/lib/libinlay_compiler.so" "$tree/lib"
 
 export INLAY_CACHE_DIR=$PWD/$tree/cache INLAY_TEST_MUTATIONS=${INLAY_TEST_MUTATIONS:-50000}
 export ASAN_OPTIONS=allocator_may_return_null=1:verify_asan_link_order=0 TSAN_OPTIONS=allocator_may_return_null=1
-INLAY_DEVICE=cpu "$tree/bin/runtime_test" --gtest_brief=1 "$@"
-INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=$PWD/build/simulator "$tree/bin/runtime_test" --gtest_brief=1 \
-  --gtest_filter='*/cuda' "$@"
+for program in "$tree"/bin/{runtime,bindings}_test; do
+  INLAY_DEVICE=cpu "$program" --gtest_brief=1 "$@"
+  INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=$PWD/build/simulator "$program" --gtest_brief=1 \
+    --gtest_filter='*/cuda' "$@"
+done

@@ -94,7 +94,9 @@ class LayerNorm(OnCpu):
 
         x, weight = torch.randn(self.rows, self.width), torch.randn(self.width)
         views = [borrow(inlay, tensor) for tensor in (x, weight)]
-        return lambda: inlay.make("tensor", "new_layer_norm", *views), lambda: torch.nn.functional.layer_norm(x, (self.width,), weight, weight)
+        return lambda: inlay.make("tensor", "new_layer_norm", *views), lambda: torch.nn.functional.layer_norm(
+            x, (self.width,), weight, weight
+        )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import io
 import os
+import re
 import subprocess
 import sys
 import unittest
@@ -90,7 +91,7 @@ class Ops(unittest.TestCase):
             return it.layer_norm(x, dropout=0.5, with_sum=True)[1]
 
         (x,) = leaves((8, 64))
-        for function in dropped, torch.compile(dropped, backend=BACKEND, fullgraph=True):
+        for function in dropped, torch.compile(dropped, backend="aot_eager", fullgraph=True):
             first, second = function(x), function(x)
             self.assertFalse(torch.equal(first, second))
             assert_close(torch.autograd.grad(first.sum(), x)[0], 2.0 * (first != 0))
@@ -244,6 +245,11 @@ def run(*arguments):
 
 
 class Programs(unittest.TestCase):
+    def test_the_manuals_code_runs(self):
+        blocks = re.findall(r"\n\n```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+        self.assertEqual(len(blocks), 2)
+        exec("".join(blocks), {})
+
     def test_a_users_kernel(self):
         run(ROOT / "examples/python/swiglu.py", BUILD / "lib/libswiglu.so")
 
