@@ -7,7 +7,8 @@
 source "$(dirname "$0")/setup.sh"
 
 case ${1:-} in
-  address) flags=-fsanitize=address,undefined ;;
+  # The check of a function's type reads before its code, where a kernel has no memory.
+  address) flags="-fsanitize=address,undefined -fno-sanitize=function" ;;
   thread) flags="-fsanitize=thread -fno-sanitize-link-c++-runtime" ;;
   *) echo "usage: scripts/sanitize.sh address|thread [GOOGLETEST OPTION...]" >&2; exit 2 ;;
 esac
@@ -25,6 +26,7 @@ ln -sf "$PWD/build/lib/libinlay_compiler.so" "$tree/lib"
 
 export INLAY_CACHE_DIR=$PWD/$tree/cache INLAY_TEST_MUTATIONS=${INLAY_TEST_MUTATIONS:-50000}
 export ASAN_OPTIONS=allocator_may_return_null=1:verify_asan_link_order=0 TSAN_OPTIONS=allocator_may_return_null=1
+export ZE_ENABLE_ALT_DRIVERS=none  # Intel's driver opens a library in a way that the sanitizers refuse.
 for program in "$tree"/bin/{runtime,bindings}_test; do
   INLAY_DEVICE=cpu "$program" --gtest_brief=1 "$@"
   INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=$PWD/build/simulator "$program" --gtest_brief=1 \

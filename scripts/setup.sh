@@ -22,9 +22,11 @@ install_packages() {
   ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq
   if ! apt-cache show clang-22 > /dev/null 2>&1; then
-    echo "apt does not know LLVM 22. On Debian 12 it comes with the security updates: add to /etc/apt/sources.list" >&2
-    echo "    deb http://deb.debian.org/debian-security bookworm-security main" >&2
-    exit 1
+    grep -qx VERSION_CODENAME=bookworm /etc/os-release || { echo "apt does not know LLVM 22." >&2; exit 1; }
+    local list=/etc/apt/sources.list.d/bookworm-security.list
+    echo "LLVM 22 comes with Debian 12's security updates, so adding those to $list"
+    echo "deb http://deb.debian.org/debian-security bookworm-security main" | "${as_root[@]}" tee -a $list > /dev/null
+    "${as_root[@]}" apt-get update -qq
   fi
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" \
     > /dev/null

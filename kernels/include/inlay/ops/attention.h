@@ -44,8 +44,7 @@ using ScoreFunction = UserFunction<Tile, Tile, Tile, Tile, Tile>;
 
 /// (batch, head, i, j) gives whether query i sees key j.
 ///
-///     [](Tile, Tile, Tile i, Tile j, const std::vector<View>& ids) { return ids[0].gather({i}) == ids[0].gather({j});
-///     }
+///     [](Tile, Tile, Tile i, Tile j, std::vector<View> ids) { return ids[0].gather({i}) == ids[0].gather({j}); }
 using MaskFunction = UserFunction<Tile, Tile, Tile, Tile>;
 
 /// A score is `scale q.k`, and then passes `softcap`, `alibi_slopes`, `bias` and `score`, in that order. A key is seen
