@@ -28,7 +28,8 @@ export INLAY_CACHE_DIR=$PWD/$tree/cache INLAY_TEST_MUTATIONS=${INLAY_TEST_MUTATI
 export ASAN_OPTIONS=allocator_may_return_null=1:verify_asan_link_order=0 TSAN_OPTIONS=allocator_may_return_null=1
 export ZE_ENABLE_ALT_DRIVERS=none  # Intel's driver opens a library in a way that the sanitizers refuse.
 for program in "$tree"/bin/{runtime,bindings}_test; do
-  INLAY_DEVICE=cpu "$program" --gtest_brief=1 "$@"
+  # A forked child leaves its parent's threads behind and starts its own, and both sanitizers object to that.
+  INLAY_DEVICE=cpu "$program" --gtest_brief=1 --gtest_filter='-*.ForkedChild*' "$@"
   INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=$PWD/build/simulator "$program" --gtest_brief=1 \
-    --gtest_filter='*/cuda' "$@"
+    --gtest_filter='*/cuda-*.ForkedChild*' "$@"
 done
