@@ -21,7 +21,7 @@ uint8_t code_of(DType dtype) {
 struct Exported {
   Tensor tensor;
   std::vector<int64_t> shape, strides;
-  DLManagedTensor managed = {};
+  DLManagedTensor managed = {{.device = {kDLCPU, 0}}};
 };
 
 }  // namespace

@@ -32,7 +32,8 @@ std::vector<Rehearsal::Launched> Rehearsal::run(const std::function<void()>& wor
 // Two may overlap, and then the one that was saved first is right.
 void Rehearsal::undo() const {
   outside([&] {
-    for (auto at = originals_.rbegin(); at != originals_.rend(); ++at) at->tensor.copy_from(at->elements, at->stream);
+    std::for_each(originals_.rbegin(), originals_.rend(),
+                  [](const auto& saved) { saved.tensor.copy_from(saved.elements, saved.stream); });
   });
 }
 

@@ -65,8 +65,9 @@ CheckedDriver::Span CheckedDriver::take_borrowed(Span span) {
 CheckedDriver::Span CheckedDriver::span_at(uintptr_t address) {
   const std::lock_guard lock(mutex_);
   for (const Spans* spans : {&owned_, &borrowed_}) {
-    auto next = spans->upper_bound(address);
-    if (next != spans->begin() && (--next)->second > address) return {next->first, next->second};
+    const auto next = spans->upper_bound(address);
+    if (next == spans->begin()) continue;
+    if (const auto& [begin, end] = *std::prev(next); end > address) return {begin, end};
   }
   return {};
 }
