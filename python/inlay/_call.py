@@ -76,7 +76,7 @@ class TorchCall(Call):
         self.is_fake = first.is_meta or isinstance(first, torch._subclasses.FakeTensor)  # Only shapes are wanted.
 
     def view(self, tensor: SupportsDLPack) -> Result:
-        return tensor if isinstance(tensor, self.torch.Tensor) else self.torch.from_dlpack(_tensor.from_dlpack(tensor))
+        return tensor if isinstance(tensor, self.torch.Tensor) else self.torch.from_dlpack(tensor)
 
     def empty(self, shape: Sequence[int], dtype: Any) -> Result:
         dtype = getattr(self.torch, self._DTYPES[dtype]) if isinstance(dtype, str) else dtype

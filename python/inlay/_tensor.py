@@ -93,7 +93,9 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """The elements are ready, so no stream has to wait."""
+        """Gives the elements when they are ready, so that no stream has to wait."""
+        if self._owner is not None:  # Their first library may still be at work.
+            _c.call("synchronize", self._described.device)
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if copy is False:
                 raise BufferError("another device needs a copy")

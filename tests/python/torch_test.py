@@ -79,6 +79,13 @@ class Ops(unittest.TestCase):
             agree(*(getattr(module, name)((5, 40), device=DEVICE) for module in (it, torch.nn)), inputs[:1])
         self.assertRaisesRegex(RuntimeError, "does not end in", it.LayerNorm((40, 5)), inputs[0])
 
+    def test_other_libraries_tensors_mix_in(self):
+        x, weight = torch.randn(3, 8, device=DEVICE), torch.randn(8, device=DEVICE)
+        assert_close(inlay.layer_norm(x, inlay.from_dlpack(weight)).out, F.layer_norm(x, (8,), weight))
+        assert_close(
+            torch.from_dlpack(inlay.layer_norm(inlay.from_dlpack(x), weight).out), F.layer_norm(x, (8,), weight)
+        )
+
     def test_a_narrow_branch_joins_a_wide_residual(self):
         def theirs(x, skip):
             return F.layer_norm(x + skip, (64,)).bfloat16(), x + skip
