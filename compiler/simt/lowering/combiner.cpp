@@ -5,7 +5,7 @@ namespace inlay::simt {
 Partial Combiner::operator()(const Partial& a, const Partial& b) const {
   llvm::IRBuilderBase& builder = threads_.builder;
   const size_t sources = op_->getNumResults();
-  Partial operands(ArrayRef(a).take_front(sources));
+  Partial operands(a.begin(), a.begin() + sources);
   operands.append(b.begin(), b.begin() + sources);
   Partial result = threads_.arithmetic.emit(op_->getRegion(0).front(), operands);
   if (a.size() == sources) return result;
