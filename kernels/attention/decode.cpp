@@ -18,8 +18,8 @@ constexpr int tile_rows = 16, tile_keys = 16;
 /// The CPU has no use for rows that are not there, and pays for each turn of its loop.
 constexpr int cpu_tile_keys = 64;
 
-/// This many programs keep a core's share of the memory busy, and the CPU's cores evenly loaded.
-constexpr int64_t programs_per_core = 4;
+/// This many programs keep a core's share of the memory busy. The CPU's threads start and run unevenly, and take more.
+constexpr int64_t programs_per_core = 4, programs_per_cpu_core = 16;
 
 /// A split of fewer keys costs more to merge than it saves.
 constexpr int64_t least_split_keys = 128;
@@ -92,7 +92,8 @@ int64_t tiles_for(const Tensor& q, int64_t key_heads) {
 }  // namespace
 
 int64_t attending::splits_for(const Tensor& q, int64_t key_heads, int64_t keys) {
-  const int64_t wanted = q.device().cores() * programs_per_core / (tiles_for(q, key_heads) * q.shape()[0]);
+  const int64_t per_core = q.device().target().is_cpu() ? programs_per_cpu_core : programs_per_core;
+  const int64_t wanted = q.device().cores() * per_core / (tiles_for(q, key_heads) * q.shape()[0]);
   return std::max<int64_t>(std::min(wanted, keys / least_split_keys), 1);
 }
 
