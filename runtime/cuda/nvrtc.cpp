@@ -29,6 +29,8 @@ struct Nvrtc {
     library.find("nvrtcGetPTXSize", ptx_size);
     library.find("nvrtcGetPTX", ptx);
     library.find("nvrtcGetErrorString", describe);
+    library.find("nvrtcGetNumSupportedArchs", count_architectures);
+    library.find("nvrtcGetSupportedArchs", architectures);
   }
 
   int (*create)(Program**, const char* source, const char* name, int headers, const char* const*, const char* const*);
@@ -39,6 +41,8 @@ struct Nvrtc {
   int (*ptx_size)(Program*, size_t*);
   int (*ptx)(Program*, char*);
   const char* (*describe)(int);
+  int (*count_architectures)(int*);
+  int (*architectures)(int*);
 };
 
 std::string compile_to_ptx(const Callee& callee, const std::string& architecture) {
@@ -61,8 +65,18 @@ std::string compile_to_ptx(const Callee& callee, const std::string& architecture
     return text.substr(0, text.find_last_not_of(std::string_view("\n\0", 2)) + 1);
   };
 
+  // NVRTC may have dropped the target, or not know it yet. The nearest one's PTX is nearly always valid for it too.
+  int count = 0;
+  check(nvrtc.count_architectures(&count));
+  std::vector<int> known(count);
+  check(nvrtc.architectures(known.data()));
+  const int wanted = std::stoi(architecture);
+  int nearest = known.at(0);
+  for (int each : known) nearest = each <= wanted ? each : nearest;  // They ascend.
+
   // Only relocatable code keeps a function that no kernel of the source calls.
-  const std::string for_gpu = "--gpu-architecture=compute_" + architecture;
+  const std::string for_gpu =
+      "--gpu-architecture=compute_" + (nearest == wanted ? architecture : std::to_string(nearest));
   const std::string headers = "--include-path=" + path.substr(0, path.rfind('/') + 1) + "../include";
   const char* options[] = {for_gpu.c_str(), headers.c_str(), "--relocatable-device-code=true", "--std=c++20"};
   if (const int result = nvrtc.compile(program, std::size(options), options); result != 0) {

@@ -9,6 +9,8 @@ set_target_properties(inlay_simulator PROPERTIES
 set_target_properties(inlay_simulator inlay_simulated_gpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(inlay_simulated_gpu PRIVATE -O2 -ffp-contract=off)
 
+inlay_add_test_run(cuda_functions_on_volta PROGRAM language_test FILTER "*CudaFunctions.*/cuda"
+  ENVIRONMENT INLAY_DEVICE=cuda INLAY_PTXAS= INLAY_CUDA_TARGET=sm_70 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
 inlay_add_test(simulator_test SOURCES simulator_test.cpp LIBRARIES inlay_simulated_gpu)
 
 # The device suites once more, on the simulator. With no ptxas, the runtime hands the driver PTX.
