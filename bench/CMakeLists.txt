@@ -8,6 +8,7 @@ foreach(example first_program 02_softmax 04_dropout 07_cross_entropy 08_rope)
   set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS main=main_of_${example})
 endforeach()
 target_link_libraries(inlay_bench PRIVATE inlay::inlay ${CMAKE_DL_LIBS})
+inlay_precompile(inlay_bench ${PROJECT_SOURCE_DIR}/cmake/standard.h <random> <inlay/inlay.h> <inlay/ops.h>)
 
 find_program(INLAY_PYTHON python3)
 if(INLAY_TESTS AND INLAY_PYTHON)

@@ -33,3 +33,10 @@ function(inlay_precompile target)
     target_compile_options(${target} PRIVATE "SHELL:-Xclang -fno-pch-timestamp")  # For ccache.
   endif()
 endfunction()
+
+# inlay_reuse_precompiled(PROGRAM LIBRARY) gives a program the precompiled headers of a library.
+function(inlay_reuse_precompiled program library)
+  target_precompile_headers(${program} REUSE_FROM ${library})
+  set_target_properties(${program} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${program} PRIVATE -fPIC)  # As the headers were, rather than -fPIE.
+endfunction()

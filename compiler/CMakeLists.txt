@@ -33,7 +33,7 @@ add_library(inlay_compiler_objects OBJECT
 target_include_directories(inlay_compiler_objects PUBLIC . include)
 target_include_directories(inlay_compiler_objects SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(inlay_compiler_objects PUBLIC inlay_llvm SPIRV-Tools-static)
-inlay_precompile(inlay_compiler_objects prelude.h)
+inlay_precompile(inlay_compiler_objects prelude.h dialect/tile.h dialect/simt.h)
 # A compilation spends its time inside LLVM, so optimizing this code any harder only slows the build.
 target_compile_options(inlay_compiler_objects PUBLIC -Og -fno-exceptions -fvisibility=hidden)
 target_compile_definitions(inlay_compiler_objects PUBLIC NDEBUG)  # As LLVM's archives were built.
@@ -48,6 +48,4 @@ if(NOT INLAY_TESTS)
   set_target_properties(inlay-opt PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 target_link_libraries(inlay-opt PRIVATE inlay_compiler_objects)
-target_precompile_headers(inlay-opt REUSE_FROM inlay_compiler_objects)
-set_target_properties(inlay-opt PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-target_compile_options(inlay-opt PRIVATE -fPIC)  # As the precompiled header was.
+inlay_reuse_precompiled(inlay-opt inlay_compiler_objects)

@@ -11,10 +11,18 @@ foreach(example demo first_program train ${INLAY_LESSONS})
 endforeach()
 
 # Lessons with a fault each. The tests of the tools find those.
-foreach(mistake lost_update odd_stride overrun)
+set(mistakes lost_update odd_stride overrun)
+foreach(mistake ${mistakes})
   add_executable(${mistake} mistakes/${mistake}.cpp)
   target_include_directories(${mistake} PRIVATE .)
   target_link_libraries(${mistake} PRIVATE inlay::inlay)
+endforeach()
+
+set(lessons ${INLAY_LESSONS} ${mistakes})
+list(POP_FRONT lessons first_lesson)
+inlay_precompile(${first_lesson} lesson.h)
+foreach(lesson ${lessons})
+  target_precompile_headers(${lesson} REUSE_FROM ${first_lesson})
 endforeach()
 
 # Needs a model and token ids. The tests of the encoder run it.

@@ -55,7 +55,7 @@ std::optional<Entry> parse_entry(const json& entry) {
   if (!entry.contains("dtype") || !entry.contains("shape") || !entry.contains("data_offsets")) return std::nullopt;
   const json &dtype = entry["dtype"], &shape = entry["shape"], &offsets = entry["data_offsets"];
   if (!dtype.is_string() || !is_list_of_sizes(shape) || !is_list_of_sizes(offsets) || offsets.size() != 2 ||
-      offsets[0] > offsets[1])
+      offsets[0].get<uint64_t>() > offsets[1].get<uint64_t>())
     return std::nullopt;
   return Entry{dtype, shape, offsets[0], offsets[1]};
 }

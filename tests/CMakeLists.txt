@@ -5,7 +5,8 @@ add_compile_options(-O0)
 add_library(inlay_test_support STATIC support/array.cpp support/device_test.cpp support/guarded.cpp support/process.cpp)
 target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
-inlay_precompile(inlay_test_support ${PROJECT_SOURCE_DIR}/cmake/standard.h <gmock/gmock.h> <gtest/gtest.h>)
+inlay_precompile(inlay_test_support
+  ${PROJECT_SOURCE_DIR}/cmake/standard.h <gmock/gmock.h> <gtest/gtest.h> <inlay/inlay.h> <inlay/ops.h>)
 
 set(INLAY_TEST_PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/programs.txt)  # For scripts/pack.sh.
 file(WRITE ${INLAY_TEST_PROGRAMS} "")
@@ -15,9 +16,7 @@ function(inlay_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 ARG "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE inlay_test_support GTest::gtest_main ${ARG_LIBRARIES})
-  target_precompile_headers(${name} REUSE_FROM inlay_test_support)
-  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
-  target_compile_options(${name} PRIVATE -fPIC)  # As the precompiled header was.
+  inlay_reuse_precompiled(${name} inlay_test_support)
   inlay_add_test_run(${name} PROGRAM ${name})
   file(APPEND ${INLAY_TEST_PROGRAMS} "${name}\n")
 endfunction()

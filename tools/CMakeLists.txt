@@ -9,7 +9,7 @@ target_link_libraries(inlay_command PRIVATE inlay::inlay CLI11::CLI11 nlohmann_j
 target_compile_definitions(inlay_command PRIVATE INLAY_VERSION="${PROJECT_VERSION}")
 target_include_directories(inlay_command PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 set_target_properties(inlay_command PROPERTIES OUTPUT_NAME inlay EXPORT_NAME command)
-inlay_precompile(inlay_command ${PROJECT_SOURCE_DIR}/cmake/standard.h <filesystem> <iostream>)
+inlay_precompile(inlay_command ${PROJECT_SOURCE_DIR}/cmake/standard.h <filesystem> <iostream> <inlay/inlay.h>)
 # The work is the library's, and optimizing CLI11 would take longer than all the parsing that it will ever do.
 target_compile_options(inlay_command PRIVATE -O0)
 

@@ -14,6 +14,7 @@ inlay_add_test_run(kernels_test_checked PROGRAM kernels_test FILTER "*/cpu-*.Pub
 if(TARGET MPI::MPI_CXX)
   add_executable(sharding_test sharding_test.cpp)
   target_link_libraries(sharding_test PRIVATE inlay_test_support MPI::MPI_CXX)
+  inlay_reuse_precompiled(sharding_test inlay_test_support)
   set_target_properties(sharding_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   inlay_add_mpi_run(sharding_test 2 INLAY_DEVICE=cpu)
   inlay_add_mpi_run(sharding_test 4 INLAY_DEVICE=cpu)

@@ -10,6 +10,7 @@ add_library(inlay_test_level_zero MODULE
   driver/commands.cpp driver/device.cpp driver/empty_tables.cpp driver/events.cpp driver/memory.cpp driver/modules.cpp
   driver/objects.cpp driver/opencl.cpp driver/timeline.cpp)
 target_link_libraries(inlay_test_level_zero PRIVATE OpenCL::OpenCL SPIRV-Tools-static)
+inlay_precompile(inlay_test_level_zero ${PROJECT_SOURCE_DIR}/cmake/standard.h)
 
 set(on_level_zero ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/on-level-zero)
 configure_file(on-level-zero.in on-level-zero.configured @ONLY)
@@ -35,6 +36,7 @@ endfunction()
 add_executable(level_zero_test device_test.cpp strictness_test.cpp)
 target_include_directories(level_zero_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime)
 target_link_libraries(level_zero_test PRIVATE inlay_test_support GTest::gtest_main ${INLAY_LEVEL_ZERO_LOADER})
+inlay_reuse_precompiled(level_zero_test inlay_test_support)
 add_dependencies(level_zero_test inlay_test_level_zero)
 inlay_add_level_zero_run(level_zero_test 16 level_zero_test)
 inlay_add_level_zero_run(runtime_test_level_zero 16 runtime_test FILTER */level_zero)

@@ -8,6 +8,7 @@ set_target_properties(inlay_simulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/simulator)
 set_target_properties(inlay_simulator inlay_simulated_gpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(inlay_simulated_gpu PRIVATE -O2 -ffp-contract=off)
+inlay_precompile(inlay_simulated_gpu ${PROJECT_SOURCE_DIR}/cmake/standard.h)
 
 inlay_add_test_run(cuda_functions_on_volta PROGRAM language_test FILTER "*CudaFunctions.*/cuda"
   ENVIRONMENT INLAY_DEVICE=cuda INLAY_PTXAS= INLAY_CUDA_TARGET=sm_70 LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator)
