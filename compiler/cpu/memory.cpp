@@ -126,20 +126,26 @@ void Program::explain_box(Operation* access, Value tile) {
 
 void Program::emit(tile::LoadOp op) {
   explain_box(op, op);
-  const Corners box = corners_of(op, op.getOffsets(), tile::shape_of(op));
-  auto copy = [&] {
-    builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
+  const ArrayRef<int64_t> shape = tile::shape_of(op);
+  const Corners box = corners_of(op, op.getOffsets(), shape);
+  auto copy = [&](llvm::Value* is_plain) {
+    builder_.sweep(shape, strip_lanes, [&](Strip& strip) {
       access_box(
-          op, op.getOffsets(), box.is_plain, strip,
+          op, op.getOffsets(), is_plain, strip,
           [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
           [&](llvm::Value*, const Strip& element, Place place) {
             define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
           });
     });
   };
-  if (!is_read_in_place(op)) return copy();
-  builder_.when(builder_.CreateNot(box.is_plain), copy);
-  leave_in_place(op, box);
+  auto copy_ragged = [&] { copy(builder_.getFalse()); };
+  if (is_read_in_place(op)) {
+    builder_.when(builder_.CreateNot(box.is_plain), copy_ragged);
+    return leave_in_place(op, box);
+  }
+  // A test in each turn costs as much as the move, so long rows are worth a nest without one.
+  if (checker_.sites || shape.empty() || shape[inner_axis(shape)] < 8 * int64_t{strip_lanes}) return copy(box.is_plain);
+  builder_.when(box.is_plain, [&] { copy(builder_.getTrue()); }, copy_ragged);
 }
 
 void Program::leave_in_place(tile::LoadOp op, const Corners& box) {

@@ -13,10 +13,10 @@ constexpr int vector = 8, usual_per_thread = 32, piece_per_thread = 16, piece_th
 /// The tile for rows that do not fit in a program, or for a target without threads; otherwise nothing.
 std::optional<Tiling> plain_tiling(const Target& target, int64_t width, int widest) {
   if (target.max_threads == 1) {
-    // A lone thread keeps a few `f32` tiles in its cache.
+    // A lone thread keeps a few `f32` tiles in its cache. Narrow rows share a program's reads of the weights.
     const auto elements = static_cast<int>(target.shared_bytes / (4 * size_of(f32)));
     if (width == 0 || width > elements) return Tiling{1, elements / 4, 0};
-    return Tiling{static_cast<int>(std::bit_floor<unsigned>(std::clamp<int64_t>(elements / 16 / width, 1, 64))),
+    return Tiling{static_cast<int>(std::bit_floor<unsigned>(std::clamp<int64_t>(elements / 4 / width, 1, 64))),
                   static_cast<int>(width), 0};
   }
   if (width > 0 && width <= widest) return std::nullopt;
