@@ -9,6 +9,7 @@ from ._tensor import SupportsDLPack, Tensor, best_device, empty, from_dlpack
 from .attending import AttentionOptions, attention, attention_backward, attention_decode, merge_attention
 from .encoder import Encoder
 from .exports import Exports, load
+from .kv_cache import KvCache
 from .layers import NormOptions, layer_norm, layer_norm_backward, linear, rms_norm, rms_norm_backward
 from .optimizer import Group, Optimizer
 from .packing import Packing, embed, pack, pool, prefix_sums, unpack
@@ -19,6 +20,7 @@ __all__ = [
     "Error",
     "Exports",
     "Group",
+    "KvCache",
     "NormOptions",
     "Optimizer",
     "Packing",

@@ -11,7 +11,7 @@ PREFIX = Path(__file__).absolute().parent
 
 library = ctypes.CDLL(str(PREFIX / "lib" / "libinlay.so"))
 library.inlay_last_error.restype = library.inlay_version.restype = c_char_p
-library.inlay_encoder_free.restype = library.inlay_optimizer_free.restype = None
+library.inlay_encoder_free.restype = library.inlay_kv_cache_free.restype = library.inlay_optimizer_free.restype = None
 
 __version__: str = library.inlay_version().decode()
 
@@ -96,6 +96,24 @@ class Attention(Structure):
         ("seed", c_uint64),
         *_fields(c_int64, "window_left window_right"),
         *_fields(c_bool, "has_scale has_window causal deterministic"),
+    ]
+
+
+class KvCacheOptions(Structure):
+    _fields_ = [*_fields(c_int64, "batch capacity heads size budget"), ("dtype", DLDataType), ("device", DLDevice)]
+
+
+class KvCacheSizes(Structure):
+    _fields_ = _fields(c_int64, "length device_capacity")
+
+
+class KvAttention(Structure):
+    _fields_ = [
+        *_fields(c_void_p, "q out lse"),
+        ("host_keys", c_char_p),
+        *_fields(c_double, "scale softcap"),
+        ("length", c_int64),
+        *_fields(c_bool, "has_scale has_length causal"),
     ]
 
 

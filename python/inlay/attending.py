@@ -57,7 +57,7 @@ def _describe(call: Call, tensors: Sequence[SupportsDLPack], options: AttentionO
     return attention
 
 
-def _empty_result(call: Call, q: Result, v: Result) -> AttentionResult:
+def empty_result(call: Call, q: Result, v: Result) -> AttentionResult:
     q, v = call.view(q), call.view(v)
     out = call.empty((*q.shape[:-1], *v.shape[-1:]), q.dtype)
     return AttentionResult(out, call.empty((*q.shape[:-3], *q.shape[-2:-1], *q.shape[-3:-2]), "f32"))
@@ -67,7 +67,7 @@ def attention(
     q: SupportsDLPack, k: SupportsDLPack, v: SupportsDLPack, **options: Unpack[AttentionOptions]
 ) -> AttentionResult:
     call = Call.like(q)
-    result = _empty_result(call, q, v)
+    result = empty_result(call, q, v)
     call.run("attention", byref(_describe(call, (q, k, v, *result), options)))
     return result
 
@@ -100,7 +100,7 @@ def attention_decode(
 ) -> AttentionResult:
     """Of a few queries to the first `lengths[b]` keys of each sequence's cache."""
     call = Call.like(q)
-    result = _empty_result(call, q, v_cache)
+    result = empty_result(call, q, v_cache)
     described = _describe(call, (q, k_cache, v_cache, *result), options)
     call.run(
         "attention_decode", byref(described), call.pointer(lengths), call.pointer(page_table), _c.integer(splits, 32)

@@ -4,6 +4,7 @@
 #include <inlay/dlpack.h>
 #include <inlay/export.h>
 
+#include <bit>
 #include <thread>
 
 #include "runtime/slow_producer.h"
@@ -12,6 +13,7 @@
 namespace inlay::test {
 namespace {
 
+using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
@@ -88,6 +90,40 @@ TEST(DLPackErrors, NameTheCauseAndStillCallTheDeleter) {
   EXPECT_THAT(refusal([](DLTensor& x) { x.data = nullptr; }), HasSubstr("pointer is null"));
 }
 
+using CApiStreams = DeviceTest;
+INLAY_ON_EACH_DEVICE(CApiStreams);
+
+TEST_P(CApiStreams, ACacheKeepsTheOrderOfItsCallsAcrossStreams) {
+  constexpr int size = SlowProducer::size;
+  const SlowProducer produce(device());
+  const Stream first = Stream::create(device()), second = Stream::create(device());
+  const Foreign q(Tensor::zeros({1, 1, 1, size}, f32, device())), out(q.memory.clone());
+  Foreign v(Tensor::zeros(q.memory.shape(), i32, device()));
+  v.managed.dl_tensor.dtype = to_dlpack(f32);
+  const InlayKvCacheOptions options = {.capacity = 1,
+                                       .heads = 1,
+                                       .size = size,
+                                       .budget = 1 << 20,
+                                       .dtype = to_dlpack(f32),
+                                       .device = to_dlpack(device())};
+  InlayKvCache* made = nullptr;
+  ASSERT_EQ(inlay_kv_cache_create(&options, &made), INLAY_OK) << inlay_last_error();
+  const std::unique_ptr<InlayKvCache, void (*)(InlayKvCache*)> cache(made, inlay_kv_cache_free);
+  const InlayKvAttention attention = {.q = &q.managed.dl_tensor, .out = &out.managed.dl_tensor};
+
+  for (float value : {2.0F, 3.0F}) {  // The second time, no compilation hides a missing wait.
+    device().synchronize();
+    EXPECT_EQ(inlay_kv_cache_truncate(made, 0), INLAY_OK);
+    produce(v.memory.reshape({size}), std::bit_cast<int>(value), first);
+    EXPECT_EQ(inlay_kv_cache_append(made, attention.q, &v.managed.dl_tensor, first.native()), INLAY_OK);
+    v.memory.fill(0, first);
+    EXPECT_EQ(inlay_kv_cache_attend(made, &attention, second.native()), INLAY_OK);
+    const Tensor result = out.memory.clone(second);
+    second.synchronize();
+    EXPECT_THAT(result.to_vector<float>(), Each(value));
+  }
+}
+
 TEST(CApi, NullArgumentsAreErrors) {
   const InlayAttention attention = {};
   const InlayNorm norm = {};
@@ -98,7 +134,8 @@ TEST(CApi, NullArgumentsAreErrors) {
         inlay_packing_of_mask(nullptr, nullptr, nullptr), inlay_embed(-1, nullptr, nullptr, nullptr, nullptr),
         inlay_encoder_forward(nullptr, nullptr, nullptr), inlay_optimizer_create(nullptr, 1, nullptr, nullptr),
         inlay_optimizer_step(nullptr, nullptr, nullptr), inlay_optimizer_save(nullptr, nullptr),
-        inlay_call(nullptr, 0, nullptr, nullptr)})
+        inlay_kv_cache_create(nullptr, nullptr), inlay_kv_cache_attend(nullptr, nullptr, nullptr),
+        inlay_kv_cache_sizes(nullptr, nullptr), inlay_call(nullptr, 0, nullptr, nullptr)})
     EXPECT_EQ(status, INLAY_ERROR);
 }
 

@@ -40,6 +40,7 @@ inlay_reuse_precompiled(level_zero_test inlay_test_support)
 add_dependencies(level_zero_test inlay_test_level_zero)
 inlay_add_level_zero_run(level_zero_test 16 level_zero_test)
 inlay_add_level_zero_run(runtime_test_level_zero 16 runtime_test FILTER */level_zero)
+inlay_add_level_zero_run(bindings_test_level_zero 16 bindings_test FILTER */level_zero)
 
 # The device suites run on each kind of GPU: what `quick` matches always, and the rest as a slow test.
 set(swaps_scalars *.CarriedOffsetsAndLoopsThatCountDown/*)  # PoCL's `cbs` method gets this one wrong.

@@ -1,6 +1,7 @@
 set(environment ${INLAY_TEST_CACHE} PYTHONPATH=${PROJECT_BINARY_DIR}/python INLAY_TEST_BUILD=${PROJECT_BINARY_DIR})
 add_test(NAME python COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ops_test.py)
-add_test(NAME python_simulated COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ops_test.py Tensors Layers)
+add_test(NAME python_simulated
+  COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ops_test.py Tensors Caches Layers)
 set_tests_properties(python PROPERTIES ENVIRONMENT "${environment}")
 set_tests_properties(python_simulated PROPERTIES
   ENVIRONMENT "${environment};INLAY_DEVICE=cuda;INLAY_PTXAS=;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator")

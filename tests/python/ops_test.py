@@ -145,6 +145,28 @@ class Attention(unittest.TestCase):
         close(inlay.merge_attention(parts).out, attend(q, self.k, self.v))
 
 
+class Caches(unittest.TestCase):
+    def test_keys_on_either_side_of_the_split(self):
+        cache = inlay.KvCache(capacity=300, heads=4, size=16, dtype="f32", budget=128 << 10)
+        q, k, v = noise(3, 1, 300, 4, 16)
+        self.assertTrue(0 < cache.device_capacity < 200)
+        cache.append(put(k), put(v))
+        close(cache.attend(put(q[:, -1:])).out, attend(q[:, -1:], k, v))
+        options = {"causal": False, "scale": 0.5, "length": 280, "host_keys": "streamed"}
+        close(cache.attend(put(q[:, :2]), **options).out, attend(q[:, :2], k[:, :280], v[:, :280], scale=0.5))
+
+        self.assertRaisesRegex(inlay.Error, "exceed the capacity of 300", cache.append, put(k), put(v))
+        self.assertRaisesRegex(inlay.Error, "no host_keys 'disk'", cache.attend, put(q), host_keys="disk")
+        self.assertEqual(cache.length, 300)
+        cache.truncate(1)
+        close(cache.attend(put(q[:, :1])).out, v[:, :1])
+
+    def test_mistakes_are_named(self):
+        sizes = {"capacity": 9, "heads": 1, "size": 16}
+        self.assertRaisesRegex(inlay.Error, "budget of 100 bytes", inlay.KvCache, **sizes, budget=100)
+        self.assertRaisesRegex(inlay.Error, "batch is 0", inlay.KvCache, **sizes, budget=1 << 20, batch=0)
+
+
 class Layers(unittest.TestCase):
     def test_norms_and_their_gradients(self):
         x, residual, grad_out, direction = noise(4, 3, 20)

@@ -64,6 +64,12 @@ class Ops(unittest.TestCase):
         self.assertRaisesRegex(inlay.Error, "no gradient", it.attention, *inputs, bias=bias.requires_grad_())
         self.assertRaisesRegex(inlay.Error, "use inlay.torch", inlay.attention, *inputs)
 
+    def test_a_cache_of_keys(self):
+        cache = inlay.KvCache(capacity=300, heads=4, size=16, dtype="f32", budget=128 << 10, device=DEVICE)
+        q, k, v = torch.randn(3, 1, 300, 4, 16, device=DEVICE)
+        cache.append(k, v)
+        assert_close(cache.attend(q).out, attend(q, k, v, is_causal=True), atol=1e-4, rtol=1e-4)
+
     def test_norms(self):
         def fused(x, weight, bias, shift, skip):
             return F.layer_norm(total := x + shift + skip, (40,), weight, bias), total

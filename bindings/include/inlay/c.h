@@ -62,6 +62,37 @@ InlayStatus inlay_attention_decode(const InlayAttention* attention, const DLTens
 InlayStatus inlay_merge_attention(int parts, const DLTensor* const* outs, const DLTensor* const* lses,
                                   const DLTensor* out, const DLTensor* lse, void* stream);
 
+// A cache of keys and values that may outgrow the device's memory.
+
+typedef struct InlayKvCache InlayKvCache;
+
+typedef struct {
+  int64_t batch, capacity, heads, size, budget;
+  DLDataType dtype;  ///< Has no default.
+  DLDevice device;   ///< Has no default.
+} InlayKvCacheOptions;
+
+typedef struct {
+  int64_t length, device_capacity;
+} InlayKvCacheSizes;
+
+typedef struct {
+  const DLTensor *q, *out, *lse;
+  const char* host_keys;  ///< "automatic", "on_cpu" or "streamed".
+  double scale, softcap;
+  int64_t length;
+  bool has_scale, has_length;
+  bool causal;  ///< Has no default.
+} InlayKvAttention;
+
+/// A cache's calls take effect in the order in which they are made, whichever streams they are given.
+InlayStatus inlay_kv_cache_create(const InlayKvCacheOptions* options, InlayKvCache** cache);
+InlayStatus inlay_kv_cache_append(InlayKvCache* cache, const DLTensor* k, const DLTensor* v, void* stream);
+InlayStatus inlay_kv_cache_attend(InlayKvCache* cache, const InlayKvAttention* attention, void* stream);
+InlayStatus inlay_kv_cache_truncate(InlayKvCache* cache, int64_t length);
+InlayStatus inlay_kv_cache_sizes(const InlayKvCache* cache, InlayKvCacheSizes* sizes);
+void inlay_kv_cache_free(InlayKvCache* cache);
+
 // Norms and the linear layer.
 
 typedef struct {
