@@ -53,10 +53,12 @@ TEST_P(Tuning, UpdatesInPlaceExactlyOnceAndTunesOnceForEachKey) {
 TEST_P(Tuning, ThoseThatWaitLose) {
   const Tensor x = counters();
   auto launch = [&](int width) {
-    if (width != 64) std::this_thread::sleep_for(200ms);
     increment(x, width);
+    if (width == 64) return;
+    device().synchronize();  // Or the device might reach the starting event only after the sleep.
+    std::this_thread::sleep_for(200ms);
   };
-  EXPECT_EQ(Tuner<int>(fresh_name(), {32, 64})(device(), {}, launch), 64);
+  EXPECT_EQ(Tuner<int>(fresh_name(), {32, 64, 128})(device(), {}, launch), 64);
 }
 
 TEST_P(Tuning, RestoresWhateverIsWritten) {
