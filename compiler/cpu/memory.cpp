@@ -11,6 +11,11 @@ Value tile_of(Operation* op) {
   return store ? Value(store.getValue()) : op->getResult(0);
 }
 
+bool has_long_rows(Operation* access) {
+  const ArrayRef<int64_t> shape = tile::shape_of(tile_of(access));
+  return !shape.empty() && shape[inner_axis(shape)] >= 8 * int64_t{strip_lanes};
+}
+
 llvm::Value* Program::load(llvm::Value* pointer, Type type, unsigned lanes) {
   llvm::Type* in_memory = LoopBuilder::vector_of(arithmetic_.memory_type_of(type), lanes);
   return arithmetic_.from_memory(builder_.CreateAlignedLoad(in_memory, pointer, llvm::Align(1)), type);
@@ -96,15 +101,19 @@ void Program::access_box(Operation* access, ValueRange offsets, llvm::Value* is_
   llvm::Value* whole = builder_.branch(is_plain, [&] { return Values{builder_.getTrue()}; }, test_strip)[0];
   auto move_at_once = [&] {
     llvm::Value* pointer = place_of(strip).pointer;
-    // A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long
-    // row is most likely the next program's.
-    constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
-    const Value box = tile_of(access);
-    if (tile::shape_of(box)[strip.axis] * tile::element_bytes(box.getType()) >= long_row_bytes)
-      prefetch(pointer, builder_.getInt64(distance));
+    prefetch_beyond(tile_of(access), pointer);
     at_once(pointer);
   };
   builder_.when(whole, move_at_once, each_lane);
+}
+
+/// A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long row
+/// is most likely the next program's.
+void Program::prefetch_beyond(Value box, llvm::Value* pointer) {
+  constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
+  const ArrayRef<int64_t> shape = tile::shape_of(box);
+  if (shape[inner_axis(shape)] * tile::element_bytes(box.getType()) >= long_row_bytes)
+    prefetch(pointer, builder_.getInt64(distance));
 }
 
 void Program::prefetch(llvm::Value* pointer, llvm::Value* offset) {
@@ -143,8 +152,7 @@ void Program::emit(tile::LoadOp op) {
     builder_.when(builder_.CreateNot(box.is_plain), copy_ragged);
     return leave_in_place(op, box);
   }
-  // A test in each turn costs as much as the move, so long rows are worth a nest without one.
-  if (checker_.sites || shape.empty() || shape[inner_axis(shape)] < 8 * int64_t{strip_lanes}) return copy(box.is_plain);
+  if (checker_.sites || !has_long_rows(op)) return copy(box.is_plain);
   builder_.when(box.is_plain, [&] { copy(builder_.getTrue()); }, copy_ragged);
 }
 

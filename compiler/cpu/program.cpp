@@ -52,7 +52,7 @@ void Program::emit(Block& block, function_ref<void(ValueRange)> yield) {
   Parts::Cutter cutter(parts_, builder_);
   for (auto at = block.begin(); at != block.end(); ++at) {
     Operation& op = *at;
-    if (const auto streak = isa<tile::LoadOp>(op) ? streak_from(cast<tile::LoadOp>(op)) : std::nullopt) {
+    if (const auto streak = streak_from(&op)) {
       emit(*streak);
       cutter.may_cut();
       at = streak->steps.back()->getIterator();

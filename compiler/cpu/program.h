@@ -22,6 +22,9 @@ struct VectorRegisters {
 /// What a store takes, and what any other operation gives first.
 Value tile_of(Operation* op);
 
+/// A test in each turn costs as much as the move, so such a box is worth a nest of loops without one.
+bool has_long_rows(Operation* access);
+
 class Program {
  public:
   /// Adds the scalars that describe its views to the kernel, and reads the arguments where the builder stands.
@@ -92,6 +95,7 @@ class Program {
                   function_ref<void(llvm::Value*)> at_once,
                   function_ref<void(llvm::Value* lane, const Strip& element, Place)> singly);
   void leave_in_place(tile::LoadOp op, const Corners& box);
+  void prefetch_beyond(Value box, llvm::Value* pointer);
   void prefetch(llvm::Value* pointer, llvm::Value* offset);
   llvm::Value* load(llvm::Value* pointer, Type type, unsigned lanes);
   llvm::Value* load_or(Place place, Type type, llvm::Value* fill);
@@ -107,7 +111,7 @@ class Program {
   struct Rows {
     llvm::Value *begin, *end, *pitch;  ///< Addresses, and the bytes from one row to the next.
   };
-  std::optional<Streak> streak_from(tile::LoadOp first) const;
+  std::optional<Streak> streak_from(Operation* first) const;
   Rows rows_of(Operation* access, llvm::Value*& direct);
   llvm::Value* are_apart_or_same(const Rows& a, const Rows& b);
   void emit(const Streak& streak);

@@ -1,5 +1,5 @@
 // Streaks: loads, elementwise work and stores of one shape, which share one nest of loops. Reading, computing and
-// writing then overlap, which they do not if each has a nest of its own.
+// writing then overlap, which they do not if each has a nest of its own. A store of long rows is a streak even alone.
 //
 //   direct = every box is inside its view, with contiguous rows, and no store moves what another access reaches
 //   if (!direct) load the boxes into buffers
@@ -22,8 +22,9 @@ bool is_scalar(Operation* op) {
 
 }  // namespace
 
-std::optional<Program::Streak> Program::streak_from(tile::LoadOp first) const {
-  const ArrayRef<int64_t> shape = tile::shape_of(first);
+std::optional<Program::Streak> Program::streak_from(Operation* first) const {
+  if (!isa<tile::LoadOp>(first) && !(isa<tile::StoreOp>(first) && has_long_rows(first))) return std::nullopt;
+  const ArrayRef<int64_t> shape = tile::shape_of(tile_of(first));
   if (checker_.sites || shape.empty() || shape[inner_axis(shape)] < strip_lanes) return std::nullopt;
   if (llvm::count_if(shape, [](int64_t extent) { return extent > 1; }) > 2) return std::nullopt;
 
@@ -133,7 +134,10 @@ void Program::emit(const Streak& streak) {
     for (Operation* op : streak.steps) {
       const AtLine line(builder_, op->getLoc());
       if (isa<tile::LoadOp>(op)) strip.known[tile_of(op)] = load(pointer_of(op), staged[op].type, strip.lanes);
-      if (isa<tile::StoreOp>(op)) store(pointer_of(op), evaluate(tile_of(op), strip));
+      if (isa<tile::StoreOp>(op)) {
+        prefetch_beyond(tile_of(op), pointer_of(op));
+        store(pointer_of(op), evaluate(tile_of(op), strip));
+      }
       if (!boxes.contains(op))
         for (auto [result, elements] : llvm::zip_equal(op->getResults(), compute(op, strip)))
           strip.known[result] = elements;

@@ -92,6 +92,23 @@ TEST(CpuBackEnd, AFactorThatIsReadInPlaceIsThatOfItsLoad) {
   }
 }
 
+TEST(CpuBackEnd, LongRowsAreStoredWhereverTheirBoxLies) {
+  const Kernel kernel("rows",
+                      [](View y, Tile row, Tile column) { y.store({row, column}, arange(600).reshape({2, 300})); });
+  const Array before = Array::full({4, 310}, -1);
+  for (const Placement& placement : {Placement{}, Placement{{-320, 1}}, Placement{{1, 4}}}) {
+    for (const auto& [row, column] : {std::array{1, 3}, {3, 0}, {0, 20}, {-1, -7}}) {
+      const Filled y(before, f32, cpu, placement);
+      kernel({.grid = {1}}, y.tensor(), row, column);
+      const Array want(before.shape, [&](const Shape& at) {
+        const int64_t i = at[0] - row, j = at[1] - column;
+        return i >= 0 && i < 2 && j >= 0 && j < 300 ? 300 * i + j : -1;
+      });
+      EXPECT_TRUE(matches(y, want)) << to_string(placement.strides) << " at " << row << ", " << column;
+    }
+  }
+}
+
 TEST(CpuBackEnd, LongSumsStayAccurateAlongEitherAxis) {
   // Added one by one, these come out wrong in the fourth digit.
   constexpr int64_t length = 30001;
