@@ -1,4 +1,6 @@
 // Attention's forward pass: a job holds a block of queries, and passes over the keys once.
+#include "attention/forward.h"
+
 #include <algorithm>
 
 #include "attention/softmax.h"
@@ -8,19 +10,24 @@ namespace {
 
 using namespace attending;
 
-const Kernel forward("attention", [](View q, View k, View v, View out, AnyView lse, Extras extras, Tiles numbers,
-                                     Form form) {
+const Kernel forward("attention", [](View q, View k, View v, View out, AnyView lse, std::optional<View> earlier_out,
+                                     std::optional<AnyView> earlier_lse, Extras extras, Tiles numbers, Form form) {
   const Context context{extras, numbers, form};
   for_each_job(context, [&](const Job& job) {
     const Sequence& sequence = job.sequence;
     const Tile key_head = job.head / context.count(Number::group);
     const Scores scores(context, sequence, job.head);
-    const Attended result = attend(
+    Attended result = attend(
         context, scores, scores.walk(job),
         sequence.of_queries(q, job.head).load({job.first, 0}, {form.rows, form.key_size}),
         Block().with_queries(job.first, form.rows),
         [&](const Tile& j) { return sequence.of_keys(k, key_head).load({j, 0}, {form.keys, form.key_size}); },
         [&](const Tile& j) { return sequence.of_keys(v, key_head).load({j, 0}, {form.keys, form.value_size}); });
+    if (earlier_out && earlier_lse) {
+      result =
+          merged(result, {sequence.of_queries(*earlier_out, job.head).load({job.first, 0}, result.out.shape()).to(f32),
+                          sequence.of_rows(*earlier_lse, job.head).load({job.first}, {form.rows}).unsqueeze(1)});
+    }
     sequence.of_queries(out, job.head).store({job.first, 0}, result.out);
     sequence.of_rows(lse, job.head).store({job.first}, result.lse.squeeze(1));
   });
@@ -53,6 +60,14 @@ void choose_tiles(Call& call, DType dtype) {
   }
 }
 
+void prepare(Call& call, DType dtype, std::optional<Tensor>& list) {
+  choose_tiles(call, dtype);
+  const int64_t jobs = make_jobs(call, list);
+  survey_masks(call, jobs);
+  // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
+  deal_jobs(call, jobs, call.form.overlaps);
+}
+
 }  // namespace
 
 AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const Tensor& v,
@@ -62,14 +77,18 @@ AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const 
   const auto [out_shape, lse_shape] = result_shapes(q, v);
   const Tensor out = arguments.output("out", options.out, out_shape, q.dtype(), options.stream);
   const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
-
-  choose_tiles(call, q.dtype());
-  const int64_t jobs = make_jobs(call, list);
-  survey_masks(call, jobs);
-  // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
-  deal_jobs(call, jobs, call.form.overlaps);
-  call.run(forward, 0, q, k, v, out, lse);
+  prepare(call, q.dtype(), list);
+  call.run(forward, 0, q, k, v, out, lse, std::nullopt, std::nullopt);
   return {out, lse};
+}
+
+void attending::attend_further(const AttentionResult& earlier, const Tensor& q, const Tensor& k, const Tensor& v,
+                               const AttentionOptions& options) {
+  Arguments arguments("attention");
+  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
+  std::optional<Tensor> list;
+  prepare(call, q.dtype(), list);
+  call.run(forward, 0, q, k, v, options.out.value(), options.lse.value(), earlier.out, earlier.lse);
 }
 
 AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {

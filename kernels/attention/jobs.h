@@ -43,11 +43,6 @@ int64_t make_jobs(Call& call);
 /// Likewise, but takes the `list` of a call just like this one if there is one, and otherwise leaves its own there.
 int64_t make_jobs(Call& call, std::optional<Tensor>& list);
 
-/// `attention` for calls that differ only in the values of `q`, `k` and `v`, as a model's layers do. The first one
-/// leaves its `list` of jobs for the others.
-AttentionResult attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-                             std::optional<Tensor>& list);
-
 /// Sets the number of programs. If they `may_persist` and jobs outnumber the cores, each takes several.
 void deal_jobs(Call& call, int64_t jobs, bool may_persist);
 

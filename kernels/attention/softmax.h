@@ -55,6 +55,14 @@ struct Attended {
   Tile out, lse;
 };
 
+/// The same queries' attention to the keys of both.
+inline Attended merged(const Attended& a, const Attended& b) {
+  const Tile top = max(max(a.lse, b.lse), std::numeric_limits<float>::lowest());
+  const Tile of_a = fast::exp(a.lse - top), of_b = fast::exp(b.lse - top), total = of_a + of_b;
+  const Tile share = where(total == 0, 0, fast::rcp(total));
+  return {a.out * (of_a * share) + b.out * (of_b * share), top + fast::log2(total) * std::numbers::ln2_v<float>};
+}
+
 /// `keys` and `values` give the rows from a position on.
 inline Attended attend(const Context& context, const Scores& scores, const Walk& walk, const Tile& queries,
                        const Block& rows, const std::function<Tile(Tile)>& keys,

@@ -3,7 +3,7 @@
 
 #include <inlay/ops.h>
 
-#include "attention/jobs.h"
+#include "attention/forward.h"
 #include "linear/tiling.h"
 #include "packing/starts.h"
 

@@ -13,11 +13,10 @@ constexpr int64_t least_block = 64;
 struct Shares {
   explicit Shares(const KvCacheOptions& options) : key_bytes(2 * options.size * size_of(options.dtype)) {
     constexpr int64_t ample_block = 16 << 10, ample_rows = 32 << 10, ample_spare_bytes = 16 << 20;
-    const int64_t sum_bytes = size_of(f32) + size_of(options.dtype),
-                  token_bytes = options.batch * options.heads * key_bytes;
+    const int64_t sum_bytes = size_of(f32), token_bytes = options.batch * options.heads * key_bytes;
     spare_bytes = std::min(options.budget / 16, ample_spare_bytes);
     block = std::min(options.budget / 16 / key_bytes / least_block * least_block, ample_block);
-    sums = std::min(options.budget / 4 / sum_bytes, ample_rows * (options.size + 2));
+    sums = std::min(options.budget / 4 / sum_bytes, ample_rows * options.size);
     const int64_t left = options.budget - spare_bytes;
     const bool fits = options.capacity <= left / token_bytes;
     resident = fits ? options.capacity : (left - 2 * block * key_bytes - sums * sum_bytes) / token_bytes;
@@ -70,7 +69,6 @@ KvCache::KvCache(const KvCacheOptions& options) : state_(new State{options, opti
   cache.copies = Stream::create(cache.device);
   for (KeysAndValues& buffer : cache.staging) buffer = make(Tensor::empty, cache, 1, shares.block, 1);
   cache.sums = Tensor::empty({shares.sums}, f32, cache.device, options.stream);
-  cache.part = Tensor::empty({shares.sums}, options.dtype, cache.device, options.stream);
 }
 
 KvCache::KvCache(KvCache&&) noexcept = default;

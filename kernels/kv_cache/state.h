@@ -30,8 +30,7 @@ struct KvCache::State {
   // Only a cache that can spill has these.
   Stream copies = {};
   KeysAndValues staging[2] = {};  ///< A block of one head each.
-  Tensor sums = {};               ///< `f32`, for the results of the blocks so far, and their `lse`.
-  Tensor part = {};               ///< For the result of one block.
+  Tensor sums = {};               ///< `f32`, for the result of the blocks so far.
 };
 
 /// Queries that see all the resident keys. If they are `causal`, the last of them is at the last spilled key.

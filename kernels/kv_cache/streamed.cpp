@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "attention/forward.h"
 #include "kv_cache/state.h"
 
 namespace inlay::ops {
@@ -20,20 +21,16 @@ class Streamer {
   /// `q` has one sequence, the heads of one group, and no more rows than a block has keys.
   void attend(const Tensor& q, const KeysAndValues& resident, const KeysAndValues& spilled,
               const AttentionResult& result) {
-    const int64_t elements = q.elements(), rows = result.lse.elements(), block = cache_.staging[0].length();
-    auto lse_at = [&](int64_t first) { return cache_.sums.slice(0, first, first + rows).reshape(result.lse.shape()); };
-    const AttentionResult sums = {cache_.sums.slice(0, 0, elements).reshape(q.shape()), lse_at(elements)};
-    const AttentionResult part = {cache_.part.slice(0, 0, elements).reshape(q.shape()), lse_at(elements + rows)};
-
-    attend_to(q, resident, false, result);
+    const int64_t block = cache_.staging[0].length();
+    const AttentionResult sums = {cache_.sums.slice(0, 0, q.elements()).reshape(q.shape()), result.lse};
+    attention(q, resident.k, resident.v, into(result, false));
     // Counted from the end, only the last block meets the causal mask.
     for (int64_t end = spilled.length(); end > 0; end -= block) {
       const bool is_first = end == spilled.length(), is_last = end <= block;
       const KeysAndValues staged = stage(spilled.slice(1, std::max<int64_t>(end - block, 0), end));
-      attend_to(q, staged, is_first && options_.causal, part);
+      attending::attend_further(is_first ? result : sums, q, staged.k, staged.v,
+                                into(is_last ? result : sums, is_first && options_.causal));
       freed_[turn_++ % 2] = stream_.record();
-      const AttentionResult& into = is_last ? result : sums;
-      merge_attention({is_first ? result : sums, part}, {.stream = stream_, .out = into.out, .lse = into.lse});
     }
   }
 
@@ -47,14 +44,13 @@ class Streamer {
     return buffer;
   }
 
-  void attend_to(const Tensor& q, const KeysAndValues& keys, bool causal, const AttentionResult& result) const {
-    attention(q, keys.k, keys.v,
-              {.causal = causal,
-               .scale = options_.scale,
-               .softcap = options_.softcap,
-               .stream = stream_,
-               .out = result.out,
-               .lse = result.lse});
+  AttentionOptions into(const AttentionResult& result, bool causal) const {
+    return {.causal = causal,
+            .scale = options_.scale,
+            .softcap = options_.softcap,
+            .stream = stream_,
+            .out = result.out,
+            .lse = result.lse};
   }
 
   const KvCache::State& cache_;
@@ -68,7 +64,7 @@ class Streamer {
 
 void attend_streamed(const KvCache::State& cache, const SpilledCall& call, const Arguments& arguments) {
   const int64_t queries = call.q.shape()[1], group = call.q.shape()[2] / cache.options.heads;
-  const int64_t room = cache.sums.elements() / (group * (cache.options.size + 2));
+  const int64_t room = cache.sums.elements() / (group * cache.options.size);
   if (room == 0) arguments.refuse("the budget has no room for the results of " + std::to_string(group) + " heads");
   const auto rows = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(room, cache.staging[0].length())));
 

@@ -76,7 +76,8 @@ TEST_P(KvCache, KeepsAllThatFitsAndMayKeepNothing) {
   EXPECT_EQ(cache.device_capacity(), 0);
   const Tensor x = noise({600, 1, 1, 32}, f16, 1);
   cache.append(x, x);
-  EXPECT_TRUE(matches(Array(cache.attend(x).out), Array(x)));
+  for (HostKeys way : {HostKeys::on_cpu, HostKeys::streamed})
+    EXPECT_TRUE(matches(Array(cache.attend(x, {.host_keys = way}).out), Array(x)));
 }
 
 TEST_P(KvCache, TruncatedKeysAreForgotten) {
