@@ -91,6 +91,16 @@ void attending::attend_further(const AttentionResult& earlier, const Tensor& q, 
   call.run(forward, 0, q, k, v, options.out.value(), options.lse.value(), earlier.out, earlier.lse);
 }
 
+int64_t attending::rows_in_whole_waves(const Tensor& q, const Tensor& k, const Tensor& v,
+                                       const AttentionOptions& options) {
+  Arguments arguments("attention");
+  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
+  choose_tiles(call, q.dtype());
+  const int64_t heads = call.sizes.heads, cores = call.device.cores();
+  const int64_t waves = call.sizes.queries / call.form.rows * heads / cores, blocks = waves * cores / heads;
+  return blocks > 0 ? blocks * call.form.rows : call.sizes.queries;
+}
+
 AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
   std::optional<Tensor> list;
   return attend_again(q, k, v, options, list);

@@ -3,7 +3,6 @@
 // The work goes a key head at a time. That keeps the partial results small, so many queries share each copy, and a few
 // thousand of them take as long as it does.
 #include <algorithm>
-#include <bit>
 
 #include "attention/forward.h"
 #include "kv_cache/state.h"
@@ -60,13 +59,21 @@ class Streamer {
   int64_t turn_ = 0;
 };
 
+/// `q` has one sequence and the heads of one group.
+int64_t rows_at_a_time(const KvCache::State& cache, const Tensor& q, const Arguments& arguments) {
+  const KeysAndValues& block = cache.staging[0];
+  const int64_t queries = q.shape()[1], group = q.shape()[2];
+  const int64_t room = std::min(cache.sums.elements() / (group * cache.options.size), block.length());
+  if (room == 0) arguments.refuse("the budget has no room for the results of " + std::to_string(group) + " heads");
+  if (queries <= room) return queries;
+  return attending::rows_in_whole_waves(q.slice(1, 0, room), block.k, block.v, {.stream = cache.options.stream});
+}
+
 }  // namespace
 
 void attend_streamed(const KvCache::State& cache, const SpilledCall& call, const Arguments& arguments) {
   const int64_t queries = call.q.shape()[1], group = call.q.shape()[2] / cache.options.heads;
-  const int64_t room = cache.sums.elements() / (group * cache.options.size);
-  if (room == 0) arguments.refuse("the budget has no room for the results of " + std::to_string(group) + " heads");
-  const auto rows = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(room, cache.staging[0].length())));
+  const int64_t rows = rows_at_a_time(cache, call.q.slice(0, 0, 1).slice(2, 0, group), arguments);
 
   Streamer streamer(cache, call.options);
   for (int64_t sequence = 0; sequence < cache.options.batch; ++sequence) {
@@ -77,8 +84,9 @@ void attend_streamed(const KvCache::State& cache, const SpilledCall& call, const
       auto of_head = [&](const KeysAndValues& keys) {
         return keys.slice(0, sequence, sequence + 1).slice(2, head, head + 1);
       };
-      for (int64_t begin = 0; begin < queries; begin += rows) {
-        const int64_t end = std::min(begin + rows, queries), unseen = call.options.causal ? queries - end : 0;
+      // The rows left over cannot fill the device, so they are the first ones, which see the fewest keys.
+      for (int64_t end = queries; end > 0; end -= rows) {
+        const int64_t begin = std::max<int64_t>(end - rows, 0), unseen = call.options.causal ? queries - end : 0;
         streamer.attend(
             of_group(call.q, 2).slice(1, begin, end), of_head(cache.resident),
             of_head(call.spilled).slice(1, 0, call.spilled.length() - unseen),
