@@ -62,12 +62,12 @@ class Step(Case):
 
 SECTIONS = {
     "kv_decode": Section(
-        "decoding, over copying the host's keys", Goal(1.0, 2.0), [Step(1 << 18, 1, 304), Step(1 << 16, 1, 98)], []
+        "decoding, over copying the host's keys", Goal(1.0, 2.0), [Step(1 << 18, 1, 308), Step(1 << 16, 1, 102)], []
     ),
     "kv_prefill": Section(
         "prefill, over ops::attention on resident keys",
         Goal(0.8, 1.0),
-        [Step(1 << 16, 1 << 16, 256), Step(1 << 16, 1 << 16, 98)],
+        [Step(1 << 16, 1 << 16, 256), Step(1 << 16, 1 << 16, 102)],
         [],
     ),
 }

@@ -12,7 +12,7 @@ constexpr int64_t least_block = 64;
 /// How a budget is spent. Each part of the work takes its share, up to what a large GPU has use for.
 struct Shares {
   explicit Shares(const KvCacheOptions& options) : key_bytes(2 * options.size * size_of(options.dtype)) {
-    constexpr int64_t ample_block = 16 << 10, ample_rows = 32 << 10, ample_spare_bytes = 16 << 20;
+    constexpr int64_t ample_block = 16 << 10, ample_rows = 40 << 10, ample_spare_bytes = 16 << 20;
     const int64_t sum_bytes = size_of(f32), token_bytes = options.batch * options.heads * key_bytes;
     spare_bytes = std::min(options.budget / 16, ample_spare_bytes);
     block = std::min(options.budget / 16 / key_bytes / least_block * least_block, ample_block);

@@ -17,12 +17,15 @@ class Streamer {
     cache.copies.wait(stream_.record());  // The keys have been appended, and the buffers are free.
   }
 
-  /// `q` has one sequence, the heads of one group, and no more rows than a block has keys.
-  void attend(const Tensor& q, const KeysAndValues& resident, const KeysAndValues& spilled,
-              const AttentionResult& result) {
+  /// Starts the `result` of all the queries.
+  void attend_resident(const Tensor& q, const AttentionResult& result) const {
+    attention(q, cache_.resident.k, cache_.resident.v, into(result, false));
+  }
+
+  /// Completes it for a `q` of one sequence, the heads of one group, and no more rows than a block has keys.
+  void attend_spilled(const Tensor& q, const KeysAndValues& spilled, const AttentionResult& result) {
     const int64_t block = cache_.staging[0].length();
     const AttentionResult sums = {cache_.sums.slice(0, 0, q.elements()).reshape(q.shape()), result.lse};
-    attention(q, resident.k, resident.v, into(result, false));
     // Counted from the end, only the last block meets the causal mask.
     for (int64_t end = spilled.length(); end > 0; end -= block) {
       const bool is_first = end == spilled.length(), is_last = end <= block;
@@ -76,20 +79,18 @@ void attend_streamed(const KvCache::State& cache, const SpilledCall& call, const
   const int64_t rows = rows_at_a_time(cache, call.q.slice(0, 0, 1).slice(2, 0, group), arguments);
 
   Streamer streamer(cache, call.options);
+  streamer.attend_resident(call.q, call.result);
   for (int64_t sequence = 0; sequence < cache.options.batch; ++sequence) {
     for (int64_t head = 0; head < cache.options.heads; ++head) {
       auto of_group = [&](const Tensor& tensor, int axis) {
         return tensor.slice(0, sequence, sequence + 1).slice(axis, head * group, (head + 1) * group);
       };
-      auto of_head = [&](const KeysAndValues& keys) {
-        return keys.slice(0, sequence, sequence + 1).slice(2, head, head + 1);
-      };
+      const KeysAndValues spilled = call.spilled.slice(0, sequence, sequence + 1).slice(2, head, head + 1);
       // The rows left over cannot fill the device, so they are the first ones, which see the fewest keys.
       for (int64_t end = queries; end > 0; end -= rows) {
         const int64_t begin = std::max<int64_t>(end - rows, 0), unseen = call.options.causal ? queries - end : 0;
-        streamer.attend(
-            of_group(call.q, 2).slice(1, begin, end), of_head(cache.resident),
-            of_head(call.spilled).slice(1, 0, call.spilled.length() - unseen),
+        streamer.attend_spilled(
+            of_group(call.q, 2).slice(1, begin, end), spilled.slice(1, 0, spilled.length() - unseen),
             {of_group(call.result.out, 2).slice(1, begin, end), of_group(call.result.lse, 1).slice(2, begin, end)});
       }
     }
