@@ -43,6 +43,7 @@ class Inlay:
     """The library, on one device. Work goes to `stream`, a native handle that is null for the default stream."""
 
     def __init__(self, library: Path, device: str) -> None:
+        ctypes.CDLL("libstdc++.so.6")  # The interpreter's own, if it has one, which its PyTorch needs.
         self._library = ctypes.CDLL(str(library))
         name, model = ctypes.c_char_p(), ctypes.c_char_p()
         self.call("device", device.encode(), ctypes.byref(name), ctypes.byref(model))

@@ -5,6 +5,9 @@
 #   development   the headers, the command, and the files for CMake and pkg-config
 include(CMakePackageConfigHelpers)
 
+# CMake would pad their search paths in the build tree with empty entries, which stand for the working directory.
+set_target_properties(inlay inlay_compiler inlay_command PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+
 install(TARGETS inlay EXPORT inlay LIBRARY DESTINATION lib COMPONENT runtime INCLUDES DESTINATION include)
 install(FILES LICENSE NOTICE DESTINATION share/doc/inlay COMPONENT runtime)
 foreach(package libllvm22 spirv-tools libzstd-dev nlohmann-json3-dev libxxhash-dev libdlpack-dev libze-dev libcli11-dev)

@@ -1,6 +1,7 @@
 """<inlay/c.h>, as ctypes sees it. A pointer to a DLTensor is a plain address."""
 
 import ctypes
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_int, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
@@ -8,6 +9,12 @@ from pathlib import Path
 from typing import Any
 
 PREFIX = Path(__file__).absolute().parent
+
+# A process has one C++ library, the first that it loads. A conda environment's other packages need the environment's,
+# so that goes before the system's, unless it is older than GCC 12's and would not serve inlay.
+_environments = Path(sys.base_prefix, "lib", "libstdc++.so.6").resolve()
+if _environments.name >= "libstdc++.so.6.0.30":
+    ctypes.CDLL(str(_environments))
 
 library = ctypes.CDLL(str(PREFIX / "lib" / "libinlay.so"))
 library.inlay_last_error.restype = library.inlay_version.restype = c_char_p

@@ -258,6 +258,11 @@ def run(*arguments):
 
 
 class Programs(unittest.TestCase):
+    def test_inlay_may_be_imported_before_pytorch(self):
+        self.assertEqual(
+            run("-c", "import inlay, torch; print(inlay.layer_norm(torch.ones(1, 2)).mean.item())"), "1.0\n"
+        )
+
     def test_the_manuals_code_runs(self):
         blocks = re.findall(r"\n\n```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
         self.assertEqual(len(blocks), 2)
