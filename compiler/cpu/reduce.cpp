@@ -62,9 +62,10 @@ Values Program::fold(tile::ReduceOp op, const Strip& strip, int64_t extent, int6
 
 /// Combines a row along the inner axis into scalars.
 Values Program::fold_lanes(tile::ReduceOp op, Strip strip, int64_t extent) {
-  // A long row goes in several strips at once, whose chains do not wait for one another.
-  unsigned lanes =
-      extent >= chain_length * strip_lanes ? 4 * strip_lanes : llvm::bit_floor(std::min<uint64_t>(extent, strip_lanes));
+  // A long row goes in several strips at once, whose chains do not wait for one another. More than four chains in all
+  // would not stay in AVX2's registers.
+  const unsigned strips = extent >= chain_length * strip_lanes ? std::max(4 / op->getNumResults(), 1U) : 1;
+  unsigned lanes = llvm::bit_floor(std::min<uint64_t>(extent, uint64_t{strips} * strip_lanes));
   unsigned rest = extent % lanes;
   strip.axis = op.getAxis();
   strip.lanes = lanes;
