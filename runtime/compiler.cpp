@@ -21,7 +21,7 @@ namespace inlay::runtime {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckSite, kind, file, line, text, shape, bytes, slot, rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes, adds_floats)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, starts_early,
-                                                tensor_maps, checks)
+                                                is_unordered, tensor_maps, checks)
 
 namespace {
 

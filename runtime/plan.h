@@ -35,6 +35,7 @@ struct Plan {
   int64_t shared_bytes = 0;
   int64_t scratch_bytes = 0;
   bool starts_early = false;
+  bool is_unordered = false;
   std::vector<TensorMap> tensor_maps;
   std::vector<CheckSite> checks;
 

@@ -27,6 +27,17 @@ cpu::VectorRegisters registers_of(const Processor& processor) {
   return {.count = llvm::Triple(processor.triple).isX86() ? 16 : 32, .bytes = 16};
 }
 
+/// Atomics and reports show the order of programs. Loops over tiles make their lengths differ, and an author may then
+/// have put the long ones first.
+bool is_unordered(func::FuncOp kernel) {
+  auto needs_order = [](Operation* op) {
+    const bool has_tiles = llvm::any_of(op->getOperands(), tile::is_tile);
+    return isa<tile::AtomicOp, tile::ReportOp>(op) || (has_tiles && op->getParentOfType<LoopLikeOpInterface>());
+  };
+  return !kernel.walk([&](Operation* op) { return needs_order(op) ? WalkResult::interrupt() : WalkResult::advance(); })
+              .wasInterrupted();
+}
+
 /// Builds an `InlayCpuEntry`: a loop over programs.
 LogicalResult build_entry(Compilation& compilation, llvm::Module& module, cpu::VectorRegisters registers) {
   cpu::LoopBuilder builder(module.getContext());
@@ -59,6 +70,7 @@ LogicalResult compile_for_cpu(Compilation& compilation) {
 
   // A kernel may be called "tanh", and must not stand in for the C library's.
   compilation.plan.entry.insert(0, "inlay_");
+  compilation.plan.is_unordered = is_unordered(compilation.kernel);
   if (failed(build_entry(compilation, unit->module(), registers_of(host)))) return failure();
   compilation.add_stage("loops.ll", unit->module());
   if (failed(unit->optimize(pipeline))) return failure();

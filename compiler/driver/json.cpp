@@ -46,6 +46,7 @@ std::string print_plan(const Plan& plan) {
                           {"scratch_bytes", plan.scratch_bytes},
                           {"starts_early", plan.starts_early},
                           {"tensor_maps", std::move(maps)}};
+  if (plan.is_unordered) json["is_unordered"] = true;
   llvm::json::Array checks;
   for (const CheckSite& site : plan.checks) {
     checks.push_back(llvm::json::Object{{"kind", site.kind},

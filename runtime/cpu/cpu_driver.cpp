@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "compiler.h"
 #include "cpu/processor.h"
@@ -63,31 +64,47 @@ class CpuQueue final : public Queue {
 };
 
 /// Threads claim runs of programs in order. The runs are short enough to even out programs of unequal length.
+///
+/// An unordered kernel's programs are first cut into a share for each thread, which finishes its own before it helps with
+/// the others. From one launch to the next, a thread then meets the same data, which its core's caches may still hold.
 class CpuLaunch final : public SharedWork {
  public:
-  CpuLaunch(InlayCpuEntry entry, const uint64_t* slots, int64_t programs, size_t scratch_bytes, int threads)
+  CpuLaunch(InlayCpuEntry entry, const uint64_t* slots, const Plan& plan, int64_t programs, int threads)
       : entry_(entry),
         slots_(slots),
-        programs_(programs),
         run_(std::max<int64_t>(programs / (16 * threads), 1)),
-        scratch_bytes_(scratch_bytes) {}
-
-  void join() noexcept override {
-    void* scratch = scratch_of_thread(scratch_bytes_);
-    if (!scratch) return;
-    for (int64_t first = 0; (first = next_.fetch_add(run_, std::memory_order_relaxed)) < programs_;) {
-      entry_(slots_, first, std::min(first + run_, programs_), scratch);
+        scratch_bytes_(plan.scratch_bytes),
+        shares_(plan.is_unordered ? threads : 1) {
+    for (int64_t i = 0; i < std::ssize(shares_); ++i) {
+      shares_[i].next = programs * i / std::ssize(shares_);
+      shares_[i].end = programs * (i + 1) / std::ssize(shares_);
     }
   }
 
-  bool ran() const { return next_ > 0; }
+  void join(int thread) noexcept override {
+    void* scratch = scratch_of_thread(scratch_bytes_);
+    if (!scratch) return;
+    for (size_t i = 0; i < shares_.size(); ++i) {
+      Share& share = shares_[(thread + i) % shares_.size()];
+      for (int64_t first = 0; (first = share.next.fetch_add(run_, std::memory_order_relaxed)) < share.end;)
+        entry_(slots_, first, std::min(first + run_, share.end), scratch);
+    }
+  }
+
+  bool ran() const { return shares_.front().next > 0; }
 
  private:
+  /// Each has a cache line to itself.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
   InlayCpuEntry entry_;
   const uint64_t* slots_;
-  int64_t programs_, run_;
+  int64_t run_;
   size_t scratch_bytes_;
-  std::atomic<int64_t> next_ = 0;
+  std::vector<Share> shares_;
 };
 
 class CpuModule final : public Module {
@@ -98,7 +115,7 @@ class CpuModule final : public Module {
     const uint64_t* grid = slots + plan_.slots;
     const auto programs = static_cast<int64_t>(grid[0] * grid[1] * grid[2]);
     const int threads = static_cast<int>(std::min<int64_t>(threads_, programs));
-    CpuLaunch launch(object_.entry(), slots, programs, plan_.scratch_bytes, threads);
+    CpuLaunch launch(object_.entry(), slots, plan_, programs, threads);
     run_shared(launch, threads - 1);
     if (!launch.ran())
       throw Error("cpu is out of memory: its tiles need " + std::to_string(plan_.scratch_bytes) + " bytes");

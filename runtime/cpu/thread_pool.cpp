@@ -37,7 +37,7 @@ class ThreadPool {
     lock.unlock();
     job_opened_.notify_all();
 
-    work.join();
+    work.join(0);
 
     lock.lock();
     close(job);
@@ -58,13 +58,13 @@ class ThreadPool {
 
   void start_threads(int count) {
     try {
-      for (; threads_ < count; ++threads_) std::thread(&ThreadPool::help, this).detach();
+      for (; threads_ < count; ++threads_) std::thread(&ThreadPool::help, this, threads_ + 1).detach();
     } catch (const std::system_error&) {
       return;  // Those there are will do; the caller alone can.
     }
   }
 
-  void help() {
+  void help(int thread) {
     std::unique_lock lock(mutex_);
     while (true) {
       wait(lock, job_opened_, [&] { return has_open_jobs_.load(); });
@@ -72,7 +72,7 @@ class ThreadPool {
       ++job.helping;
       if (--job.wanted == 0) close(job);
       lock.unlock();
-      job.work.join();
+      job.work.join(thread);
       lock.lock();
       close(job);
       if (--job.helping == 0) helper_left_.notify_all();
@@ -98,7 +98,7 @@ ThreadPool& pool() {
 }  // namespace
 
 void run_shared(SharedWork& work, int helpers) {
-  if (helpers == 0) return work.join();
+  if (helpers == 0) return work.join(0);
   pool().run(work, helpers);
 }
 

@@ -6,7 +6,8 @@ namespace inlay::runtime {
 /// Work that any number of threads can join, and that each leaves when nothing is left to start.
 class SharedWork {
  public:
-  virtual void join() noexcept = 0;
+  /// `thread` is 0 for the caller of `run_shared`. A helper keeps its number for life.
+  virtual void join(int thread) noexcept = 0;
 
  protected:
   ~SharedWork() = default;

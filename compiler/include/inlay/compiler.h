@@ -37,6 +37,7 @@
 // A SPIR-V kernel of over 128 slots has one parameter instead: the address of the slots in the device's memory.
 //
 // A kernel that "starts_early" itself waits for the kernels before it, and so may be launched before they have ended.
+// The programs of a CPU kernel that "is_unordered" take about equally long, and cannot tell in which order they run.
 //
 // A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
 // leaves out the innermost, and counts elements. A negative entry is no slot, but the extent or stride itself,
