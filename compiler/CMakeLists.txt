@@ -10,8 +10,8 @@ add_library(inlay_compiler_objects OBJECT
   analysis/window.cpp
   codegen/arithmetic.cpp codegen/atomics.cpp codegen/back_end_passes.cpp codegen/conversions.cpp codegen/machine.cpp
   codegen/source_lines.cpp
-  cpu/checks.cpp cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/loops.cpp cpu/memory.cpp
-  cpu/object.cpp cpu/parts.cpp cpu/program.cpp cpu/reduce.cpp cpu/streaks.cpp cpu/tiles.cpp
+  cpu/checks.cpp cpu/cpu.cpp cpu/dot.cpp cpu/fusion.cpp cpu/host_arithmetic.cpp cpu/in_place.cpp cpu/loops.cpp
+  cpu/memory.cpp cpu/object.cpp cpu/parts.cpp cpu/program.cpp cpu/reduce.cpp cpu/streaks.cpp cpu/tiles.cpp
   dialect/simt.cpp dialect/simt_verifiers.cpp dialect/tile.cpp
   driver/compilation.cpp driver/json.cpp driver/library.cpp driver/pipeline.cpp driver/remarks.cpp driver/stage.cpp
   nvidia/await_late.cpp nvidia/bulk_loads.cpp nvidia/bulk_stores.cpp nvidia/copies.cpp nvidia/cuda_threads.cpp

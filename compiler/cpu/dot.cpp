@@ -121,7 +121,7 @@ void Program::multiply_block(tile::DotOp op, const Buffer& lhs, const std::optio
 }
 
 /// Whether the loaded tile is read just once, by a `dot`, before anything is written.
-bool Program::is_read_in_place(tile::LoadOp op) const {
+bool Program::is_factor_in_place(tile::LoadOp op) const {
   if (checker_.sites || op.getType().getRank() != 2 || inner_axis(tile::shape_of(op)) != 1 || !op->hasOneUse())
     return false;
   Operation* reader = *op->user_begin();
@@ -130,7 +130,7 @@ bool Program::is_read_in_place(tile::LoadOp op) const {
   auto dot = dyn_cast<tile::DotOp>(use.getOwner());
   if (!dot || dot->getBlock() != op->getBlock() || use.get() == dot.getAcc()) return false;
   for (Operation* between = op->getNextNode(); between != dot; between = between->getNextNode())
-    if (!isa<tile::LoadOp, tile::GatherOp>(between) && !isMemoryEffectFree(between)) return false;
+    if (!only_reads(between)) return false;
   return is_turned || is_narrow(use.get(), dot) || (use.get() == dot.getRhs() && has_few_rows(dot));
 }
 

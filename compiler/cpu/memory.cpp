@@ -16,6 +16,11 @@ bool has_long_rows(Operation* access) {
   return !shape.empty() && shape[inner_axis(shape)] >= 8 * int64_t{strip_lanes};
 }
 
+bool is_streamed(Value box) {
+  const ArrayRef<int64_t> shape = tile::shape_of(box);
+  return !shape.empty() && shape[inner_axis(shape)] * tile::element_bytes(box.getType()) >= 2 << 10;
+}
+
 llvm::Value* Program::load(llvm::Value* pointer, Type type, unsigned lanes) {
   llvm::Type* in_memory = LoopBuilder::vector_of(arithmetic_.memory_type_of(type), lanes);
   return arithmetic_.from_memory(builder_.CreateAlignedLoad(in_memory, pointer, llvm::Align(1)), type);
@@ -107,13 +112,8 @@ void Program::access_box(Operation* access, ValueRange offsets, llvm::Value* is_
   builder_.when(whole, move_at_once, each_lane);
 }
 
-/// A program touches memory in bursts, and the processor's own prefetching stops between them. What follows a long row
-/// is most likely the next program's.
 void Program::prefetch_beyond(Value box, llvm::Value* pointer) {
-  constexpr int64_t long_row_bytes = 2 << 10, distance = 12 << 10;
-  const ArrayRef<int64_t> shape = tile::shape_of(box);
-  if (shape[inner_axis(shape)] * tile::element_bytes(box.getType()) >= long_row_bytes)
-    prefetch(pointer, builder_.getInt64(distance));
+  if (is_streamed(box)) prefetch(pointer, builder_.getInt64(stream_distance));
 }
 
 void Program::prefetch(llvm::Value* pointer, llvm::Value* offset) {
@@ -135,40 +135,26 @@ void Program::explain_box(Operation* access, Value tile) {
 
 void Program::emit(tile::LoadOp op) {
   explain_box(op, op);
-  const ArrayRef<int64_t> shape = tile::shape_of(op);
-  const Corners box = corners_of(op, op.getOffsets(), shape);
-  auto copy = [&](llvm::Value* is_plain) {
-    builder_.sweep(shape, strip_lanes, [&](Strip& strip) {
-      access_box(
-          op, op.getOffsets(), is_plain, strip,
-          [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
-          [&](llvm::Value*, const Strip& element, Place place) {
-            define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
-          });
-    });
-  };
-  auto copy_ragged = [&] { copy(builder_.getFalse()); };
-  if (is_read_in_place(op)) {
-    builder_.when(builder_.CreateNot(box.is_plain), copy_ragged);
-    return leave_in_place(op, box);
-  }
-  if (checker_.sites || !has_long_rows(op)) return copy(box.is_plain);
-  builder_.when(box.is_plain, [&] { copy(builder_.getTrue()); }, copy_ragged);
+  const Corners box = corners_of(op, op.getOffsets(), tile::shape_of(op));
+  if (!is_factor_in_place(op) && !are_rows_in_place(op)) return load_box(op, box.is_plain);
+  builder_.when(builder_.CreateNot(box.is_plain), [&] { copy_box(op, builder_.getFalse()); });
+  leave_in_place(op, box);
 }
 
-void Program::leave_in_place(tile::LoadOp op, const Corners& box) {
-  Buffer& buffer = buffers_[op];
-  const int64_t bytes = tile::element_bytes(op.getType());
-  auto bytes_along = [&](unsigned axis) {
-    return builder_.CreateMul(scalars_.at(windows_[op].kept(axis).stride), builder_.getInt64(bytes));
-  };
-  buffer.address = builder_.CreateSelect(box.is_plain, box.first, address_of(buffer, {}));
-  buffer.pitch =
-      builder_.CreateSelect(box.is_plain, bytes_along(0), builder_.getInt64(op.getType().getDimSize(1) * bytes));
-  auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
-  for (auto [axis, offset] : llvm::enumerate(op.getOffsets()))
-    if (loop && offset == loop.getInductionVar())
-      buffer.ahead = builder_.CreateMul(bytes_along(axis), scalars_.at(loop.getStep()));
+void Program::load_box(tile::LoadOp op, llvm::Value* is_plain) {
+  if (checker_.sites || !has_long_rows(op)) return copy_box(op, is_plain);
+  builder_.when(is_plain, [&] { copy_box(op, builder_.getTrue()); }, [&] { copy_box(op, builder_.getFalse()); });
+}
+
+void Program::copy_box(tile::LoadOp op, llvm::Value* is_plain) {
+  builder_.sweep(tile::shape_of(op), strip_lanes, [&](Strip& strip) {
+    access_box(
+        op, op.getOffsets(), is_plain, strip,
+        [&](llvm::Value* pointer) { define(op, strip, load(pointer, op.getType(), strip.lanes)); },
+        [&](llvm::Value*, const Strip& element, Place place) {
+          define(op, element, load_or(place, op.getType(), scalars_.at(op.getFill())));
+        });
+  });
 }
 
 void Program::emit(tile::StoreOp op) {

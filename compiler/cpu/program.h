@@ -25,6 +25,13 @@ Value tile_of(Operation* op);
 /// A test in each turn costs as much as the move, so such a box is worth a nest of loops without one.
 bool has_long_rows(Operation* access);
 
+/// A program touches memory in bursts, and the processor's own prefetching stops between them. What lies this many
+/// bytes beyond a row of 2 KiB or more is most likely the next program's, and is prefetched.
+inline constexpr int64_t stream_distance = 12 << 10;
+bool is_streamed(Value box);
+
+bool only_reads(Operation* op);
+
 class Program {
  public:
   /// Adds the scalars that describe its views to the kernel, and reads the arguments where the builder stands.
@@ -84,6 +91,8 @@ class Program {
   };
   Corners corners_of(Operation* access, ValueRange offsets, ArrayRef<int64_t> shape);
   void emit(tile::LoadOp op);
+  void load_box(tile::LoadOp op, llvm::Value* is_plain);
+  void copy_box(tile::LoadOp op, llvm::Value* is_plain);
   void emit(tile::StoreOp op);
   void store_box(tile::StoreOp op, function_ref<llvm::Value*(Strip&)> elements_at);
   void emit(tile::GatherOp op);
@@ -94,7 +103,6 @@ class Program {
   void access_box(Operation* access, ValueRange offsets, llvm::Value* is_plain, const Strip& strip,
                   function_ref<void(llvm::Value*)> at_once,
                   function_ref<void(llvm::Value* lane, const Strip& element, Place)> singly);
-  void leave_in_place(tile::LoadOp op, const Corners& box);
   void prefetch_beyond(Value box, llvm::Value* pointer);
   void prefetch(llvm::Value* pointer, llvm::Value* offset);
   llvm::Value* load(llvm::Value* pointer, Type type, unsigned lanes);
@@ -113,8 +121,14 @@ class Program {
   };
   std::optional<Streak> streak_from(Operation* first) const;
   Rows rows_of(Operation* access, llvm::Value*& direct);
+  llvm::Value* are_apart(const Rows& a, const Rows& b);
   llvm::Value* are_apart_or_same(const Rows& a, const Rows& b);
   void emit(const Streak& streak);
+
+  // in_place.cpp: loads that copy nothing.
+  bool are_rows_in_place(tile::LoadOp op) const;
+  void leave_in_place(tile::LoadOp op, const Corners& box);
+  llvm::Value* is_apart_from_those_in_place(const Rows& written, ArrayRef<Value> read);
 
   // checks.cpp: checked mode.
   void emit(tile::ReportOp op);
@@ -135,7 +149,7 @@ class Program {
   llvm::Value* widen(Value operand, tile::DotOp op, Strip& strip);
   unsigned side_of_squares(Value operand, tile::DotOp op) const;
   Values square_at(Value operand, tile::DotOp op, llvm::Value* row, llvm::Value* column);
-  bool is_read_in_place(tile::LoadOp op) const;
+  bool is_factor_in_place(tile::LoadOp op) const;
   Buffer widened(Value operand, tile::DotOp op);
   void multiply_block(tile::DotOp op, const Buffer& lhs, const std::optional<Buffer>& rhs, const Strip& corner,
                       unsigned rows);

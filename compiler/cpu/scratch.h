@@ -10,8 +10,8 @@ struct Buffer {
   int64_t offset = 0;
   RankedTensorType type;
 
-  /// For a matrix that may be read where it lies: its address, the bytes from a row to the next, and if known, those
-  /// to what the next turn of its loop will read.
+  /// For a row or matrix that may be read where it lies: its address, the bytes from a row to the next, and if known,
+  /// those to what the next program, or the next turn of its loop, will read.
   llvm::Value *address = nullptr, *pitch = nullptr, *ahead = nullptr;
 
   int64_t bytes() const { return type.getNumElements() * tile::element_bytes(type); }

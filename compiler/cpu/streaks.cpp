@@ -44,7 +44,7 @@ std::optional<Program::Streak> Program::streak_from(Operation* first) const {
       continue;
     } else {
       if (!(is_access ? windows_.contains(op) : is_elementwise) || tile::shape_of(tile_of(op)) != shape) break;
-      if ((isa<tile::LoadOp>(op) && (up_to_a_store || is_read_in_place(cast<tile::LoadOp>(op)))) ||
+      if ((isa<tile::LoadOp>(op) && (up_to_a_store || is_factor_in_place(cast<tile::LoadOp>(op)))) ||
           (is_access && ++accesses > most_accesses))
         break;
       streak.steps.push_back(op);
@@ -69,12 +69,15 @@ Program::Rows Program::rows_of(Operation* access, llvm::Value*& direct) {
           builder_.CreateMul(pitch, builder_.getInt64(bytes))};
 }
 
+llvm::Value* Program::are_apart(const Rows& a, const Rows& b) {
+  return builder_.CreateOr(builder_.CreateICmpULE(a.end, b.begin), builder_.CreateICmpULE(b.end, a.begin));
+}
+
 /// Whether each element of the one is apart from all of the other, or is the same element of it.
 llvm::Value* Program::are_apart_or_same(const Rows& a, const Rows& b) {
-  return builder_.CreateOr(
-      {builder_.CreateICmpULE(a.end, b.begin), builder_.CreateICmpULE(b.end, a.begin),
-       builder_.CreateAnd({builder_.CreateICmpEQ(a.begin, b.begin), builder_.CreateICmpEQ(a.end, b.end),
-                           builder_.CreateICmpEQ(a.pitch, b.pitch)})});
+  return builder_.CreateOr({are_apart(a, b), builder_.CreateAnd({builder_.CreateICmpEQ(a.begin, b.begin),
+                                                                 builder_.CreateICmpEQ(a.end, b.end),
+                                                                 builder_.CreateICmpEQ(a.pitch, b.pitch)})});
 }
 
 void Program::emit(const Streak& streak) {
@@ -104,17 +107,22 @@ void Program::emit(const Streak& streak) {
       if (isa<tile::LoadOp>(op) || is_read_later(result)) buffers_[result] = scratch_.allocate(result.getType());
     if (!isa<tile::LoadOp, tile::StoreOp>(op)) continue;
     const Rows rows = rows_of(op, direct);
-    if (isa<tile::StoreOp>(op))
+    if (isa<tile::StoreOp>(op)) {
+      direct = builder_.CreateAnd(direct, is_apart_from_those_in_place(rows, dead));
       for (const Rows& earlier : llvm::make_second_range(boxes))
         direct = builder_.CreateAnd(direct, are_apart_or_same(rows, earlier));
+    }
     boxes[op] = rows;
     staged[op] = buffer_for(op);
   }
 
   builder_.when(builder_.CreateNot(direct), [&] {
     for (auto op : llvm::make_first_range(boxes)) {
+      auto load = dyn_cast<tile::LoadOp>(op);
+      if (!load) continue;
       const AtLine line(builder_, op->getLoc());
-      if (auto load = dyn_cast<tile::LoadOp>(op)) emit(load);
+      explain_box(load, load);
+      load_box(load, corners_of(load, load.getOffsets(), tile::shape_of(load)).is_plain);
     }
   });
   const ArrayRef<int64_t> shape = tile::shape_of(tile_of(streak.steps.front()));

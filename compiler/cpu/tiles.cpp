@@ -152,9 +152,10 @@ void Program::define(Value result, const Strip& strip, llvm::Value* elements) {
 
 llvm::Value* Program::address_of(const Buffer& buffer, const Strip& strip) {
   if (buffer.address) {
-    llvm::Value* column = builder_.times(strip.position[1], tile::element_bytes(buffer.type));
-    return builder_.CreatePtrAdd(builder_.CreatePtrAdd(buffer.address, column),
-                                 builder_.CreateMul(strip.position[0], buffer.pitch));
+    llvm::Value* column = builder_.times(strip.position.back(), tile::element_bytes(buffer.type));
+    llvm::Value* address = builder_.CreatePtrAdd(buffer.address, column);
+    if (strip.position.size() == 1) return address;
+    return builder_.CreatePtrAdd(address, builder_.CreateMul(strip.position[0], buffer.pitch));
   }
   llvm::Value* address = builder_.CreateInBoundsPtrAdd(scratch_base_, builder_.getInt64(buffer.offset));
   for (auto [index, stride] : llvm::zip_first(strip.position, computeStrides(buffer.type.getShape())))

@@ -65,8 +65,9 @@ class CpuQueue final : public Queue {
 
 /// Threads claim runs of programs in order. The runs are short enough to even out programs of unequal length.
 ///
-/// An unordered kernel's programs are first cut into a share for each thread, which finishes its own before it helps with
-/// the others. From one launch to the next, a thread then meets the same data, which its core's caches may still hold.
+/// An unordered kernel's programs are first cut into a share for each thread, which finishes its own before it helps
+/// with the others. From one launch to the next, a thread then meets the same data, which its core's caches may still
+/// hold.
 class CpuLaunch final : public SharedWork {
  public:
   CpuLaunch(InlayCpuEntry entry, const uint64_t* slots, const Plan& plan, int64_t programs, int threads)

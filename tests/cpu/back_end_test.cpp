@@ -92,6 +92,37 @@ TEST(CpuBackEnd, AFactorThatIsReadInPlaceIsThatOfItsLoad) {
   }
 }
 
+TEST(CpuBackEnd, RowsThatAreReadInPlaceAreThoseOfTheirLoad) {
+  constexpr int width = 520;
+  const Kernel kernel("in_place", [](View x, Tile from, Tile row, Tile column, bool overwrites) {
+    const Tile values = x.load({1, from}, {3, width}), weights = x.select(0, 0).load({0}, {width});
+    if (overwrites) x.store({1, 0}, zeros({1, 16}));
+    x.store({row, column}, (values - values.max(1)) * weights);
+  });
+  const Array before = Array::whole({8, 600}, 1, 99, 1);
+  // In place, shifted along either axis, over the weights, apart, and over each edge.
+  const std::array<int, 3> cases[] = {{0, 1, 0}, {0, 1, 17}, {0, 2, 0},  {0, 0, 0},  {0, -2, 0},
+                                      {9, 4, 5}, {90, 4, 0}, {0, 4, 90}, {-4, 6, -3}};
+  for (const Placement& placement : {Placement{}, Placement{{-600, 1}}, Placement{{1, 8}}}) {
+    for (const auto& [from, row, column] : cases) {
+      for (const bool overwrites : {false, true}) {
+        Array want = before;
+        if (overwrites) std::fill_n(&want[{1, 0}], 16, 0);
+        for (int i = 0; i < 3; ++i) {
+          double greatest = 0;
+          for (int j = 0; j < width; ++j) greatest = std::max(greatest, before.at({1 + i, from + j}, 0));
+          for (int j = 0; j < width; ++j)
+            if (want.contains({row + i, column + j}))
+              want[{row + i, column + j}] = (before.at({1 + i, from + j}, 0) - greatest) * before[{0, j}];
+        }
+        const Filled x(before, f32, cpu, placement);
+        kernel({.grid = {1}}, x.tensor(), from, row, column, overwrites);
+        EXPECT_TRUE(matches(x, want)) << to_string(placement.strides) << from << " to " << row << ", " << column;
+      }
+    }
+  }
+}
+
 TEST(CpuBackEnd, LongRowsAreStoredWhereverTheirBoxLies) {
   const Kernel kernel("rows",
                       [](View y, Tile row, Tile column) { y.store({row, column}, arange(600).reshape({2, 300})); });
@@ -152,13 +183,39 @@ TEST(CpuBackEnd, ATileOutlivesTheFusedOperationsThatReadIt) {
   EXPECT_TRUE(matches(x, Array({40}, [](const Shape& at) { return at[0] < 20 ? 0 : at[0] + 1 + 3 * (41 - at[0]); })));
 }
 
-TEST(CpuBackEnd, ScratchMemoryIsReused) {
-  Kernel kernel("passes", [](View x) {
-    for (int pass = 0; pass < 50; ++pass) x.store({0}, x.load({1}, {1024}) + 1);
-  });
+std::string plan_of(const std::function<void(const View&)>& body) {
+  Kernel kernel("planned", [&](View x) { body(x); });
   auto traced =
       trace_kernels(cpu.target(), [&](Device device) { kernel({.grid = {1}}, Tensor::empty({1024}, f32, device)); });
-  EXPECT_THAT(runtime::compile(traced.at(0), cpu.target()).plan, ::testing::HasSubstr("\"scratch_bytes\":4096,"));
+  return runtime::compile(traced.at(0), cpu.target()).plan;
+}
+
+TEST(CpuBackEnd, ScratchMemoryIsReused) {
+  const std::string plan = plan_of([](const View& x) {
+    for (int pass = 0; pass < 50; ++pass) x.store({0}, x.load({1}, {1024}) + 1);
+  });
+  EXPECT_THAT(plan, ::testing::HasSubstr("\"scratch_bytes\":4096,"));
+}
+
+TEST(CpuBackEnd, ProgramsKeepTheirOrderWhereItCanMatter) {
+  auto is_unordered = [](const std::function<void(const View&)>& body) {
+    return plan_of(body).find("\"is_unordered\":true") != std::string::npos;
+  };
+  EXPECT_TRUE(is_unordered([](const View& x) { x.store({program_id(0) * 8}, zeros({8})); }));
+  EXPECT_FALSE(is_unordered([](const View& x) { x.atomic_add({0}, zeros({8})); }));
+  EXPECT_FALSE(is_unordered([](const View&) { print("{}", program_id(0)); }));
+  EXPECT_FALSE(is_unordered([](const View& x) {
+    for (Tile i : range(0, x.extent(0) - program_id(0), 8)) x.store({i}, zeros({8}));
+  }));
+}
+
+TEST(CpuBackEnd, EachUnorderedProgramRunsOnce) {
+  const Kernel kernel("once", [](View x) { x.store({program_id(0)}, x.load({program_id(0)}, {1}) + 1); });
+  for (const int programs : {1, 2, 3, 33, 67, 1000, 100003}) {
+    const Filled x(Array::full({programs + 64}, 0), i32, cpu);
+    kernel({.grid = {programs}}, x.tensor());
+    EXPECT_TRUE(matches(x, Array({programs + 64}, [&](const Shape& at) { return at[0] < programs; }))) << programs;
+  }
 }
 
 }  // namespace
