@@ -2,6 +2,7 @@
 #include "boundary.h"
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 
 namespace inlay::bindings {
@@ -33,6 +34,20 @@ InlayStatus note_failure() noexcept {
   } catch (...) {
     return note(INLAY_UNEXPECTED, "an exception that is no std::exception");
   }
+}
+
+void read_sized(const void* given, void* own, size_t size, const char* name) {
+  constexpr size_t greatest_size = 4096;
+  const size_t stated = *static_cast<const size_t*>(given), given_size = stated != 0 ? stated : size;
+  if (given_size <= sizeof stated || given_size > greatest_size || given_size % alignof(size_t) != 0) {
+    throw Error(std::string(name) + " has a struct_size of " + std::to_string(stated) +
+                "; start it from its initializer in <inlay/c.h>");
+  }
+  const std::span bytes(static_cast<const char*>(given), given_size);
+  const size_t known = std::min(size, given_size);
+  if (std::ranges::any_of(bytes.subspan(known), [](char byte) { return byte != 0; }))
+    throw Error(std::string(name) + " sets a field that is newer than inlay " + INLAY_VERSION);
+  std::memcpy(own, given, known);
 }
 
 Tensor tensor_of(const DLTensor* tensor, const char* name) { return borrow_dlpack(required(tensor, name)); }

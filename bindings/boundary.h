@@ -31,6 +31,23 @@ T& required(T* pointer, const char* name) {
   return *pointer;
 }
 
+/// Copies a caller's struct, whose first field is its size, over the `size` zeros at `own`.
+void read_sized(const void* given, void* own, size_t size, const char* name);
+
+/// A struct of options as this release declares it. Fields that the caller's header lacked are zero.
+template <class Options>
+Options options_at(const Options* given, const char* name) {
+  Options own = {};
+  read_sized(&required(given, name), &own, sizeof own, name);
+  return own;
+}
+
+/// A field for which zero means the default, unless its `has_` flag is set.
+template <class T>
+std::optional<T> if_given(T value, bool has_value) {
+  return has_value || value != 0 ? std::optional(value) : std::nullopt;
+}
+
 template <class T>
 std::span<const T> list_of(const T* first, int count, const char* name) {
   if (count < 0) throw Error(std::string("the number of ") + name + " is negative");

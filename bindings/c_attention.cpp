@@ -11,8 +11,10 @@ namespace {
 struct AttentionCall {
   AttentionCall(const InlayAttention& given, void* stream)
       : q(tensor_of(given.q, "q")), k(tensor_of(given.k, "k")), v(tensor_of(given.v, "v")) {
+    if (!given.has_window && (given.window_left != 0 || given.window_right != 0))
+      throw Error("attention: window_left and window_right need has_window");
     options = {.causal = given.causal,
-               .scale = given.has_scale ? std::optional(given.scale) : std::nullopt,
+               .scale = if_given(given.scale, given.has_scale),
                .window = given.has_window ? ops::Window{given.window_left, given.window_right} : ops::Window{},
                .softcap = given.softcap,
                .alibi_slopes = maybe(given.alibi_slopes),
@@ -35,7 +37,7 @@ struct AttentionCall {
 
 InlayStatus inlay_attention(const InlayAttention* attention, void* stream) {
   return guarded([&] {
-    const auto [q, k, v, options] = AttentionCall(required(attention, "attention"), stream);
+    const auto [q, k, v, options] = AttentionCall(options_at(attention, "attention"), stream);
     ops::attention(q, k, v, options);
   });
 }
@@ -43,11 +45,12 @@ InlayStatus inlay_attention(const InlayAttention* attention, void* stream) {
 InlayStatus inlay_attention_backward(const InlayAttention* attention, const DLTensor* grad_out, const DLTensor* dq,
                                      const DLTensor* dk, const DLTensor* dv, void* stream) {
   return guarded([&] {
-    auto [q, k, v, options] = AttentionCall(required(attention, "attention"), stream);
+    auto [q, k, v, options] = AttentionCall(options_at(attention, "attention"), stream);
     options.dq = tensor_of(dq, "dq");
     options.dk = tensor_of(dk, "dk");
     options.dv = tensor_of(dv, "dv");
-    const ops::AttentionResult result = {*options.out, tensor_of(attention->lse, "lse")};
+    if (!options.lse) throw Error("lse is null");
+    const ops::AttentionResult result = {*options.out, *options.lse};
     ops::attention_backward(tensor_of(grad_out, "grad_out"), q, k, v, result, options);
   });
 }
@@ -55,7 +58,7 @@ InlayStatus inlay_attention_backward(const InlayAttention* attention, const DLTe
 InlayStatus inlay_attention_decode(const InlayAttention* attention, const DLTensor* lengths, const DLTensor* page_table,
                                    int splits, void* stream) {
   return guarded([&] {
-    const auto [q, k, v, options] = AttentionCall(required(attention, "attention"), stream);
+    const auto [q, k, v, options] = AttentionCall(options_at(attention, "attention"), stream);
     if (options.bias || options.q_starts || options.k_starts || options.dropout != 0)
       throw Error("attention_decode: there is no bias, q_starts, k_starts or dropout");
     ops::attention_decode(q, k, v, tensor_of(lengths, "lengths"),

@@ -86,17 +86,18 @@ InlayStatus inlay_encoder_load(const char* folder, DLDataType dtype, DLDevice de
 
 InlayStatus inlay_encoder_forward(const InlayEncoder* encoder, const InlayEncode* encode, void* stream) {
   return guarded([&] {
-    const Tensor ids = tensor_of(required(encode, "encode").ids, "ids");
+    const InlayEncode given = options_at(encode, "encode");
+    const Tensor ids = tensor_of(given.ids, "ids");
     const ops::EncodeOptions options = {
-        .token_types = maybe(encode->token_types),
-        .max_tokens = encode->max_tokens != 0 ? std::optional(encode->max_tokens) : std::nullopt,
+        .token_types = maybe(given.token_types),
+        .max_tokens = given.max_tokens != 0 ? std::optional(given.max_tokens) : std::nullopt,
         .stream = stream_of(stream, required(encoder, "encoder").device),
-        .out = tensor_of(encode->out, "out")};
-    if (encode->mask && encode->lengths) throw Error("Encoder: there is both a mask and lengths");
-    if (encode->lengths) {
-      encoder->encoder.forward_packed(ids, borrow_dlpack(*encode->lengths), options);
+        .out = tensor_of(given.out, "out")};
+    if (given.mask && given.lengths) throw Error("Encoder: there is both a mask and lengths");
+    if (given.lengths) {
+      encoder->encoder.forward_packed(ids, borrow_dlpack(*given.lengths), options);
     } else {
-      encoder->encoder.forward(ids, maybe(encode->mask), options);
+      encoder->encoder.forward(ids, maybe(given.mask), options);
     }
   });
 }

@@ -35,7 +35,7 @@ InlayStatus in_order_of(void* native, InlayKvCache* handle, const Work& work) {
 InlayStatus inlay_kv_cache_create(const InlayKvCacheOptions* options, InlayKvCache** cache) {
   return guarded([&] {
     InlayKvCache*& result = required(cache, "cache");
-    const InlayKvCacheOptions& given = required(options, "options");
+    const InlayKvCacheOptions given = options_at(options, "options");
     result = new InlayKvCache{ops::KvCache({.batch = given.batch != 0 ? given.batch : 1,
                                             .capacity = given.capacity,
                                             .heads = given.heads,
@@ -52,13 +52,16 @@ InlayStatus inlay_kv_cache_append(InlayKvCache* cache, const DLTensor* k, const 
 
 InlayStatus inlay_kv_cache_attend(InlayKvCache* cache, const InlayKvAttention* attention, void* stream) {
   return in_order_of(stream, cache, [&](ops::KvCache& keys) {
-    const InlayKvAttention& given = required(attention, "attention");
+    const InlayKvAttention given = options_at(attention, "attention");
+    const Tensor q = tensor_of(given.q, "q");
+    if (!given.causal && !given.has_causal && q.rank() > 1 && q.extent(1) > 1)
+      throw Error("KvCache: several queries need `causal`, or `has_causal` to attend without a mask");
     const char* way = given.host_keys ? given.host_keys : "automatic";
-    keys.attend(tensor_of(given.q, "q"),
+    keys.attend(q,
                 {.causal = given.causal,
-                 .scale = given.has_scale ? std::optional(given.scale) : std::nullopt,
+                 .scale = if_given(given.scale, given.has_scale),
                  .softcap = given.softcap,
-                 .length = given.has_length ? std::optional(given.length) : std::nullopt,
+                 .length = if_given(given.length, given.has_length),
                  .host_keys = static_cast<ops::HostKeys>(choose("host_keys", way, {"automatic", "on_cpu", "streamed"})),
                  .out = tensor_of(given.out, "out"),
                  .lse = maybe(given.lse)});

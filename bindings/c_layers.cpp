@@ -11,7 +11,7 @@ namespace {
 
 ops::NormOptions options_of(const InlayNorm& norm, const Tensor& x, void* stream) {
   if (norm.rms && norm.bias) throw Error("rms_norm: there is no bias");
-  return {.eps = norm.eps,
+  return {.eps = if_given(norm.eps, norm.has_eps).value_or(ops::NormOptions{}.eps),
           .dropout = norm.dropout,
           .seed = norm.seed,
           .input_bias = maybe(norm.input_bias),
@@ -24,52 +24,56 @@ ops::NormOptions options_of(const InlayNorm& norm, const Tensor& x, void* stream
 
 InlayStatus inlay_norm(const InlayNorm* norm, void* stream) {
   return guarded([&] {
-    const Tensor x = tensor_of(required(norm, "norm").x, "x");
-    ops::NormOptions options = options_of(*norm, x, stream);
-    options.out = tensor_of(norm->out, "out");
-    options.mean = maybe(norm->mean);
-    options.rstd = maybe(norm->rstd);
-    options.sum = maybe(norm->sum);
-    if (norm->rms) {
-      ops::rms_norm(x, maybe(norm->weight), options);
+    const InlayNorm given = options_at(norm, "norm");
+    const Tensor x = tensor_of(given.x, "x");
+    ops::NormOptions options = options_of(given, x, stream);
+    options.out = tensor_of(given.out, "out");
+    options.mean = maybe(given.mean);
+    options.rstd = maybe(given.rstd);
+    options.sum = maybe(given.sum);
+    if (given.rms) {
+      ops::rms_norm(x, maybe(given.weight), options);
     } else {
-      ops::layer_norm(x, maybe(norm->weight), maybe(norm->bias), options);
+      ops::layer_norm(x, maybe(given.weight), maybe(given.bias), options);
     }
   });
 }
 
 InlayStatus inlay_norm_backward(const InlayNorm* norm, const InlayNormGradients* gradients, void* stream) {
   return guarded([&] {
-    const Tensor x = tensor_of(required(norm, "norm").x, "x");
-    const Tensor grad_out = tensor_of(required(gradients, "gradients").grad_out, "grad_out");
-    ops::NormOptions options = options_of(*norm, x, stream);
-    options.grad_sum = maybe(gradients->grad_sum);
-    options.dx = tensor_of(gradients->dx, "dx");
-    options.dweight = maybe(gradients->dweight);
-    options.dbias = maybe(gradients->dbias);
-    options.dinput_bias = maybe(gradients->dinput_bias);
-    options.dresidual = maybe(gradients->dresidual);
+    const InlayNorm given = options_at(norm, "norm");
+    const InlayNormGradients places = options_at(gradients, "gradients");
+    const Tensor x = tensor_of(given.x, "x");
+    const Tensor grad_out = tensor_of(places.grad_out, "grad_out");
+    ops::NormOptions options = options_of(given, x, stream);
+    options.grad_sum = maybe(places.grad_sum);
+    options.dx = tensor_of(places.dx, "dx");
+    options.dweight = maybe(places.dweight);
+    options.dbias = maybe(places.dbias);
+    options.dinput_bias = maybe(places.dinput_bias);
+    options.dresidual = maybe(places.dresidual);
     const bool is_fused = options.input_bias || options.residual || options.dropout > 0;
-    const ops::NormResult result = {.mean = maybe(norm->mean).value_or(Tensor()),
-                                    .rstd = tensor_of(norm->rstd, "rstd"),
-                                    .sum = is_fused ? tensor_of(norm->sum, "sum") : x};
-    if (norm->rms) {
-      ops::rms_norm_backward(grad_out, x, maybe(norm->weight), result, options);
+    const ops::NormResult result = {.mean = maybe(given.mean).value_or(Tensor()),
+                                    .rstd = tensor_of(given.rstd, "rstd"),
+                                    .sum = is_fused ? tensor_of(given.sum, "sum") : x};
+    if (given.rms) {
+      ops::rms_norm_backward(grad_out, x, maybe(given.weight), result, options);
     } else {
-      ops::layer_norm_backward(grad_out, x, maybe(norm->weight), maybe(norm->bias), result, options);
+      ops::layer_norm_backward(grad_out, x, maybe(given.weight), maybe(given.bias), result, options);
     }
   });
 }
 
 InlayStatus inlay_linear(const InlayLinear* linear, void* stream) {
   return guarded([&] {
-    const Tensor x = tensor_of(required(linear, "linear").x, "x");
-    const size_t activation = choose("activation", linear->activation ? linear->activation : "none",
+    const InlayLinear given = options_at(linear, "linear");
+    const Tensor x = tensor_of(given.x, "x");
+    const size_t activation = choose("activation", given.activation ? given.activation : "none",
                                      {"none", "relu", "gelu", "gelu_tanh", "silu", "tanh"});
-    ops::linear(x, tensor_of(linear->weight, "weight"), maybe(linear->bias),
+    ops::linear(x, tensor_of(given.weight, "weight"), maybe(given.bias),
                 {.activation = static_cast<ops::Activation>(activation),
-                 .residual = maybe(linear->residual),
+                 .residual = maybe(given.residual),
                  .stream = stream_of(stream, x.device()),
-                 .out = tensor_of(linear->out, "out")});
+                 .out = tensor_of(given.out, "out")});
   });
 }

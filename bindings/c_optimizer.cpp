@@ -36,18 +36,18 @@ InlayStatus inlay_optimizer_set_rule(InlayOptimizer* optimizer, int index, const
 
 InlayStatus inlay_optimizer_step(InlayOptimizer* optimizer, const InlayStep* step, void* stream) {
   return guarded([&] {
+    const InlayStep given = options_at(step, "step");
     const auto count = static_cast<int>(required(optimizer, "optimizer").moments.size());
     std::vector<std::optional<Tensor>> gradients;
-    for (const DLTensor* gradient : list_of(required(step, "step").gradients, count, "gradients"))
-      gradients.push_back(maybe(gradient));
+    for (const DLTensor* gradient : list_of(given.gradients, count, "gradients")) gradients.push_back(maybe(gradient));
     optimizer->optimizer.step(
         std::move(gradients),
-        {.grad_scale = step->grad_scale ? ops::NumberOrTensor(borrow_dlpack(*step->grad_scale)) : 1,
-         .found_inf = maybe(step->found_inf),
-         .max_grad_norm = step->max_grad_norm,
-         .lr = maybe(step->lr),
+        {.grad_scale = given.grad_scale ? ops::NumberOrTensor(borrow_dlpack(*given.grad_scale)) : 1,
+         .found_inf = maybe(given.found_inf),
+         .max_grad_norm = given.max_grad_norm,
+         .lr = maybe(given.lr),
          .stream = stream_of(stream, optimizer->device),
-         .grad_norm = maybe(step->grad_norm)});
+         .grad_norm = maybe(given.grad_norm)});
   });
 }
 

@@ -9,7 +9,9 @@ int main(void) {
   DLTensor out = x;
   out.data = results;
 
-  const InlayNorm norm = {.x = &x, .out = &out, .eps = 0};
+  InlayNorm norm = INLAY_NORM_INIT;
+  norm.x = &x;
+  norm.out = &out;
   if (inlay_norm(&norm, NULL) != INLAY_OK) {
     fprintf(stderr, "%s\n", inlay_last_error());
     return 1;

@@ -34,8 +34,13 @@ while read -r program; do
 done < test-programs.txt
 if (($# == 0)) && python3 -c 'import numpy' 2> /dev/null; then
   export PYTHONPATH=$PWD/python INLAY_TEST_BUILD=$PWD
-  run python python3 -B tests/python/ops_test.py &
-  if python3 -c 'import torch' 2> /dev/null; then run python_torch python3 -B tests/python/torch_test.py & fi
+  discover=(python3 -B -m unittest discover --start-directory)
+  run python "${discover[@]}" tests/python --pattern '*_test.py' &
+  if python3 -c 'import torch' 2> /dev/null; then
+    for file in tests/python/pytorch/*_test.py; do
+      run "pytorch-$(basename "$file" .py)" "${discover[@]}" tests/python/pytorch --pattern "$(basename "$file")" &
+    done
+  fi
 fi
 wait
 if (($# == 0)); then

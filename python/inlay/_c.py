@@ -1,10 +1,13 @@
-"""<inlay/c.h>, as ctypes sees it. A pointer to a DLTensor is a plain address."""
+"""The library, and what all of <inlay/c.h> shares, as ctypes sees it.
+
+Each op's module declares its own structs, in which a pointer to a DLTensor is a plain address.
+"""
 
 import ctypes
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, Structure, c_bool, c_char_p, c_double, c_int, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -60,16 +63,16 @@ def array(kind: Any, values: Sequence[object]) -> Any:
     return (kind * len(values))(*values)
 
 
-def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+def fields(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
 class DLDevice(Structure):
-    _fields_ = _fields(c_int, "type id")
+    _fields_ = fields(c_int, "type id")
 
 
 class DLDataType(Structure):
-    _fields_ = [*_fields(c_uint8, "code bits"), ("lanes", c_uint16)]
+    _fields_ = [*fields(c_uint8, "code bits"), ("lanes", c_uint16)]
 
 
 class DLTensor(Structure):
@@ -78,7 +81,7 @@ class DLTensor(Structure):
         ("device", DLDevice),
         ("ndim", c_int),
         ("dtype", DLDataType),
-        *_fields(POINTER(c_int64), "shape strides"),
+        *fields(POINTER(c_int64), "shape strides"),
         ("byte_offset", c_uint64),
     ]
 
@@ -89,86 +92,17 @@ class DLManagedTensor(Structure):
 
 class DLManagedTensorVersioned(Structure):
     _fields_ = [
-        *_fields(ctypes.c_uint32, "major minor"),
-        *_fields(c_void_p, "manager deleter"),
+        *fields(ctypes.c_uint32, "major minor"),
+        *fields(c_void_p, "manager deleter"),
         ("flags", c_uint64),
         ("dl_tensor", DLTensor),
     ]
 
 
-class Attention(Structure):
-    _fields_ = [
-        *_fields(c_void_p, "q k v out lse alibi_slopes bias q_starts k_starts"),
-        *_fields(c_double, "scale softcap dropout"),
-        ("seed", c_uint64),
-        *_fields(c_int64, "window_left window_right"),
-        *_fields(c_bool, "has_scale has_window causal deterministic"),
-    ]
+class Options(Structure):
+    """A struct that begins with its size. A subclass lists the other fields."""
 
+    _fields_: Sequence[Any] = [("struct_size", ctypes.c_size_t)]
 
-class KvCacheOptions(Structure):
-    _fields_ = [*_fields(c_int64, "batch capacity heads size budget"), ("dtype", DLDataType), ("device", DLDevice)]
-
-
-class KvCacheSizes(Structure):
-    _fields_ = _fields(c_int64, "length device_capacity")
-
-
-class KvAttention(Structure):
-    _fields_ = [
-        *_fields(c_void_p, "q out lse"),
-        ("host_keys", c_char_p),
-        *_fields(c_double, "scale softcap"),
-        ("length", c_int64),
-        *_fields(c_bool, "has_scale has_length causal"),
-    ]
-
-
-class Norm(Structure):
-    _fields_ = [
-        *_fields(c_void_p, "x weight bias input_bias residual out mean rstd sum"),
-        *_fields(c_double, "eps dropout"),
-        ("seed", c_uint64),
-        ("rms", c_bool),
-    ]
-
-
-class NormGradients(Structure):
-    _fields_ = _fields(c_void_p, "grad_out grad_sum dx dweight dbias dinput_bias dresidual")
-
-
-class Linear(Structure):
-    _fields_ = [*_fields(c_void_p, "x weight bias residual out"), ("activation", c_char_p)]
-
-
-class Packing(Structure):
-    _fields_ = _fields(c_void_p, "starts rows places")
-
-
-class EncoderSizes(Structure):
-    _fields_ = _fields(c_int64, "width vocabulary max_length")
-
-
-class Encode(Structure):
-    _fields_ = [*_fields(c_void_p, "ids token_types out mask lengths"), ("max_tokens", c_int64)]
-
-
-class Setting(Structure):
-    _fields_ = [("name", c_char_p), ("value", c_double)]
-
-
-class Group(Structure):
-    _fields_ = [("rule", c_char_p), ("settings", POINTER(Setting)), *_fields(c_int, "setting_count parameter_count")]
-
-
-class Step(Structure):
-    _fields_ = [
-        ("gradients", POINTER(c_void_p)),
-        *_fields(c_void_p, "grad_scale found_inf lr grad_norm"),
-        ("max_grad_norm", c_double),
-    ]
-
-
-class Argument(Structure):
-    NONE, TENSOR, INTEGER, REAL = range(4)
-    _fields_ = [("kind", c_int), ("tensor", c_void_p), ("integer", c_int64), ("real", c_double)]
+    def __init__(self, *values: object, **named: object) -> None:
+        super().__init__(ctypes.sizeof(self), *values, **named)

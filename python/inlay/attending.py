@@ -1,12 +1,22 @@
 """Attention, on `[batch, length, head, size]` tensors. <inlay/ops/attention.h> says what each option means."""
 
 from collections.abc import Sequence
-from ctypes import byref
+from ctypes import byref, c_bool, c_double, c_int64, c_uint64, c_void_p
 from typing import NamedTuple, TypedDict, Unpack
 
 from . import _c
 from ._call import Call, Result
 from ._tensor import SupportsDLPack
+
+
+class InlayAttention(_c.Options):
+    _fields_ = [
+        *_c.fields(c_void_p, "q k v out lse alibi_slopes bias q_starts k_starts"),
+        *_c.fields(c_double, "scale softcap dropout"),
+        ("seed", c_uint64),
+        *_c.fields(c_int64, "window_left window_right"),
+        *_c.fields(c_bool, "has_scale has_window causal deterministic"),
+    ]
 
 
 class DecodeOptions(TypedDict, total=False):
@@ -37,9 +47,11 @@ class AttentionGradients(NamedTuple):
     dv: Result
 
 
-def _describe(call: Call, tensors: Sequence[SupportsDLPack], options: AttentionOptions | DecodeOptions) -> _c.Attention:
+def _describe(
+    call: Call, tensors: Sequence[SupportsDLPack], options: AttentionOptions | DecodeOptions
+) -> InlayAttention:
     """`tensors` are q, k, v, out and lse."""
-    attention = _c.Attention(*map(call.address, tensors))
+    attention = InlayAttention(*map(call.address, tensors))
     given: dict[str, Result] = dict(options)
     for name, value in given.items():
         if name not in AttentionOptions.__optional_keys__:

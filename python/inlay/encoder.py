@@ -1,13 +1,21 @@
 """BERT and its relatives, without padding."""
 
 import os
-from ctypes import byref, c_void_p
+from ctypes import Structure, byref, c_int64, c_void_p
 from typing import Literal
 
 from . import _c, _tensor
 from ._call import Call, Result
 from ._tensor import SupportsDLPack
 from .packing import Packing, Pooling, pack, pool
+
+
+class InlayEncoderSizes(Structure):
+    _fields_ = _c.fields(c_int64, "width vocabulary max_length")
+
+
+class InlayEncode(_c.Options):
+    _fields_ = [*_c.fields(c_void_p, "ids token_types out mask lengths"), ("max_tokens", c_int64)]
 
 
 class Encoder:
@@ -20,7 +28,7 @@ class Encoder:
     def __init__(
         self, folder: str | os.PathLike[str], dtype: Literal["f32", "f16", "bf16"] = "f32", device: str | None = None
     ) -> None:
-        place, sizes, self._handle = _tensor.dl_device(device), _c.EncoderSizes(), c_void_p()
+        place, sizes, self._handle = _tensor.dl_device(device), InlayEncoderSizes(), c_void_p()
         path = _c.text(os.fsencode(folder))
         _c.call("encoder_load", path, _tensor.dl_dtype(dtype), place, byref(self._handle), byref(sizes))
         _c.free_with(self, _c.library.inlay_encoder_free, self._handle)
@@ -44,7 +52,7 @@ class Encoder:
         call = Call.like(ids, self.device)
         rows = call.view(ids).shape if lengths is None or max_tokens is None else [max_tokens]
         out = call.empty((*rows, self.width), self.dtype)
-        encode = _c.Encode(*map(call.address, (ids, token_types, out, mask, lengths)), _c.integer(max_tokens or 0))
+        encode = InlayEncode(*map(call.address, (ids, token_types, out, mask, lengths)), _c.integer(max_tokens or 0))
         call.run("encoder_forward", self._handle, byref(encode))
         return out
 

@@ -4,6 +4,7 @@ import ctypes
 import numbers
 import os
 from collections.abc import Callable
+from ctypes import Structure, c_double, c_int, c_int64, c_void_p
 from functools import partial
 from typing import Any
 
@@ -12,20 +13,25 @@ from ._call import Call
 from ._tensor import best_device
 
 
-def _describe(call: Call, argument: Any) -> _c.Argument:
+class InlayArgument(Structure):
+    NONE, TENSOR, INTEGER, REAL = range(4)
+    _fields_ = [("kind", c_int), ("tensor", c_void_p), ("integer", c_int64), ("real", c_double)]
+
+
+def _describe(call: Call, argument: Any) -> InlayArgument:
     if argument is None:
-        return _c.Argument(_c.Argument.NONE)
+        return InlayArgument(InlayArgument.NONE)
     if isinstance(argument, numbers.Integral):
-        return _c.Argument(_c.Argument.INTEGER, integer=_c.integer(int(argument)))
+        return InlayArgument(InlayArgument.INTEGER, integer=_c.integer(int(argument)))
     if isinstance(argument, numbers.Real):
-        return _c.Argument(_c.Argument.REAL, real=float(argument))
-    return _c.Argument(_c.Argument.TENSOR, call.address(argument, writable=True))
+        return InlayArgument(InlayArgument.REAL, real=float(argument))
+    return InlayArgument(InlayArgument.TENSOR, call.address(argument, writable=True))
 
 
 def _call(symbol: ctypes.c_void_p, *arguments: Any) -> None:
     tensors = [argument for argument in arguments if hasattr(argument, "__dlpack__")]
     call = Call.like(tensors[0]) if tensors else Call(best_device())
-    call.run("call", symbol, len(arguments), _c.array(_c.Argument, [_describe(call, each) for each in arguments]))
+    call.run("call", symbol, len(arguments), _c.array(InlayArgument, [_describe(call, each) for each in arguments]))
 
 
 class Exports:

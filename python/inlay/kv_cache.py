@@ -1,12 +1,34 @@
 """A cache of keys and values that may outgrow the device's memory."""
 
-from ctypes import byref, c_int64, c_void_p
+from ctypes import Structure, byref, c_bool, c_char_p, c_double, c_int64, c_void_p
 from typing import Literal
 
 from . import _c, _tensor
 from ._call import Call
 from ._tensor import SupportsDLPack
 from .attending import AttentionResult, empty_result
+
+
+class InlayKvCacheOptions(_c.Options):
+    _fields_ = [
+        *_c.fields(c_int64, "batch capacity heads size budget"),
+        ("dtype", _c.DLDataType),
+        ("device", _c.DLDevice),
+    ]
+
+
+class InlayKvCacheSizes(Structure):
+    _fields_ = _c.fields(c_int64, "length device_capacity")
+
+
+class InlayKvAttention(_c.Options):
+    _fields_ = [
+        *_c.fields(c_void_p, "q out lse"),
+        ("host_keys", c_char_p),
+        *_c.fields(c_double, "scale softcap"),
+        ("length", c_int64),
+        *_c.fields(c_bool, "has_scale has_length causal has_causal"),
+    ]
 
 
 class KvCache:
@@ -30,7 +52,7 @@ class KvCache:
             raise _c.Error(f"KvCache: batch is {batch}, and must be 1 or more")
         place, self._handle = _tensor.dl_device(device), c_void_p()
         numbers = map(_c.integer, (batch, capacity, heads, size, budget))
-        options = _c.KvCacheOptions(*numbers, _tensor.dl_dtype(dtype), place)
+        options = InlayKvCacheOptions(*numbers, _tensor.dl_dtype(dtype), place)
         _c.call("kv_cache_create", byref(options), byref(self._handle))
         _c.free_with(self, _c.library.inlay_kv_cache_free, self._handle)
         self.dtype, self.device = dtype, _tensor.device_name(place)
@@ -66,7 +88,7 @@ class KvCache:
         """As `attention` to the first `length` keys, or to all, would. The queries' own keys have been appended."""
         call = Call.like(q, self.device)
         result = empty_result(call, q, q)
-        attention = _c.KvAttention(
+        attention = InlayKvAttention(
             *map(call.address, (q, *result)),
             host_keys=_c.text(host_keys),
             scale=scale or 0,
@@ -75,11 +97,12 @@ class KvCache:
             has_scale=scale is not None,
             has_length=length is not None,
             causal=causal,
+            has_causal=True,
         )
         call.run("kv_cache_attend", self._handle, byref(attention))
         return result
 
-    def _sizes(self) -> _c.KvCacheSizes:
-        sizes = _c.KvCacheSizes()
+    def _sizes(self) -> InlayKvCacheSizes:
+        sizes = InlayKvCacheSizes()
         _c.call("kv_cache_sizes", self._handle, byref(sizes))
         return sizes

@@ -1,11 +1,28 @@
 """LayerNorm, RMSNorm and the linear layer, over the last axis."""
 
-from ctypes import byref
+from ctypes import byref, c_bool, c_char_p, c_double, c_uint64, c_void_p
 from typing import Literal, NamedTuple, TypedDict, Unpack
 
 from . import _c
 from ._call import Call, Result
 from ._tensor import SupportsDLPack
+
+
+class InlayNorm(_c.Options):
+    _fields_ = [
+        *_c.fields(c_void_p, "x weight bias input_bias residual out mean rstd sum"),
+        *_c.fields(c_double, "eps dropout"),
+        ("seed", c_uint64),
+        *_c.fields(c_bool, "has_eps rms"),
+    ]
+
+
+class InlayNormGradients(_c.Options):
+    _fields_ = _c.fields(c_void_p, "grad_out grad_sum dx dweight dbias dinput_bias dresidual")
+
+
+class InlayLinear(_c.Options):
+    _fields_ = [*_c.fields(c_void_p, "x weight bias residual out"), ("activation", c_char_p)]
 
 
 class NormOptions(TypedDict, total=False):
@@ -35,12 +52,12 @@ class NormGradients(NamedTuple):
     dresidual: Result
 
 
-def _describe(call: Call, rms: bool, inputs: tuple[Result, ...], result: NormResult, options: NormOptions) -> _c.Norm:
+def _describe(call: Call, rms: bool, inputs: tuple[Result, ...], result: NormResult, options: NormOptions) -> InlayNorm:
     """`inputs` are x, weight and bias."""
     if unknown := options.keys() - NormOptions.__optional_keys__:
         raise TypeError(f"a norm has no option {min(unknown)!r}; it has {', '.join(NormOptions.__annotations__)}")
     tensors = map(call.address, (*inputs, options.get("input_bias"), options.get("residual"), *result))
-    return _c.Norm(*tensors, options.get("eps", 1e-5), options.get("dropout", 0), options.get("seed", 0), rms)
+    return InlayNorm(*tensors, options.get("eps", 1e-5), options.get("dropout", 0), options.get("seed", 0), True, rms)
 
 
 def _normalize(rms: bool, x: Result, weight: Result, bias: Result, options: NormOptions) -> NormResult:
@@ -60,7 +77,7 @@ def _differentiate(
     own = [call.empty_like(tensor) for tensor in (*inputs, options.get("input_bias"))]
     is_dx = residual is not None and options.get("dropout", 0) == 0 and call.view(residual).dtype == own[0].dtype
     gradients = NormGradients._make((*own, None if is_dx else call.empty_like(residual)))
-    places = _c.NormGradients(*map(call.address, (grad_out, grad_sum, *gradients)))
+    places = InlayNormGradients(*map(call.address, (grad_out, grad_sum, *gradients)))
     call.run("norm_backward", byref(_describe(call, rms, inputs, result, options)), byref(places))
     return gradients._replace(dresidual=gradients.dx) if is_dx else gradients
 
@@ -116,5 +133,5 @@ def linear(
     call = Call.like(x)
     rows = call.view(x)
     out = call.empty((*rows.shape[:-1], *call.view(weight).shape[:1]), rows.dtype)
-    call.run("linear", byref(_c.Linear(*map(call.address, (rows, weight, bias, residual, out)), _c.text(activation))))
+    call.run("linear", byref(InlayLinear(*map(call.address, (rows, weight, bias, residual, out)), _c.text(activation))))
     return out

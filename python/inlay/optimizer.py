@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import byref, c_char_p, c_int64, c_void_p
+from ctypes import POINTER, Structure, byref, c_char_p, c_double, c_int, c_int64, c_void_p
 from typing import NamedTuple
 
 from . import _c, _tensor
@@ -11,6 +11,26 @@ from ._call import Call, Result
 from ._tensor import SupportsDLPack
 
 Settings = Mapping[str, float | Sequence[float]]
+
+
+class InlaySetting(Structure):
+    _fields_ = [("name", c_char_p), ("value", c_double)]
+
+
+class InlayGroup(Structure):
+    _fields_ = [
+        ("rule", c_char_p),
+        ("settings", POINTER(InlaySetting)),
+        *_c.fields(c_int, "setting_count parameter_count"),
+    ]
+
+
+class InlayStep(_c.Options):
+    _fields_ = [
+        ("gradients", POINTER(c_void_p)),
+        *_c.fields(c_void_p, "grad_scale found_inf lr grad_norm"),
+        ("max_grad_norm", c_double),
+    ]
 
 
 class Group(NamedTuple):
@@ -21,15 +41,15 @@ class Group(NamedTuple):
     settings: Settings = {}
 
 
-def _describe(rule: str, settings: Settings, parameter_count: int = 0) -> _c.Group:
+def _describe(rule: str, settings: Settings, parameter_count: int = 0) -> InlayGroup:
     pairs: list[tuple[str, float]] = []
     for name, value in settings.items():
         if isinstance(value, Sequence):
             pairs += [(f"{name.removesuffix('s')}{number}", each) for number, each in enumerate(value, 1)]
         else:
             pairs.append((name, value))
-    fields = _c.array(_c.Setting, [_c.Setting(_c.text(name), value) for name, value in pairs])
-    return _c.Group(_c.text(rule), fields, len(pairs), parameter_count)
+    fields = _c.array(InlaySetting, [InlaySetting(_c.text(name), value) for name, value in pairs])
+    return InlayGroup(_c.text(rule), fields, len(pairs), parameter_count)
 
 
 class Optimizer:
@@ -42,7 +62,7 @@ class Optimizer:
         self._handle, self._creation = c_void_p(), Call.like(self._parameters[0])  # Which keeps their memory.
         described = [_describe(group.rule, group.settings, len(group.parameters)) for group in groups]
         pointers = self._creation.pointers(self._parameters, writable=True)
-        _c.call("optimizer_create", pointers, len(groups), _c.array(_c.Group, described), byref(self._handle))
+        _c.call("optimizer_create", pointers, len(groups), _c.array(InlayGroup, described), byref(self._handle))
         _c.free_with(self, _c.library.inlay_optimizer_free, self._handle)
         _c.call("synchronize", _tensor.dl_device(self._creation.device))
 
@@ -61,7 +81,7 @@ class Optimizer:
             raise _c.Error(f"Optimizer: there are {len(gradients)} gradients for {len(self._parameters)} parameters")
         call = Call.like(self._parameters[0])
         tensors = *map(call.address, (grad_scale, found_inf, lr)), call.address(grad_norm, writable=True)
-        call.run("optimizer_step", self._handle, byref(_c.Step(call.pointers(gradients), *tensors, max_grad_norm)))
+        call.run("optimizer_step", self._handle, byref(InlayStep(call.pointers(gradients), *tensors, max_grad_norm)))
 
     def set_rule(self, rule: str, settings: Settings, group: int = 0) -> None:
         """For later steps. A setting that is left out has its default, and the moments must stay the same."""

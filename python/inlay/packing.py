@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from ctypes import byref, c_bool
+from ctypes import Structure, byref, c_bool, c_void_p
 from typing import Any, Literal, NamedTuple
 
 from . import _c
@@ -12,6 +12,10 @@ from ._call import Call, Result
 from ._tensor import SupportsDLPack
 
 Pooling = Literal["mean", "first", "max"]
+
+
+class InlayPacking(Structure):
+    _fields_ = _c.fields(c_void_p, "starts rows places")
 
 
 class Packing(NamedTuple):
@@ -31,7 +35,7 @@ class Packing(NamedTuple):
 
 
 def _describe(call: Call, packing: Packing) -> Any:
-    return byref(_c.Packing(*map(call.address, packing)))
+    return byref(InlayPacking(*map(call.address, packing)))
 
 
 def prefix_sums(lengths: SupportsDLPack) -> Result:

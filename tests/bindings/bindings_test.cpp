@@ -5,6 +5,7 @@
 #include <inlay/export.h>
 
 #include <bit>
+#include <cmath>
 #include <thread>
 
 #include "runtime/slow_producer.h"
@@ -16,6 +17,7 @@ namespace {
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 
 using DLPack = DeviceTest;
 INLAY_ON_EACH_DEVICE(DLPack);
@@ -137,6 +139,80 @@ TEST(CApi, NullArgumentsAreErrors) {
         inlay_kv_cache_create(nullptr, nullptr), inlay_kv_cache_attend(nullptr, nullptr, nullptr),
         inlay_kv_cache_sizes(nullptr, nullptr), inlay_call(nullptr, 0, nullptr, nullptr)})
     EXPECT_EQ(status, INLAY_ERROR);
+}
+
+/// RMSNorm of one element of 0.001, which is 1 without `eps`.
+float normalized(InlayNorm& norm) {
+  const Foreign x(Tensor::full({1, 1}, 1e-3, f32, Device::cpu())), out(x.memory.clone());
+  norm.x = &x.managed.dl_tensor;
+  norm.out = &out.managed.dl_tensor;
+  norm.rms = true;
+  if (inlay_norm(&norm, nullptr) != INLAY_OK) throw Error(inlay_last_error());
+  return out.memory.to_vector<float>()[0];
+}
+
+TEST(CApi, ZeroedAndInitializedOptionsHaveTheDefaultsOfCpp) {
+  const double expected = 1e-3 / std::sqrt(1e-6 + ops::NormOptions{}.eps);
+  InlayNorm zeroed = {}, initialized = INLAY_NORM_INIT;
+  EXPECT_NEAR(normalized(zeroed), expected, 1e-6);
+  EXPECT_NEAR(normalized(initialized), expected, 1e-6);
+  initialized.eps = 0;
+  EXPECT_NEAR(normalized(initialized), 1, 1e-6);
+}
+
+TEST(CApi, OptionsMayBeLongerThanTheLibrarysIfTheRestIsZero) {
+  struct {
+    InlayNorm known;
+    int64_t newer;
+  } longer = {{.struct_size = sizeof longer, .has_eps = true}, 0};
+  EXPECT_NEAR(normalized(longer.known), 1, 1e-6);
+  longer.newer = 1;
+  EXPECT_THAT([&] { normalized(longer.known); }, ThrowsMessage<Error>(HasSubstr("newer than inlay")));
+  longer.known.struct_size = 1 << 20;
+  EXPECT_THAT([&] { normalized(longer.known); }, ThrowsMessage<Error>(HasSubstr("initializer")));
+}
+
+TEST(CApi, FieldsPastTheCallersSizeHaveTheirDefaults) {
+  const Foreign x(Tensor::full({1, 1}, -1, f32, Device::cpu())), out(x.memory.clone());
+  const DLTensor* minus_one = &x.managed.dl_tensor;
+  const InlayLinear linear = {.struct_size = offsetof(InlayLinear, activation),
+                              .x = minus_one,
+                              .weight = minus_one,
+                              .out = &out.managed.dl_tensor,
+                              .activation = "tanh"};
+  ASSERT_EQ(inlay_linear(&linear, nullptr), INLAY_OK) << inlay_last_error();
+  EXPECT_THAT(out.memory.to_vector<float>(), ElementsAre(1));
+}
+
+TEST(CApi, AValueCountsWithoutItsFlagOrIsRefused) {
+  const Foreign q(Tensor::from(std::vector<float>{0, 1}, {1, 2, 1, 1}, Device::cpu())), out(q.memory.clone());
+  const DLTensor* x = &q.managed.dl_tensor;
+  InlayAttention attention = {.q = x, .k = x, .v = x, .out = &out.managed.dl_tensor, .scale = std::log(3)};
+  ASSERT_EQ(inlay_attention(&attention, nullptr), INLAY_OK) << inlay_last_error();
+  EXPECT_NEAR(out.memory.to_vector<float>()[1], 0.75, 1e-6);
+  attention.window_left = 1;
+  EXPECT_EQ(inlay_attention(&attention, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("has_window"));
+}
+
+TEST(CApi, ACacheDoesNotGuessWhetherSeveralQueriesAreCausal) {
+  const Foreign q(Tensor::from(std::vector<float>{0, 2}, {1, 2, 1, 1}, Device::cpu())), out(q.memory.clone());
+  const InlayKvCacheOptions options = {
+      .capacity = 2, .heads = 1, .size = 1, .budget = 1 << 20, .dtype = to_dlpack(f32), .device = {kDLCPU, 0}};
+  InlayKvCache* made = nullptr;
+  ASSERT_EQ(inlay_kv_cache_create(&options, &made), INLAY_OK) << inlay_last_error();
+  const std::unique_ptr<InlayKvCache, void (*)(InlayKvCache*)> cache(made, inlay_kv_cache_free);
+  ASSERT_EQ(inlay_kv_cache_append(made, &q.managed.dl_tensor, &q.managed.dl_tensor, nullptr), INLAY_OK);
+  const auto first_result = [&](InlayKvAttention attention) {
+    attention.q = &q.managed.dl_tensor;
+    attention.out = &out.managed.dl_tensor;
+    if (inlay_kv_cache_attend(made, &attention, nullptr) != INLAY_OK) throw Error(inlay_last_error());
+    return out.memory.to_vector<float>()[0];
+  };
+  EXPECT_EQ(first_result(INLAY_KV_ATTENTION_INIT), 0);
+  EXPECT_EQ(first_result({.causal = true}), 0);
+  EXPECT_EQ(first_result({.has_causal = true}), 1);
+  EXPECT_THAT([&] { first_result({}); }, ThrowsMessage<Error>(HasSubstr("has_causal")));
 }
 
 TEST(CApi, EachThreadHasItsOwnLastError) {

@@ -1,8 +1,6 @@
-inlay_add_test(kernels_test SOURCES
-  attention_decode_test.cpp attention_problem.cpp attention_reference.cpp attention_test.cpp
-  encoder_test.cpp kv_cache_test.cpp linear_test.cpp packing_test.cpp
-  normalization_reference.cpp normalization_test.cpp
-  optimizer_reference.cpp optimizer_state_test.cpp optimizer_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/(sharding|nccl)_test.cpp$")
+inlay_add_test(kernels_test SOURCES ${sources})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/test-models SYMBOLIC)
 
 set_source_files_properties(attention_reference.cpp optimizer_reference.cpp

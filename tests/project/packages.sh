@@ -62,7 +62,8 @@ END
     inlay devices
     inlay flags | run_with_flags "$work/environment"
     g++ -shared -fPIC "$source/examples/python/swiglu.cpp" -o swiglu.so $(inlay flags)
-    INLAY_TEST_BUILD=$build INLAY_TEST_SWIGLU=$work/swiglu.so python -B "$source/tests/python/ops_test.py"
+    INLAY_TEST_BUILD=$build INLAY_TEST_SWIGLU=$work/swiglu.so \
+      python -B -m unittest discover --start-directory "$source/tests/python" --pattern '*_test.py'
     ;;
   *) echo "there is no way $way" >&2; exit 2 ;;
 esac

@@ -1,12 +1,14 @@
 set(environment ${INLAY_TEST_CACHE} PYTHONPATH=${PROJECT_BINARY_DIR}/python INLAY_TEST_BUILD=${PROJECT_BINARY_DIR})
-add_test(NAME python COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ops_test.py)
+set(discover -B -m unittest discover --pattern *_test.py --start-directory)
+add_test(NAME python COMMAND ${INLAY_SYSTEM_PYTHON} ${discover} ${CMAKE_CURRENT_SOURCE_DIR})
 add_test(NAME python_simulated
-  COMMAND ${INLAY_SYSTEM_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/ops_test.py Tensors Caches Layers)
+  COMMAND ${INLAY_SYSTEM_PYTHON} ${discover} ${CMAKE_CURRENT_SOURCE_DIR} -k .Tensors. -k .Caches. -k .Layers.)
 set_tests_properties(python PROPERTIES ENVIRONMENT "${environment}")
 set_tests_properties(python_simulated PROPERTIES
   ENVIRONMENT "${environment};INLAY_DEVICE=cuda;INLAY_PTXAS=;LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/simulator")
 
 # scripts/test.sh puts PyTorch in pytorch/ of the build tree. Without any, this is skipped.
 find_program(torch_python python3 HINTS ${PROJECT_BINARY_DIR}/pytorch/bin NO_CACHE)
-add_test(NAME python_torch COMMAND ${torch_python} -B ${CMAKE_CURRENT_SOURCE_DIR}/torch_test.py)
-set_tests_properties(python_torch PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
+add_test(NAME python_torch COMMAND ${torch_python} ${discover} ${CMAKE_CURRENT_SOURCE_DIR}/pytorch)
+set_tests_properties(python_torch PROPERTIES
+  ENVIRONMENT "${environment}" SKIP_REGULAR_EXPRESSION "No module named 'torch'")

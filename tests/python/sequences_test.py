@@ -1,0 +1,43 @@
+"""Packed sequences and the encoder in Python."""
+
+import json
+import struct
+import unittest
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import inlay
+from arrays import BUILD, close, get, noise, put
+
+
+class Sequences(unittest.TestCase):
+    def test_packing(self):
+        table, ids, mask = noise(9, 4), np.array([[1, 2, 3], [4, 5, 6]]), np.array([[1, 1, 0], [0, 1, 0]])
+        packing = inlay.Packing.of_mask(put(mask), 3)
+        assert_array_equal(get(packing.starts), get(inlay.prefix_sums(put([2, 1]))))
+        packed = inlay.pack(inlay.embed([(put(table), put(ids))]), packing)
+        close(packed, table[[1, 2, 5]])
+        close(inlay.unpack(packed, packing), table[ids] * mask[..., None])
+        close(inlay.pool(packed, packing.starts, pooling="max"), np.stack([table[1:3].max(0), table[5]]))
+
+    def test_the_encoder_gives_what_transformers_does(self):
+        data = (BUILD / "test-models" / "bert.safetensors").read_bytes()
+        start = 8 + struct.unpack_from("<Q", data)[0]
+        saved = {
+            name: np.frombuffer(
+                data[start:][slice(*entry["data_offsets"])], {"F32": "f4", "I32": "i4", "I64": "i8"}[entry["dtype"]]
+            )
+            .reshape(entry["shape"])
+            .copy()
+            for name, entry in json.loads(data[8:start]).items()
+            if name != "__metadata__"
+        }
+        encoder, ids, mask = inlay.Encoder(BUILD / "test-models" / "bert"), saved["input_ids"], saved["attention_mask"]
+        hidden = get(encoder(ids, mask, token_types=saved["token_type_ids"]))
+        assert_allclose(hidden[mask == 1], saved["hidden"].reshape(-1, encoder.width), atol=1e-4)
+
+        hidden = get(encoder(ids[:1], np.ones_like(ids[:1])))[0]
+        close(encoder(ids[0], lengths=np.array([ids.shape[1]])), hidden)
+        close(encoder.embed(ids[:1], np.ones_like(ids[:1]), normalize=False), hidden.mean(0)[None])
+        self.assertRaisesRegex(inlay.Error, "token id 24", encoder, np.array([[encoder.vocabulary]]))
