@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_char_p, c_int, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 PREFIX = Path(__file__).absolute().parent
 
@@ -102,7 +102,7 @@ class DLManagedTensorVersioned(Structure):
 class Options(Structure):
     """A struct that begins with its size. A subclass lists the other fields."""
 
-    _fields_: Sequence[Any] = [("struct_size", ctypes.c_size_t)]
+    _fields_: ClassVar[Sequence[Any]] = [("struct_size", ctypes.c_size_t)]
 
     def __init__(self, *values: object, **named: object) -> None:
         super().__init__(ctypes.sizeof(self), *values, **named)
