@@ -54,7 +54,7 @@ InlayStatus inlay_kv_cache_attend(InlayKvCache* cache, const InlayKvAttention* a
   return in_order_of(stream, cache, [&](ops::KvCache& keys) {
     const InlayKvAttention given = options_at(attention, "attention");
     const Tensor q = tensor_of(given.q, "q");
-    if (!given.causal && !given.has_causal && q.rank() > 1 && q.extent(1) > 1)
+    if (!given.causal && !given.has_causal && q.rank() > 1 && q.shape()[1] > 1)
       throw Error("KvCache: several queries need `causal`, or `has_causal` to attend without a mask");
     const char* way = given.host_keys ? given.host_keys : "automatic";
     keys.attend(q,
