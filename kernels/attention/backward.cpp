@@ -2,7 +2,7 @@
 //
 //   dv = p^T grad_out      ds = p * (grad_out v^T - delta)      dk = ds^T q      dq = ds k
 //
-// A job holds a block of keys, passes over the queries, and forms the scores turned, so that p and ds are the left
+// A job holds a block of keys, passes over the queries, and forms the scores transposed, so that p and ds are the left
 // operands of dv and dk as they stand. It adds its share of dq atomically. Where that is slow or must not be, a second
 // kernel holds queries and forms the scores again.
 #include <algorithm>
@@ -30,7 +30,7 @@ class Statistics {
   enum Kind : uint8_t { offset, delta };
 
   Tile load(Kind kind, const Block& block) const {
-    return view_(int{kind}, all).load({start_ + block.first_query}, {rows_}).unsqueeze(block.turned ? 0 : 1);
+    return view_(int{kind}, all).load({start_ + block.first_query}, {rows_}).unsqueeze(block.transposed ? 0 : 1);
   }
   void store(Kind kind, const Tile& first, const Tile& values) const {
     view_(int{kind}, all).store({start_ + first}, values);
@@ -65,9 +65,9 @@ const Kernel prepare("attention_statistics", [](View grad_out, View out, AnyView
 /// Of one block. `dp` is the gradient of the weights that dropout has left, and `ds` lacks the `gradient_scale`.
 struct Gradients {
   Gradients(const Context& context, const Scores& scores, const Statistics& statistics, const Block& block,
-            const std::optional<Tile>& is_clear, const Tile& products, const Tile& dp) {
+            const std::optional<Tile>& is_full, const Tile& products, const Tile& dp) {
     const Tile scaled = scores.scale(products), s = scores.modify(scaled, block);
-    const Tile visible = scores.hide(s, block, is_clear);
+    const Tile visible = scores.hide(s, block, is_full);
     const Tile p = fast::exp2(min(fma(visible, context[Number::unit], -statistics.load(Statistics::offset, block)), 0));
     const Tile delta = statistics.load(Statistics::delta, block);
     ds = p * (scores.make_up_for_dropout(scores.drop(dp, block)) - delta) * derivative(s, scaled);
@@ -88,18 +88,18 @@ const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, Vie
     const Tile values = sequence.of_keys(v, job.head).load({job.first, 0}, {form.keys, form.value_size});
     const Tile group = context.count(Number::group);
     Tile key_sums = zeros(keys.shape()), value_sums = zeros(values.shape());
-    for (Tile turn : range(group)) {
-      const Tile head = job.head * group + turn.to(u32);
+    for (Tile member : range(group)) {
+      const Tile head = job.head * group + member.to(u32);
       const Scores scores(context, sequence, head);
       const Statistics own(statistics, form, sequence, head);
-      const Walk walk = scores.walk(job, turn);
-      for (Tile at : range(walk.begin, walk.end, form.rows)) {
-        const Tile i = walk.position(at);
-        const Block block = Block{.turned = true}.with_keys(job.first, form.keys).with_queries(i, form.rows);
+      const BlockRange blocks = scores.blocks_of(job, member);
+      for (Tile at : range(blocks.begin, blocks.end, form.rows)) {
+        const Tile i = blocks.position(at);
+        const Block block = Block{.transposed = true}.with_keys(job.first, form.keys).with_queries(i, form.rows);
         const Tile queries = sequence.of_queries(q, head).load({i, 0}, {form.rows, form.key_size});
         const Tile products = dot(keys, queries.t());
         const Tile grad = sequence.of_queries(grad_out, head).load({i, 0}, {form.rows, form.value_size});
-        const Gradients gradients(context, scores, own, block, walk.is_clear(at), products, dot(values, grad.t()));
+        const Gradients gradients(context, scores, own, block, blocks.is_full(at), products, dot(values, grad.t()));
         value_sums = dot(gradients.weights.to(q.dtype()), grad, value_sums);
         const Tile ds = gradients.ds.to(q.dtype());
         // In this order, the share of dq is on its way out while the tensor cores work on dk.
@@ -124,15 +124,15 @@ const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v
     const Tile key_head = job.head / context.count(Number::group);
     const Scores scores(context, sequence, job.head);
     const Statistics own(statistics, form, sequence, job.head);
-    const Walk walk = scores.walk(job);
+    const BlockRange blocks = scores.blocks_of(job);
     Tile sums = zeros(queries.shape());
-    for (Tile at : range(walk.begin, walk.end, form.keys)) {
-      const Tile j = walk.position(at);
+    for (Tile at : range(blocks.begin, blocks.end, form.keys)) {
+      const Tile j = blocks.position(at);
       const Block block = Block().with_queries(job.first, form.rows).with_keys(j, form.keys);
       const Tile keys = sequence.of_keys(k, key_head).load({j, 0}, {form.keys, form.key_size});
       const Tile products = dot(queries, keys.t());
       const Tile values = sequence.of_keys(v, key_head).load({j, 0}, {form.keys, form.value_size});
-      const Gradients gradients(context, scores, own, block, walk.is_clear(at), products, dot(grad, values.t()));
+      const Gradients gradients(context, scores, own, block, blocks.is_full(at), products, dot(grad, values.t()));
       sums = dot(gradients.ds.to(q.dtype()), keys, sums);
     }
     sequence.of_queries(dq, job.head).store({job.first, 0}, sums * context[Number::gradient_scale]);
@@ -152,11 +152,11 @@ int choose_tiles(Call& call, DType dtype) {
   const Target& target = call.device.target();
   Form& form = call.form;
   const int size = std::max(form.key_size, form.value_size);
-  form.overlaps = target.has_matrix(dtype) && target.has_tensor_maps;
-  if (form.overlaps) {
+  form.pipelined = target.has_matrix(dtype) && target.has_tensor_maps;
+  if (form.pipelined) {
     // Two warpgroups share the keys, or for large heads the head size.
     form.keys = size <= 128 ? 128 : 64;
-    form.rows = size <= 64 && !call.is_intricate() && !form.has_factor ? 128 : 64;
+    form.rows = size <= 64 && !call.needs_more_registers() && !form.has_factor ? 128 : 64;
     return 8;
   }
   form.keys = target.max_threads == 1 || (target.has_matrix(dtype) && size <= 128) ? 64 : size <= 128 ? 32 : 16;
@@ -166,9 +166,9 @@ int choose_tiles(Call& call, DType dtype) {
 }
 
 /// From the tiles of a job of keys to those of a job of queries.
-void turn_tiles(Form& form) {
+void transpose_tiles(Form& form) {
   std::swap(form.rows, form.keys);
-  if (!form.overlaps || form.rows == 128) return;
+  if (!form.pipelined || form.rows == 128) return;
   form.rows *= 2;  // Each warpgroup has rows of its own.
   form.keys /= 2;
 }
@@ -200,9 +200,9 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
   const int64_t blocks = sizes.queries * (options.q_starts ? 1 : sizes.batch) / Statistics::padding + sizes.batch;
   const Tensor statistics =
       Tensor::empty({2, sizes.heads, blocks * Statistics::padding}, f32, call.device, options.stream);
-  // Hopper's copy engine adds a share of dq at once, but large heads leave no registers for one.
+  // TMA adds a share of dq at once, but large heads leave no registers for one.
   std::optional<Tensor> dq_sums;
-  if (call.form.overlaps && std::max(sizes.key_size, sizes.value_size) <= 128 && !options.deterministic)
+  if (call.form.pipelined && std::max(sizes.key_size, sizes.value_size) <= 128 && !options.deterministic)
     dq_sums = sums_like(q, options.stream);
 
   Call of_keys = call;
@@ -211,17 +211,17 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
 
   of_keys.form.holds_keys = true;
   const int64_t key_jobs = make_jobs(of_keys);
-  survey_masks(of_keys, key_jobs);
-  deal_jobs(of_keys, key_jobs, call.form.overlaps);
+  make_block_mask(of_keys, key_jobs);
+  deal_jobs(of_keys, key_jobs, call.form.pipelined);
   of_keys.run(by_keys, warps, grad_out, q, k, v, statistics, dq_sums, dk, dv);
 
   if (dq_sums) {
     call.run(finish, 0, *dq_sums, dq);
   } else {
-    turn_tiles(call.form);
+    transpose_tiles(call.form);
     const int64_t jobs = make_jobs(call);
-    survey_masks(call, jobs);
-    deal_jobs(call, jobs, call.form.overlaps);
+    make_block_mask(call, jobs);
+    deal_jobs(call, jobs, call.form.pipelined);
     call.run(by_queries, 0, grad_out, q, k, v, statistics, dq);
   }
   return {dq, dk, dv};

@@ -25,11 +25,11 @@ struct Identified {
 /// The constants of a kernel.
 struct Form {
   int rows = 0, keys = 0;            ///< The queries and the keys of a tile.
-  int key_size = 0, value_size = 0;  ///< Rounded up to what matrix instructions take; loads past a head give zeros.
-  bool overlaps = false;             ///< Whether the tensor cores work on while the threads do.
+  int key_size = 0, value_size = 0;  ///< Rounded up to a multiple of an MMA's K; loads past a head give zeros.
+  bool pipelined = false;            ///< Whether MMAs are asynchronous, and overlap the softmax.
 
   bool holds_keys = false;  ///< Whether a job is a block of keys, which passes over the queries.
-  bool persistent = false;  ///< Whether a program takes job after job.
+  bool persistent = false;  ///< Whether a program loops over jobs.
 
   bool causal = false, bounded_left = false, bounded_right = false;
   bool has_factor = false;  ///< Whether products are scaled before the softmax, and not inside it.
@@ -65,7 +65,7 @@ enum class Number : uint8_t {
   count
 };
 
-enum class Extra : uint8_t { slopes, bias, jobs, survey, count };
+enum class Extra : uint8_t { slopes, bias, jobs, block_mask, count };
 
 /// The user's tables follow the extras.
 using Extras = std::vector<std::optional<View>>;
@@ -108,7 +108,7 @@ class Call {
   std::optional<Tensor>& operator[](Extra which) { return extras[static_cast<size_t>(which)]; }
 
   /// Whether a block's scores need more registers than their products do.
-  bool is_intricate() { return (*this)[Extra::bias] || form.score || form.mask || form.has_dropout; }
+  bool needs_more_registers() { return (*this)[Extra::bias] || form.score || form.mask || form.has_dropout; }
 
   /// Launches a kernel whose last parameters are `Extras`, `Tiles` and `Form`.
   void run(const auto& kernel, int warps, const auto&... tensors) const {

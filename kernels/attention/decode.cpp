@@ -15,11 +15,11 @@ using namespace attending;
 /// Small enough for one warp, and for the usual pages.
 constexpr int tile_rows = 16, tile_keys = 16;
 
-/// The CPU has no use for rows that are not there, and pays for each turn of its loop.
+/// The CPU has no use for rows that are not there, and pays for each iteration of its loop.
 constexpr int cpu_tile_keys = 64;
 
-/// This many programs keep a core's share of the memory busy. The CPU's threads start and run unevenly, and take more.
-constexpr int64_t programs_per_core = 4, programs_per_cpu_core = 16;
+/// This many programs saturate an SM's share of the bandwidth. The CPU's threads start and run unevenly, and take more.
+constexpr int64_t programs_per_sm = 4, programs_per_cpu_core = 16;
 
 /// A split of fewer keys costs more to merge than it saves.
 constexpr int64_t least_split_keys = 128;
@@ -59,14 +59,14 @@ const Kernel decode("attention_decode", [](View q, View k, View v, AnyView lengt
   const Block rows{.query = (row / group).to(i64)};
 
   const Scores scores(context, sequence, head);
-  Walk walk = scores.keys_in_reach((first_row / group).to(i64), ((first_row + form.rows - 1) / group).to(i64));
-  const Tile share = cdiv(max(walk.end - walk.begin, 0), num_programs(1) * form.keys).to(u32).to(i64) * form.keys;
-  walk.begin = min(walk.begin + split * share, max_length);
-  walk.end = min(walk.end, walk.begin + share);
+  BlockRange blocks = scores.keys_in_reach((first_row / group).to(i64), ((first_row + form.rows - 1) / group).to(i64));
+  const Tile share = cdiv(max(blocks.end - blocks.begin, 0), num_programs(1) * form.keys).to(u32).to(i64) * form.keys;
+  blocks.begin = min(blocks.begin + split * share, max_length);
+  blocks.end = min(blocks.end, blocks.begin + share);
 
   const Cache cache{pages, page_size, form, batch, key_head, sequence.keys};
   const Attended result = attend(
-      context, scores, walk, q.gather({batch, rows.query, head, arange(form.key_size)}), rows,
+      context, scores, blocks, q.gather({batch, rows.query, head, arange(form.key_size)}), rows,
       [&](const Tile& j) { return cache.load(k, j, form.key_size); },
       [&](const Tile& j) { return cache.load(v, j, form.value_size); });
   outs.scatter({split, batch, rows.query, head, arange(form.value_size)}, result.out);
@@ -92,7 +92,7 @@ int64_t tiles_for(const Tensor& q, int64_t key_heads) {
 }  // namespace
 
 int64_t attending::splits_for(const Tensor& q, int64_t key_heads, int64_t keys) {
-  const int64_t per_core = q.device().target().is_cpu() ? programs_per_cpu_core : programs_per_core;
+  const int64_t per_core = q.device().target().is_cpu() ? programs_per_cpu_core : programs_per_sm;
   const int64_t wanted = q.device().cores() * per_core / (tiles_for(q, key_heads) * q.shape()[0]);
   return std::max<int64_t>(std::min(wanted, keys / least_split_keys), 1);
 }

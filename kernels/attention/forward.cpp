@@ -18,7 +18,7 @@ const Kernel forward("attention", [](View q, View k, View v, View out, AnyView l
     const Tile key_head = job.head / context.count(Number::group);
     const Scores scores(context, sequence, job.head);
     Attended result = attend(
-        context, scores, scores.walk(job),
+        context, scores, scores.blocks_of(job),
         sequence.of_queries(q, job.head).load({job.first, 0}, {form.rows, form.key_size}),
         Block().with_queries(job.first, form.rows),
         [&](const Tile& j) { return sequence.of_keys(k, key_head).load({j, 0}, {form.keys, form.key_size}); },
@@ -41,16 +41,16 @@ void choose_tiles(Call& call, DType dtype) {
   form.rows = form.keys = 64;
   const int64_t mean_length = call.sizes.queries / (call.options.q_starts ? std::max<int64_t>(call.sizes.batch, 1) : 1);
   if (has_matrix && target.has_tensor_maps && call.options.q_starts && size <= 64 && mean_length < 512) {
-    // Short sequences would leave large tiles half empty. Three small programs share a core, and fill its pauses.
+    // Short sequences would leave large tiles half empty. Three small programs share an SM, and hide latency.
     call.stages = 2;
   } else if (has_matrix && target.has_tensor_maps) {
     // Small heads leave registers for a third block of 64 rows, which pays where a ragged last tile costs little.
-    form.rows = size <= 64 && mean_length >= (form.causal ? 2048 : 512) && !call.is_intricate() ? 192 : 128;
-    form.keys = size <= 128 && !call.is_intricate() ? 128 : 64;
-    form.overlaps = true;
+    form.rows = size <= 64 && mean_length >= (form.causal ? 2048 : 512) && !call.needs_more_registers() ? 192 : 128;
+    form.keys = size <= 128 && !call.needs_more_registers() ? 128 : 64;
+    form.pipelined = true;
   } else if (has_matrix && target.thread_registers >= 255) {
-    // Two programs share a core, each with its queries and two stages of keys and values in shared memory.
-    form.keys = size <= 64 && !call.is_intricate() ? 64 : 32;
+    // Two programs share an SM, each with its queries and two stages of keys and values in shared memory.
+    form.keys = size <= 64 && !call.needs_more_registers() ? 64 : 32;
     const int64_t tall_bytes =
         (128 * form.key_size + 2 * form.keys * (form.key_size + form.value_size)) * size_of(dtype);
     form.rows = size <= 128 && 2 * tall_bytes <= target.shared_bytes ? 128 : 64;
@@ -63,9 +63,9 @@ void choose_tiles(Call& call, DType dtype) {
 void prepare(Call& call, DType dtype, std::optional<Tensor>& list) {
   choose_tiles(call, dtype);
   const int64_t jobs = make_jobs(call, list);
-  survey_masks(call, jobs);
-  // Where loads run ahead by themselves, a program that stays fetches its next job while it stores the last.
-  deal_jobs(call, jobs, call.form.overlaps);
+  make_block_mask(call, jobs);
+  // With TMA, a persistent program loads its next job while it stores the last.
+  deal_jobs(call, jobs, call.form.pipelined);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ void attend_further(const AttentionResult& earlier, const Tensor& q, const Tenso
                     const AttentionOptions& options);
 
 /// For a caller that takes its queries in parts: how many of the rows of `q`, which is one sequence, leave the fewest
-/// cores idle at the end of a call.
+/// SMs idle at the end of a call.
 int64_t rows_in_whole_waves(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options);
 
 }  // namespace inlay::ops::attending

@@ -33,12 +33,12 @@ const Kernel list_blocks("attention_jobs", [](AnyView q_starts, AnyView k_starts
   const Tile begin = where(first == 0, 0, row_of(first)),
              end = where(first + neighbours < sequences, row_of(first + neighbours), list.extent(0));
   for (Tile row : range(0, end - begin, neighbours)) {
-    const Tile place = row.to(i32) + own.unsqueeze(1) - position;
+    const Tile block = row.to(i32) + own.unsqueeze(1) - position;
     // Under a causal mask, late queries and early keys cost the most.
     const Tiles columns = {
-        first.to(i32) + own, of_keys ? place : blocks - 1 - place, spans[0][0], spans[0][1], spans[1][0], spans[1][1]};
+        first.to(i32) + own, of_keys ? block : blocks - 1 - block, spans[0][0], spans[0][1], spans[1][0], spans[1][1]};
     for (size_t field = 0; field < columns.size(); ++field)
-      list.slice(0, begin, end).store({row, field}, where(place >= 0 && place < blocks, columns[field], 0).sum(1));
+      list.slice(0, begin, end).store({row, field}, where(block >= 0 && block < blocks, columns[field], 0).sum(1));
   }
 });
 
@@ -80,11 +80,11 @@ void for_each_job(const Context& context, const std::function<void(const Job&)>&
   }
   if (list) {
     // Jobs get cheaper down the list, so they are dealt back and forth.
-    Tile seat = own;
-    for (Tile round : range(0, context[Number::all_jobs], programs)) {
-      const Job job = packed_job(context, *list, round + seat);
+    Tile slot = own;
+    for (Tile wave : range(0, context[Number::all_jobs], programs)) {
+      const Job job = packed_job(context, *list, wave + slot);
       for ([[maybe_unused]] Tile once : range(exists(job).to(i64))) work(job);
-      seat = programs - 1 - seat;
+      slot = programs - 1 - slot;
     }
     return;
   }
@@ -106,7 +106,7 @@ int64_t make_jobs(Call& call, std::optional<Tensor>& list) {
   const int size = block_size(call.form);
   call[Number::heads] = heads;
   call[Number::blocks] = cdiv(length, size);
-  call[Extra::survey].reset();
+  call[Extra::block_mask].reset();
   const std::optional<Tensor>& q_starts = call.options.q_starts;
   if (!q_starts) return sizes.batch * heads * cdiv(length, size);
   if (sizes.batch == 0) return 0;

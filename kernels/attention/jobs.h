@@ -43,7 +43,7 @@ int64_t make_jobs(Call& call);
 /// Likewise, but takes the `list` of a call just like this one if there is one, and otherwise leaves its own there.
 int64_t make_jobs(Call& call, std::optional<Tensor>& list);
 
-/// Sets the number of programs. If they `may_persist` and jobs outnumber the cores, each takes several.
+/// Sets the number of programs. If they `may_persist` and jobs outnumber the SMs, each takes several.
 void deal_jobs(Call& call, int64_t jobs, bool may_persist);
 
 }  // namespace inlay::ops::attending

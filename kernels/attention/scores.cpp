@@ -3,7 +3,7 @@
 namespace inlay::ops::attending {
 namespace {
 
-/// Walks start at a multiple of this, which keeps a bias aligned.
+/// Ranges of keys start at a multiple of this, which keeps a bias aligned.
 constexpr int64_t key_alignment = 16;
 
 Tile positions(const Tile& first, int count, bool down) {
@@ -20,10 +20,10 @@ Tile scramble(Tile x) {
 }  // namespace
 
 Block Block::with_queries(const Tile& first, int count) const {
-  return {turned, first, first_key, positions(first, count, !turned), key};
+  return {transposed, first, first_key, positions(first, count, !transposed), key};
 }
 Block Block::with_keys(const Tile& first, int count) const {
-  return {turned, first_query, first, query, positions(first, count, turned)};
+  return {transposed, first_query, first, query, positions(first, count, transposed)};
 }
 
 Scores::Scores(const Context& context, const Sequence& sequence, const Tile& head)
@@ -63,7 +63,7 @@ Tile Scores::read_bias(const Block& block) const {
   const Tile bias = (*context_[Extra::bias])(sequence_.index, head_, all, all)
                         .load({form_.bias_by_query ? block.first_query : 0, form_.bias_by_key ? block.first_key : 0},
                               {form_.bias_by_query ? form_.rows : 1, form_.bias_by_key ? form_.keys : 1});
-  return block.turned ? bias.t() : bias;
+  return block.transposed ? bias.t() : bias;
 }
 
 Tile Scores::is_in_window(const Block& block) const {
@@ -86,12 +86,12 @@ std::optional<Tile> Scores::is_allowed(const Block& block) const {
   return allowed ? *allowed && own : own;
 }
 
-Tile Scores::hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_clear) const {
+Tile Scores::hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_full) const {
   Tile s = where(is_in_window(block), scores, -inf);
   auto apply_masks = [&] {
     if (const std::optional<Tile> allowed = is_allowed(block)) s = where(*allowed, s, -inf);
   };
-  is_clear ? when(!*is_clear, apply_masks) : apply_masks();
+  is_full ? when(!*is_full, apply_masks) : apply_masks();
   return s;
 }
 
@@ -108,26 +108,26 @@ Tile Scores::make_up_for_dropout(const Tile& sums) const {
   return form_.has_dropout ? sums * context_[Number::kept_scale] : sums;
 }
 
-Walk Scores::keys_in_reach(const Tile& first, const Tile& last) const {
-  Walk walk(full({}, 0, i64), sequence_.keys, form_.keys);
+BlockRange Scores::keys_in_reach(const Tile& first, const Tile& last) const {
+  BlockRange blocks(full({}, 0, i64), sequence_.keys, form_.keys);
   if (form_.bounded_left)
-    walk.begin = max(first + shift_ - context_.count(Number::left).to(i64), 0) / key_alignment * key_alignment;
-  if (form_.causal || form_.bounded_right) walk.end = min(last + right_ + 1, sequence_.keys);
-  return walk;
+    blocks.begin = max(first + shift_ - context_.count(Number::left).to(i64), 0) / key_alignment * key_alignment;
+  if (form_.causal || form_.bounded_right) blocks.end = min(last + right_ + 1, sequence_.keys);
+  return blocks;
 }
 
-Walk Scores::queries_in_reach(const Tile& first, const Tile& last) const {
-  Walk walk(full({}, 0, i64), sequence_.queries, form_.rows);
-  if (form_.causal || form_.bounded_right) walk.begin = max(first - right_, 0) / form_.rows * form_.rows;
-  if (form_.bounded_left) walk.end = min(last - shift_ + context_.count(Number::left).to(i64) + 1, sequence_.queries);
-  return walk;
+BlockRange Scores::queries_in_reach(const Tile& first, const Tile& last) const {
+  BlockRange blocks(full({}, 0, i64), sequence_.queries, form_.rows);
+  if (form_.causal || form_.bounded_right) blocks.begin = max(first - right_, 0) / form_.rows * form_.rows;
+  if (form_.bounded_left) blocks.end = min(last - shift_ + context_.count(Number::left).to(i64) + 1, sequence_.queries);
+  return blocks;
 }
 
-Walk Scores::walk(const Job& job, const Tile& turn) const {
-  Walk walk = form_.holds_keys ? queries_in_reach(job.first, job.first + form_.keys - 1)
-                               : keys_in_reach(job.first, job.first + form_.rows - 1);
-  if (context_[Extra::survey]) walk.follow((*context_[Extra::survey])(job.number, turn, all));
-  return walk;
+BlockRange Scores::blocks_of(const Job& job, const Tile& member) const {
+  BlockRange blocks = form_.holds_keys ? queries_in_reach(job.first, job.first + form_.keys - 1)
+                                       : keys_in_reach(job.first, job.first + form_.rows - 1);
+  if (context_[Extra::block_mask]) blocks.follow((*context_[Extra::block_mask])(job.number, member, all));
+  return blocks;
 }
 
 }  // namespace inlay::ops::attending

@@ -5,33 +5,33 @@
 
 namespace inlay::ops::attending {
 
-/// Which scores a tile holds. Queries run down it, unless it is `turned`.
+/// Which scores a tile holds. Queries run down it, unless it is `transposed`.
 struct Block {
   Block with_queries(const Tile& first, int count) const;
   Block with_keys(const Tile& first, int count) const;
 
-  bool turned = false;
+  bool transposed = false;
   Tile first_query, first_key;
   Tile query, key;  ///< Positions in the sequence, which broadcast to the tile.
 };
 
-/// The blocks that a job passes over: `position(at)` for `at` in steps of a block from `begin` to `end`.
-struct Walk {
-  /// A survey lists this many runs of blocks at most, after their number. An entry is twice its run's number, plus 1
-  /// if the run hides nothing.
+/// The blocks that a job iterates over: `position(at)` for `at` in steps of a block from `begin` to `end`.
+struct BlockRange {
+  /// A block mask lists this many runs of blocks at most, after their number. An entry is twice its run's number, plus
+  /// 1 if the run hides nothing.
   static constexpr int64_t most_runs = 64;
 
   /// The blocks of `step` from `begin` to `end`.
-  Walk(const Tile& begin, const Tile& end, int step) : begin(begin), end(end), step(step) {}
+  BlockRange(const Tile& begin, const Tile& end, int step) : begin(begin), end(end), step(step) {}
 
-  /// Keeps to the runs that a survey of this walk has listed.
-  void follow(const View& survey);
+  /// Keeps to the runs that the block mask of this range lists.
+  void follow(const View& block_mask);
 
   Tile run_length() const;
   Tile position(const Tile& at) const;
 
-  /// Whether a survey found that the user's masks hide nothing there.
-  std::optional<Tile> is_clear(const Tile& at) const;
+  /// Whether the block mask says that the user's masks hide nothing there.
+  std::optional<Tile> is_full(const Tile& at) const;
 
   Tile begin, end;
   int step;
@@ -39,7 +39,7 @@ struct Walk {
  private:
   Tile entry(const Tile& at) const;
 
-  std::optional<View> survey_;
+  std::optional<View> block_mask_;
   Tile origin_, run_;
 };
 
@@ -53,23 +53,23 @@ class Scores {
   Tile modify(const Tile& scaled, const Block& block) const;
 
   /// Hidden scores become -inf.
-  Tile hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_clear) const;
+  Tile hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_full) const;
 
   /// What `causal`, `window` and the sequence's ends allow; and what a boolean `bias` and `mask` do, if there is
   /// either.
   Tile is_in_window(const Block& block) const;
   std::optional<Tile> is_allowed(const Block& block) const;
 
-  /// Zeros in the place of dropped weights, which are the same in every tile of a block.
+  /// Zeros in place of dropped weights, which are the same in every tile of a block.
   Tile drop(const Tile& weights, const Block& block) const;
   Tile make_up_for_dropout(const Tile& sums) const;
 
   /// What the windows of the queries from `first` to `last` reach, or the other way round.
-  Walk keys_in_reach(const Tile& first, const Tile& last) const;
-  Walk queries_in_reach(const Tile& first, const Tile& last) const;
+  BlockRange keys_in_reach(const Tile& first, const Tile& last) const;
+  BlockRange queries_in_reach(const Tile& first, const Tile& last) const;
 
-  /// Likewise for a job, less what its survey has found hidden. `turn` counts the query heads of a job of keys.
-  Walk walk(const Job& job, const Tile& turn = 0) const;
+  /// Likewise for a job, less what its block mask leaves out. `member` counts the query heads of a job of keys.
+  BlockRange blocks_of(const Job& job, const Tile& member = 0) const;
 
  private:
   Tile read_bias(const Block& block) const;
@@ -85,7 +85,7 @@ class Scores {
   std::vector<View> tables_;
 };
 
-/// If a call has a boolean bias or a mask, launches a kernel that finds the runs of blocks that its jobs must visit.
-void survey_masks(Call& call, int64_t jobs);
+/// If a call has a boolean bias or a mask, launches a kernel that lists the runs of blocks that each job must visit.
+void make_block_mask(Call& call, int64_t jobs);
 
 }  // namespace inlay::ops::attending

@@ -64,28 +64,28 @@ inline Attended merged(const Attended& a, const Attended& b) {
 }
 
 /// `keys` and `values` give the rows from a position on.
-inline Attended attend(const Context& context, const Scores& scores, const Walk& walk, const Tile& queries,
+inline Attended attend(const Context& context, const Scores& scores, const BlockRange& blocks, const Tile& queries,
                        const Block& rows, const std::function<Tile(Tile)>& keys,
                        const std::function<Tile(Tile)>& values) {
   const Form& form = context.form;
   RunningSoftmax softmax(context);
   Tile sums = zeros({form.rows, form.value_size});
   auto score = [&](const Tile& at) {
-    const Block block = rows.with_keys(walk.position(at), form.keys);
+    const Block block = rows.with_keys(blocks.position(at), form.keys);
     const Tile products = dot(queries, keys(block.first_key).t());
-    return scores.hide(scores.modify(scores.scale(products), block), block, walk.is_clear(at));
+    return scores.hide(scores.modify(scores.scale(products), block), block, blocks.is_full(at));
   };
   auto weigh = [&](const Tile& block_scores, const Tile& at) {
-    return scores.drop(softmax.weigh(block_scores, sums), rows.with_keys(walk.position(at), form.keys))
+    return scores.drop(softmax.weigh(block_scores, sums), rows.with_keys(blocks.position(at), form.keys))
         .to(queries.dtype());
   };
-  auto add = [&](const Tile& weights, const Tile& at) { sums = dot(weights, values(walk.position(at)), sums); };
+  auto add = [&](const Tile& weights, const Tile& at) { sums = dot(weights, values(blocks.position(at)), sums); };
 
-  if (form.overlaps) {
-    // Each turn starts the next block's product before the last one's, which then runs beside the softmax.
-    Tile weights = weigh(score(walk.begin), walk.begin), last = walk.begin;
+  if (form.pipelined) {
+    // Each iteration issues the next block's q k^T before the last block's p v, which then overlaps the softmax.
+    Tile weights = weigh(score(blocks.begin), blocks.begin), last = blocks.begin;
     sums = zeros(sums.shape());  // Spares shrinking zeros.
-    for (Tile at : range(walk.begin + form.keys, walk.end, form.keys)) {
+    for (Tile at : range(blocks.begin + form.keys, blocks.end, form.keys)) {
       const Tile next = score(at);
       add(weights, at - form.keys);
       weights = weigh(next, at);
@@ -93,7 +93,7 @@ inline Attended attend(const Context& context, const Scores& scores, const Walk&
     }
     add(weights, last);
   } else {
-    for (Tile at : range(walk.begin, walk.end, form.keys)) add(weigh(score(at), at), at);
+    for (Tile at : range(blocks.begin, blocks.end, form.keys)) add(weigh(score(at), at), at);
   }
   return {scores.make_up_for_dropout(softmax.normalize(sums)), softmax.log_sum()};
 }

@@ -32,14 +32,14 @@ class Streamer {
       const KeysAndValues staged = stage(spilled.slice(1, std::max<int64_t>(end - block, 0), end));
       attending::attend_further(is_first ? result : sums, q, staged.k, staged.v,
                                 into(is_last ? result : sums, is_first && options_.causal));
-      freed_[turn_++ % 2] = stream_.record();
+      freed_[iteration_++ % 2] = stream_.record();
     }
   }
 
  private:
   KeysAndValues stage(const KeysAndValues& block) {
-    KeysAndValues buffer = cache_.staging[turn_ % 2].slice(1, 0, block.length());
-    if (const std::optional<Event>& freed = freed_[turn_ % 2]) cache_.copies.wait(*freed);
+    KeysAndValues buffer = cache_.staging[iteration_ % 2].slice(1, 0, block.length());
+    if (const std::optional<Event>& freed = freed_[iteration_ % 2]) cache_.copies.wait(*freed);
     buffer.k.copy_from(block.k, cache_.copies);
     buffer.v.copy_from(block.v, cache_.copies);
     stream_.wait(cache_.copies.record());
@@ -59,7 +59,7 @@ class Streamer {
   const Stream& stream_;
   const KvAttentionOptions& options_;
   std::optional<Event> freed_[2];
-  int64_t turn_ = 0;
+  int64_t iteration_ = 0;
 };
 
 /// `q` has one sequence and the heads of one group.

@@ -2,7 +2,7 @@
 //
 //   dsum = (g - mean(g) - n * mean(g * n)) * rstd        (RMSNorm has no mean(g))
 //
-// and the vectors' gradients are sums down the columns. A few programs for each core take block after block of rows,
+// and the vectors' gradients are sums down the columns. A few programs for each SM take block after block of rows,
 // and keep those sums in registers; a second launch adds up the programs' sums in a fixed order. Rows too wide for that
 // are cut into pieces, and their two means are found beforehand.
 #include <algorithm>
@@ -195,7 +195,7 @@ NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, 
     on_inputs(measure_pieces, {pieces, rows.count()}, partials, tiling.columns);
     add_up(partials, totals, stream);
   }
-  const int64_t programs = std::clamp<int64_t>(device.cores() * tiling.programs_per_core / pieces, 1, blocks);
+  const int64_t programs = std::clamp<int64_t>(device.cores() * tiling.programs_per_sm / pieces, 1, blocks);
   const Tensor partials = Tensor::empty({vectors.size(), programs, width}, f32, device, stream);
   on_inputs(backward_rows, {pieces, programs}, rows.of(options.grad_sum), dropout_argument(options), totals,
             rows.of(gradients.dx), rows.of(dresidual), partials, blocks, 1.0F / static_cast<float>(width),

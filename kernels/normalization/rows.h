@@ -63,7 +63,7 @@ class RowBlock {
     matrix_of(view).store({first_, column}, tile);
   }
 
-  /// A column with each row's place in the row-major order of all.
+  /// A column with each row's index in the row-major order of all.
   Tile numbers() const { return (flat_ + arange(height_)).unsqueeze(1); }
 
  private:

@@ -44,7 +44,7 @@ Tiling forward_tiling(const Target& target, int64_t width, bool is_fused) {
   const bool is_light = has_ample_registers(target) && !is_fused;
   int row_warps = warps_for(target, columns, usual_per_thread + (is_light ? vector : 0));
   // Every thread needs some registers besides its part of the row. With half the threads, a second program fits on the
-  // core, and loads its row while the first computes. A fused row takes too many for that, and spreads out instead.
+  // SM, and loads its row while the first computes. A fused row takes too many for that, and spreads out instead.
   if (is_light && row_warps > crowded_warps) row_warps /= 2;
   const int doubled = 2 * row_warps * target.lanes;
   if (is_fused && row_warps >= crowded_warps && doubled <= target.max_threads && columns % (doubled * vector) == 0)
@@ -57,7 +57,7 @@ Tiling forward_tiling(const Target& target, int64_t width, bool is_fused) {
 
 BackwardTiling backward_tiling(const Target& target, int64_t width, const ColumnCost& cost) {
   constexpr int most_stages = 4, scratch_bytes = 4096, slot_alignment = 1024;
-  // Few threads with many registers each, which together fill the core.
+  // Few threads with many registers each, which together fill the SM.
   const bool ample = has_ample_registers(target);
   int threads = std::min(target.max_threads, ample ? piece_threads : target.max_threads);
   const int per_thread = ample ? usual_per_thread : vector;
@@ -69,14 +69,14 @@ BackwardTiling backward_tiling(const Target& target, int64_t width, const Column
   const int chunk = std::min(row_warps * target.lanes * vector, columns);
   const int chunks = static_cast<int>(cdiv(columns, chunk)), warp_rows = rows_for(target, columns, per_thread / 2);
 
-  // A stage has a place for each vector of each thread, and for its rows' two statistics. A weight that is not held
-  // in registers has one place too.
+  // A stage has a slot for each vector of each thread, and for its rows' two statistics. A weight that is not held
+  // in registers has one slot too.
   const int64_t share =
       std::max<int64_t>(vector, warp_rows * std::bit_ceil<unsigned>(chunk) / (row_warps * target.lanes));
-  const int64_t places = threads * share * chunks;
+  const int64_t slots = threads * share * chunks;
   const int64_t statistics_bytes = threads * std::min<int64_t>(warp_rows, share) * size_of(f32);
-  const int64_t stage_bytes = places * cost.row_bytes + 2 * std::max<int64_t>(statistics_bytes, slot_alignment);
-  const int64_t room = target.shared_bytes - scratch_bytes - (holds_rows ? 0 : places * cost.weight_bytes);
+  const int64_t stage_bytes = slots * cost.row_bytes + 2 * std::max<int64_t>(statistics_bytes, slot_alignment);
+  const int64_t room = target.shared_bytes - scratch_bytes - (holds_rows ? 0 : slots * cost.weight_bytes);
   const auto stages = static_cast<int>(std::clamp<int64_t>(room / stage_bytes, 1, most_stages));
   return {{warps / row_warps * warp_rows, chunks * chunk, warps}, chunks, 1, stages, holds_rows};
 }

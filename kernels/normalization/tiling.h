@@ -14,8 +14,8 @@ struct Tiling {
 };
 
 struct BackwardTiling : Tiling {
-  int chunks = 1;             ///< The columns are worked on as this many tiles.
-  int programs_per_core = 1;  ///< They all run at once, and share out the blocks of rows.
+  int chunks = 1;           ///< The columns are worked on as this many tiles.
+  int programs_per_sm = 1;  ///< They all run at once, and share out the blocks of rows.
   int stages = 0;
   bool holds_rows = true;  ///< And the weight, in registers. Otherwise they are read to measure, and again to finish.
 

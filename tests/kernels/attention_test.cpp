@@ -31,7 +31,7 @@ TEST_P(Attention, CausalIsAlignedBottomRight) {
   check({.size = 64, .lengths = {{1, 129}}, .causal = true}, device());
 }
 
-TEST_P(Attention, MoreBlocksThanCores) {
+TEST_P(Attention, MoreBlocksThanSms) {
   for (bool causal : {false, true}) {
     check({.dtype = bf16,
            .lengths = {{300, 270}},
@@ -132,12 +132,12 @@ TEST_P(Attention, UsersScoresAndMasks) {
   check({.lengths = {{20, 140}, {20, 140}}, .bias = Problem::Bias::padding, .backward = true}, device());
 }
 
-TEST_P(Attention, ASurveysLastRunEndsWithTheSequence) {
+TEST_P(Attention, ABlockMasksLastRunEndsWithTheSequence) {
   check({.lengths = {{4200, 20}}, .bias = Problem::Bias::padding, .backward = true}, device());
 }
 
 TEST_P(Attention, HiddenBlocksAreNeverRead) {
-  // Far more blocks than a survey has runs. NaN times a weight of 0 would be NaN.
+  // Far more blocks than a block mask has runs. NaN times a weight of 0 would be NaN.
   const int64_t keys = 20'000;
   const Array v({1, keys, 1, 32},
                 [&](const Shape& i) { return i[1] < 1000 || i[1] >= keys - 1000 ? i[1] < 1000 : NAN; });
