@@ -1,4 +1,5 @@
 // The C API's packed sequences and encoder.
+#include <inlay/footprint.h>
 #include <inlay/ops/encoder.h>
 #include <inlay/ops/packing.h>
 
@@ -40,6 +41,8 @@ InlayStatus inlay_packing_of_mask(const DLTensor* mask, const InlayPacking* pack
       if (to_string(given.*part) != to_string(made.*part))
         throw Error("packing_of_mask: a result is " + to_string(given.*part) + ", not " + to_string(made.*part));
     }
+    const Footprint footprints[] = {Footprint(given.starts), Footprint(given.rows), Footprint(given.places)};
+    if (find_overlap(footprints, std::size(footprints))) throw Error("packing_of_mask: the results overlap");
     for (const auto part : parts) (given.*part).copy_from(made.*part, queue);
   });
 }

@@ -1,6 +1,7 @@
 // Checks of an op's arguments.
 #include "arguments.h"
 
+#include <algorithm>
 #include <charconv>
 #include <iterator>
 
@@ -20,15 +21,44 @@ std::string shown(double number) {
 
 void Arguments::refuse(const std::string& problem) const { throw Error(std::string(op_) + ": " + problem); }
 
-void Arguments::placed(std::string_view name, const Tensor& tensor) {
+void Arguments::check_device(std::string_view name, const Tensor& tensor) {
   if (!tensor.defined()) refuse(std::string(name) + " was never assigned");
   if (!device_) device_ = tensor.device();
   if (tensor.device() != *device_)
     refuse(shown(name, tensor) + " must be on " + device_->name() + ", not " + tensor.device().name());
 }
 
+void Arguments::remember(std::string_view name, const Tensor& tensor, bool is_result,
+                         std::initializer_list<std::string_view> may_be) {
+  if (!remembers_) return;
+  const Seen& added = count_ < first_.size() ? first_[count_].emplace(name, tensor, is_result)
+                                             : rest_.emplace_back(name, tensor, is_result);
+  const size_t earlier = count_++;
+  has_results_ |= is_result;
+  if (!has_results_) return;
+  if (is_result && added.footprint.overlaps_itself())
+    refuse(shown(name, tensor) + " overlaps itself with the strides " + to_string(tensor.strides()));
+  for (size_t i = 0; i < earlier; ++i) {
+    const Seen& other = seen(i);
+    if (!(is_result || other.is_result) || !added.footprint.overlaps(other.footprint) || other.name == name) continue;
+    const bool may_be_same = std::ranges::find(may_be, other.name) != may_be.end();
+    if (may_be_same && added.footprint == other.footprint) continue;
+    const auto [result, input] = is_result ? std::pair(&added, &other) : std::pair(&other, &added);
+    refuse(result->name + " overlaps " + input->name + (may_be_same ? " without being the same tensor" : ""));
+  }
+}
+
+void Arguments::placed(std::string_view name, const Tensor& tensor) {
+  check_device(name, tensor);
+  remember(name, tensor, false);
+}
+
 void Arguments::exactly(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype) {
   placed(name, tensor);
+  check_type(name, tensor, shape, dtype);
+}
+
+void Arguments::check_type(std::string_view name, const Tensor& tensor, const Shape& shape, DType dtype) const {
   if (tensor.shape() != shape || tensor.dtype() != dtype)
     refuse(shown(name, tensor) + " must be " + to_string(dtype) + to_string(shape));
 }
@@ -69,6 +99,15 @@ Tensor Arguments::output(std::string_view name, const std::optional<Tensor>& giv
   if (given->elements() == 0) return *given;
   if (const auto [other, is_new] = outputs_.try_emplace(given->data(), name); !is_new)
     refuse(other->second + " and " + std::string(name) + " must not be one tensor");
+  return *given;
+}
+
+Tensor Arguments::result(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
+                         const Stream& stream, std::initializer_list<std::string_view> may_be) {
+  if (!given) return Tensor::empty(shape, dtype, *device_, stream);
+  check_device(name, *given);
+  check_type(name, *given, shape, dtype);
+  remember(name, *given, true, may_be);
   return *given;
 }
 

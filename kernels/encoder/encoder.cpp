@@ -49,7 +49,7 @@ Tensor Encoder::forward(const Tensor& ids, const std::optional<Tensor>& mask, co
   const Stream& stream = options.stream;
   const PackingOptions room = {admit(arguments, *model_, batch, options), stream};
   const int64_t sequences = ids.shape()[0], length = ids.shape()[1];
-  const Tensor out = arguments.output("out", options.out, {sequences, length, width()}, model_->dtype, stream);
+  const Tensor out = arguments.result("out", options.out, {sequences, length, width()}, model_->dtype, stream);
 
   const Packing packing =
       mask ? Packing::of_mask(*batch.mask, room)
@@ -66,7 +66,7 @@ PackedStates Encoder::forward_packed(const Tensor& ids, const Tensor& lengths, c
   Batch batch = {.ids = ids, .token_types = options.token_types, .lengths = lengths};
   const Stream& stream = options.stream;
   const int64_t rows = admit(arguments, *model_, batch, options), most = std::min(rows, ids.elements());
-  if (options.out) arguments.output("out", options.out, {rows, width()}, model_->dtype, stream);
+  if (options.out) arguments.result("out", options.out, {rows, width()}, model_->dtype, stream);
 
   Tokens tokens(*model_, starts_within(*batch.lengths, most, most, stream), rows, stream);
   tokens.fill_in(*model_, batch, std::nullopt, stream);

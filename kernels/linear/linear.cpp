@@ -53,10 +53,8 @@ Tensor linear_in_tiles(const Tensor& x, const Tensor& weight, const std::optiona
   if (options.residual) arguments.floats("residual", *options.residual, shape);
   if (options.rows) arguments.exactly("rows", *options.rows, {}, i32);
   const Stream& stream = options.stream;
-  Tensor out = arguments.output("out", options.out, shape, x.dtype(), stream);
+  Tensor out = arguments.result("out", options.out, shape, x.dtype(), stream, {"residual"});
   if (out.elements() == 0) return out;
-  if (x.elements() > 0 && (out.data() == x.data() || out.data() == weight.data()))
-    arguments.refuse("out must not be x or weight");
 
   const LinearTiling chosen = tiling ? *tiling : best_linear_tiling(x.device(), x.dtype(), rows, columns);
   const int64_t tiles = cdiv(rows, chosen.rows) * cdiv(columns, chosen.columns);

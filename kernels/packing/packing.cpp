@@ -73,7 +73,7 @@ Tensor prefix_sums(const Tensor& lengths, const OutputOptions& options) {
   Arguments arguments("prefix_sums");
   arguments.integers("lengths", lengths);
   arguments.ranked("lengths", lengths, 1, "[batch]");
-  Tensor starts = arguments.output("out", options.out, {lengths.elements() + 1}, i32, options.stream);
+  Tensor starts = arguments.result("out", options.out, {lengths.elements() + 1}, i32, options.stream);
   add_up({.grid = {1}, .stream = options.stream}, lengths, starts, max_tokens, max_tokens);
   return starts;
 }

@@ -45,7 +45,7 @@ Tensor pool(const Tensor& packed, const Tensor& starts, const PoolOptions& optio
   const int64_t batch = std::max<int64_t>(starts.elements() - 1, 0), width = packed.shape()[1];
   arguments.exactly("starts", starts, {batch + 1}, i32);
   const Stream& stream = options.stream;
-  Tensor out = arguments.output("out", options.out, {batch, width}, packed.dtype(), stream);
+  Tensor out = arguments.result("out", options.out, {batch, width}, packed.dtype(), stream);
   const Tensor pooled = options.normalize ? Tensor::empty(out.shape(), f32, out.device(), stream) : out;
   pool_columns({.grid = {batch, cdiv(width, columns)}, .stream = stream}, packed, starts, pooled, options.pooling);
   if (options.normalize) normalize_rows({.grid = {batch}, .stream = stream}, pooled, out);

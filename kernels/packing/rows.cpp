@@ -46,7 +46,7 @@ Tensor rearrange(std::string_view op, const std::string& name, const Tensor& sou
   Shape shape = list.shape();
   for (int axis = from.rank(); axis < source.rank(); ++axis) shape.push_back(source.shape()[axis]);
   const Stream& stream = options.stream;
-  Tensor out = arguments.output("out", options.out, shape, source.dtype(), stream);
+  Tensor out = arguments.result("out", options.out, shape, source.dtype(), stream);
   write_as_matrix(out, list.rank(), stream, [&](const Tensor& matrix) {
     gather_rows(as_matrix(source, from.rank(), stream), list, matrix, stream);
   });
@@ -82,7 +82,7 @@ Tensor embed(const std::vector<Lookup>& lookups, const OutputOptions& options) {
   Shape shape = first.ids.shape();
   shape.push_back(first.table.shape()[1]);
   const Stream& stream = options.stream;
-  Tensor out = arguments.output("out", options.out, shape, first.table.dtype(), stream);
+  Tensor out = arguments.result("out", options.out, shape, first.table.dtype(), stream);
   std::vector<Tensor> tables, lists;
   for (const auto& [table, ids] : lookups) {
     tables.push_back(table);

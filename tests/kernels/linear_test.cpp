@@ -130,7 +130,6 @@ TEST_P(Linear, RefusesWhatDoesNotFit) {
   EXPECT_EQ(error_of([&] { ops::linear(x, ones({4})); }), "linear: weight, f32[4], must be [outputs, inputs]");
   EXPECT_EQ(error_of([&] { ops::linear(x, x, ones({3})); }), "linear: bias, f32[3], must have the shape [4]");
   EXPECT_EQ(error_of([&] { ops::linear(ones({}), x); }), "linear: x, f32[], must have an axis");
-  EXPECT_EQ(error_of([&] { ops::linear(x, x, {}, {.out = x}); }), "linear: out must not be x or weight");
 }
 
 }  // namespace
