@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import c_void_p
 from typing import Any, TypeAlias
 
@@ -18,12 +18,28 @@ def is_torch(tensor: object) -> bool:
     return (torch := sys.modules.get("torch")) is not None and isinstance(tensor, torch.Tensor)
 
 
+def bump_versions(tensors: Iterable[object]) -> None:
+    """Tells autograd that these were written in place, so that a backward pass which needs their old values raises."""
+    if (torch := sys.modules.get("torch")) is not None:
+        sources = (each.source if isinstance(each, _tensor.Tensor) else each for each in tensors)
+        torch.autograd.graph.increment_version([each for each in sources if isinstance(each, torch.Tensor)])
+
+
+def _refuse_derivatives(torch: Any, tensor: Any) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise _c.Error("this function records no gradient: use inlay.torch, or torch.no_grad()")
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise _c.Error("this function has no forward-mode derivative, and would drop the tangent of a dual tensor")
+
+
 class Call:
     """Keeps its arguments until it is dropped, and so waits for its work."""
 
     def __init__(self, device: str) -> None:
         self.device = device
         self.kept: list[object] = []
+        self.written: list[object] = []  # `run` bumps the versions of those that are PyTorch's.
 
     @staticmethod
     def like(first: SupportsDLPack, device: str | None = None) -> Call:
@@ -46,12 +62,20 @@ class Call:
         return None if tensor is None else self.empty((view := self.view(tensor)).shape, view.dtype)
 
     def address(self, tensor: SupportsDLPack | None, writable: bool = False) -> int | None:
+        """Of its DLTensor. A caller's tensor that the call writes in place must be passed as `writable`."""
         if tensor is None:
             return None
+        if is_torch(tensor):
+            _refuse_derivatives(sys.modules["torch"], tensor)
         self.kept.append(view := _tensor.from_dlpack(tensor))
-        if writable and view.read_only:
-            raise _c.Error(f"{view} is read-only")
+        if writable:
+            self._will_write(view)
         return view.address
+
+    def _will_write(self, tensor: SupportsDLPack) -> None:
+        if not is_torch(tensor) and (view := _tensor.from_dlpack(tensor)).read_only:
+            raise _c.Error(f"{view} is read-only")
+        self.written.append(tensor)
 
     def pointer(self, tensor: SupportsDLPack | None) -> c_void_p:
         return c_void_p(self.address(tensor))
@@ -62,6 +86,8 @@ class Call:
     def run(self, name: str, *arguments: object) -> None:
         """Adds the stream to the arguments."""
         _c.call(name, *arguments, None)
+        if self.written:
+            bump_versions(self.written)
         _c.call("synchronize", _tensor.dl_device(self.device))
 
 
@@ -85,9 +111,10 @@ class TorchCall(Call):
     def address(self, tensor: SupportsDLPack | None, writable: bool = False) -> int | None:
         if tensor is None or self.is_fake:
             return None
+        if writable:
+            self._will_write(tensor)
         view = self.view(tensor)
-        if view.requires_grad and self.torch.is_grad_enabled():
-            raise _c.Error("this function records no gradient: use inlay.torch, or torch.no_grad()")
+        _refuse_derivatives(self.torch, view)
         if view.is_neg():
             raise _c.Error("a lazily negated tensor needs resolve_neg()")
         self.kept.append(capsule := self.torch.utils.dlpack.to_dlpack(view))
@@ -97,3 +124,5 @@ class TorchCall(Call):
         if not self.is_fake:
             stream = self.torch.cuda.current_stream(self.device).cuda_stream if self.device.startswith("cuda") else None
             _c.call(name, *arguments, c_void_p(stream))
+            if self.written:
+                bump_versions(self.written)

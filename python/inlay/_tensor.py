@@ -62,8 +62,9 @@ def best_device() -> str:
 class Tensor:
     """A result, for `numpy.from_dlpack` and its like to take without a copy. `empty` and `from_dlpack` make one."""
 
-    def __init__(self, address: int, owner: object, read_only: bool = False) -> None:
+    def __init__(self, address: int, owner: object, read_only: bool = False, source: object = None) -> None:
         self.address, self.read_only, self._owner = address, read_only, owner
+        self.source = source  # The other library's tensor, if this is a view of one.
         self._described = described = _c.DLTensor.from_address(address)
         code = described.dtype.code, described.dtype.bits
         if code not in _DTYPE_NAMES:
@@ -135,8 +136,8 @@ def from_dlpack(tensor: SupportsDLPack) -> Tensor:
     # The capsule is kept as it is, and frees the tensor when it goes.
     name = _capsule_name(capsule)
     if name != b"dltensor_versioned":
-        return Tensor(capsule_pointer(capsule, b"dltensor"), capsule)
+        return Tensor(capsule_pointer(capsule, b"dltensor"), capsule, source=tensor)
     versioned = _c.DLManagedTensorVersioned.from_address(capsule_pointer(capsule, name))
     if versioned.major != 1:
         raise BufferError(f"the tensor is of DLPack {versioned.major}, and inlay reads 1")
-    return Tensor(ctypes.addressof(versioned.dl_tensor), capsule, bool(versioned.flags & _READ_ONLY))
+    return Tensor(ctypes.addressof(versioned.dl_tensor), capsule, bool(versioned.flags & _READ_ONLY), tensor)
