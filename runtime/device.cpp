@@ -6,7 +6,9 @@
 #include <mutex>
 
 #include "driver.h"
-#include "system.h"
+#include "launch/journal.h"
+#include "memory/memory_pool.h"
+#include "support/system.h"
 
 namespace inlay {
 namespace {
@@ -53,6 +55,10 @@ Device choose_best() {
 }
 
 }  // namespace
+
+runtime::Driver::Driver(Facts facts)
+    : facts(std::move(facts)), pool(std::make_unique<MemoryPool>(*this)), journal(std::make_unique<Journal>(*this)) {}
+runtime::Driver::~Driver() = default;
 
 Device Device::best() {
   static const Device device = [] {
@@ -103,15 +109,15 @@ const std::string& Device::model() const { return driver_->facts.model; }
 const Target& Device::target() const { return driver_->facts.target; }
 int Device::cores() const { return driver_->facts.cores; }
 bool Device::is_cpu() const { return driver_->facts.is_host; }
-void Device::release_memory() const { driver_->pool.trim(0); }
+void Device::release_memory() const { driver_->pool->trim(0); }
 
-MemoryUse Device::memory_use() const { return driver_->pool.take_use(); }
+MemoryUse Device::memory_use() const { return driver_->pool->take_use(); }
 
 void Device::synchronize() const {
-  driver_->pool.return_foreign();  // Takes the fences, which the wait then passes.
+  driver_->pool->return_foreign();  // Takes the fences, which the wait then passes.
   driver_->synchronize();
-  driver_->pool.return_foreign();
-  driver_->journal.deliver();
+  driver_->pool->return_foreign();
+  driver_->journal->deliver();
 }
 
 std::vector<Backend> Backend::all() {

@@ -1,7 +1,7 @@
 // What a back end gives the runtime: a `Driver` for each device, which makes `Queue`s and `Module`s.
 //
-// The runtime does the rest in the same way for all: it recycles memory in stream order (memory_pool.h), traces,
-// compiles and caches (cache/modules.h). Every function may be called from any thread, and reports failure by throwing
+// The runtime does the rest in the same way for all: it recycles memory in stream order (memory/), traces (launch/),
+// compiles and caches (cache/). Every function may be called from any thread, and reports failure by throwing
 // `Error`. To add a back end, write its `discover` function and list that in device.cpp.
 #pragma once
 
@@ -16,13 +16,17 @@
 #include <string>
 #include <vector>
 
-#include "journal.h"
-#include "memory_pool.h"
-#include "plan.h"
+#include "targets/plan.h"
 
 namespace inlay::runtime {
 
 class Driver;
+class Journal;
+class MemoryPool;
+
+/// The driver pages managed memory between the device and the host. Pinned memory is the host's. Foreign memory has
+/// another owner, and is only watched until its users are done.
+enum class Memory { device, managed, pinned, foreign };
 
 /// A point in a queue.
 class Marker {
@@ -110,8 +114,8 @@ class Driver {
     int64_t cache_bytes = 0;  ///< Of the last level.
   };
 
-  explicit Driver(Facts facts) : facts(std::move(facts)), pool(*this), journal(*this) {}
-  virtual ~Driver() = default;
+  explicit Driver(Facts facts);
+  virtual ~Driver();
 
   /// Aligned to 256 bytes. Null if there is not enough.
   virtual void* allocate(size_t bytes, Memory memory) = 0;
@@ -147,8 +151,8 @@ class Driver {
   virtual std::unique_ptr<Module> intercept(const TracedKernel& /*kernel*/) { return nullptr; }
 
   const Facts facts;
-  MemoryPool pool;
-  Journal journal;
+  const std::unique_ptr<MemoryPool> pool;
+  const std::unique_ptr<Journal> journal;
 };
 
 using Drivers = std::vector<std::unique_ptr<Driver>>;

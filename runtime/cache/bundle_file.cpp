@@ -5,7 +5,7 @@
 
 #include <charconv>
 
-#include "fields.h"
+#include "support/fields.h"
 
 namespace inlay::runtime {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::runtime {
 

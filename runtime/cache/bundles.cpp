@@ -8,9 +8,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "compiler.h"
-#include "targets.h"
-#include "view_kind.h"
+#include "targets/targets.h"
+#include "targets/view_kind.h"
+#include "toolchain/compiler.h"
 
 namespace inlay::runtime {
 namespace {

@@ -5,11 +5,11 @@
 #include <set>
 
 #include "cache/bundle_file.h"
-#include "compiler.h"
-#include "cuda/architectures.h"
-#include "cuda/toolkit.h"
-#include "jobs.h"
-#include "view_kind.h"
+#include "support/jobs.h"
+#include "targets/architectures.h"
+#include "targets/view_kind.h"
+#include "toolchain/compiler.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay::bundle {
 

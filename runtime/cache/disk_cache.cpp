@@ -21,8 +21,8 @@
 #include <memory>
 #include <thread>
 
-#include "fields.h"
-#include "system.h"
+#include "support/fields.h"
+#include "support/system.h"
 
 namespace inlay::runtime {
 namespace {

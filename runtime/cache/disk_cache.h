@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::runtime {
 

@@ -10,10 +10,10 @@
 
 #include "cache/bundles.h"
 #include "cache/disk_cache.h"
-#include "compiler.h"
-#include "fields.h"
-#include "kernel_error.h"
-#include "system.h"
+#include "support/fields.h"
+#include "support/kernel_error.h"
+#include "support/system.h"
+#include "toolchain/compiler.h"
 
 namespace inlay::runtime {
 namespace {

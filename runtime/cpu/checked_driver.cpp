@@ -1,9 +1,9 @@
 #include "cpu/checked_driver.h"
 
-#include "compiler.h"
 #include "cpu/checker.h"
-#include "cpu/processor.h"
-#include "footprint.h"
+#include "memory/footprint.h"
+#include "support/processor.h"
+#include "toolchain/compiler.h"
 
 namespace inlay::runtime {
 namespace {

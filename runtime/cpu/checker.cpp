@@ -8,8 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "footprint.h"
-#include "kernel_error.h"
+#include "memory/footprint.h"
+#include "support/kernel_error.h"
 
 namespace inlay::runtime {
 namespace {

@@ -12,9 +12,9 @@
 #include <utility>
 #include <vector>
 
-#include "compiler.h"
-#include "cpu/processor.h"
 #include "cpu/thread_pool.h"
+#include "support/processor.h"
+#include "toolchain/compiler.h"
 
 namespace inlay::runtime {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <inlay/error.h>
 
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::runtime::cuda {
 

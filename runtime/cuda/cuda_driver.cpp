@@ -6,13 +6,13 @@
 #include <mutex>
 
 #include "cache/bundles.h"
-#include "cuda/architectures.h"
 #include "cuda/module.h"
 #include "cuda/queue.h"
-#include "cuda/toolkit.h"
-#include "fields.h"
-#include "system.h"
-#include "targets.h"
+#include "support/fields.h"
+#include "support/system.h"
+#include "targets/architectures.h"
+#include "targets/targets.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay::runtime {
 

@@ -5,7 +5,7 @@
 
 #include <iterator>
 
-#include "cuda/toolkit.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay::runtime::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <mutex>
 
-#include "storage.h"
+#include "memory/storage.h"
 
 namespace inlay::runtime::cuda {
 namespace {

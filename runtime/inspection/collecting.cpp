@@ -9,13 +9,13 @@
 #include <mutex>
 #include <set>
 
-#include "compiler.h"
 #include "cpu/checked_driver.h"
-#include "cpu/processor.h"
-#include "fields.h"
-#include "system.h"
-#include "targets.h"
-#include "view_kind.h"
+#include "support/fields.h"
+#include "support/processor.h"
+#include "support/system.h"
+#include "targets/targets.h"
+#include "targets/view_kind.h"
+#include "toolchain/compiler.h"
 
 namespace inlay {
 

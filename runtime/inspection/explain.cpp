@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
-#include "compiler.h"
-#include "cuda/architectures.h"
-#include "cuda/toolkit.h"
+#include "targets/architectures.h"
+#include "toolchain/compiler.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay {
 

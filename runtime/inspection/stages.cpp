@@ -3,8 +3,8 @@
 
 #include <cstdlib>
 
-#include "compiler.h"
-#include "cuda/toolkit.h"
+#include "toolchain/compiler.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay {
 

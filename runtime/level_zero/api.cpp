@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::runtime::level_zero {
 namespace {

@@ -3,6 +3,7 @@
 #include <inlay/error.h>
 
 #include "level_zero/queue.h"
+#include "memory/memory_pool.h"
 
 namespace inlay::runtime::level_zero {
 namespace {
@@ -71,12 +72,12 @@ void KernelModule::launch(Queue& queue, const uint64_t* slots) {
                 std::to_string(groups.groupCountX));
 
   if (arguments_.size() == slots_) return submit(queue, slots, groups);
-  Block table = driver_.pool.take(slots_ * sizeof(uint64_t), queue);
+  Block table = driver_.pool->take(slots_ * sizeof(uint64_t), queue);
   table.users = {queue.weak_from_this()};
   queue.upload(table.address, slots, slots_ * sizeof(uint64_t));
   const auto address = reinterpret_cast<uint64_t>(table.address);
   submit(queue, &address, groups);
-  driver_.pool.give_back(std::move(table));
+  driver_.pool->give_back(std::move(table));
 }
 
 void KernelModule::submit(Queue& queue, const uint64_t* arguments, const ze_group_count_t& groups) {

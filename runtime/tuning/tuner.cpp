@@ -10,11 +10,11 @@
 #include <shared_mutex>
 
 #include "cache/disk_cache.h"
-#include "fields.h"
-#include "jobs.h"
-#include "rehearsal.h"
-#include "specializations.h"
-#include "system.h"
+#include "launch/rehearsal.h"
+#include "launch/specializations.h"
+#include "support/fields.h"
+#include "support/jobs.h"
+#include "support/system.h"
 
 namespace inlay::runtime {
 

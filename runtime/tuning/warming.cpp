@@ -4,9 +4,9 @@
 
 #include <cstdlib>
 
-#include "jobs.h"
-#include "rehearsal.h"
-#include "specializations.h"
+#include "launch/rehearsal.h"
+#include "launch/specializations.h"
+#include "support/jobs.h"
 
 namespace inlay {
 

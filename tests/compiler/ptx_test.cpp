@@ -4,8 +4,8 @@
 #include <inlay/inspect.h>
 #include <inlay/ops.h>
 
-#include "cuda/toolkit.h"
 #include "support/process.h"
+#include "toolchain/toolkit.h"
 
 namespace inlay::test {
 namespace {

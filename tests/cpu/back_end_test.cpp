@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "compiler.h"
 #include "support/array.h"
+#include "toolchain/compiler.h"
 
 namespace inlay::test {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "driver.h"
 #include "own_context.h"
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::test {
 namespace {

@@ -1,4 +1,4 @@
-"""Which folder may include which, as the table of docs/architecture.md has it."""
+"""Which folder may include which, and in what order the parts of a folder may include each other."""
 
 import re
 import unittest
@@ -18,7 +18,22 @@ MAY_INCLUDE = {
     **dict.fromkeys(["tools", "python", "examples", "bench"], PUBLIC),
 }
 ONLY_IN = {"llvm": "compiler", "mlir": "compiler", "spirv-tools": "compiler", "cublas": "bench", "cudnn": "bench"}
+
+# A file may include those of its own part, and of the parts before it. It belongs to the longest part that contains it.
+ORDER = {
+    "runtime": """include support targets toolchain driver.h memory cache launch tensor tuning
+                  cpu cuda level_zero inspection stream.cpp device.cpp""".split(),
+}
 VENDORS = ["compiler/cpu", "compiler/nvidia", "compiler/spirv", "runtime/cpu", "runtime/cuda", "runtime/level_zero"]
+
+
+def level(file):
+    """The place of a file's part in its folder's order. A file in no part is an error."""
+    folder = file.relative_to(ROOT).parts[0]
+    parts = [part for part in ORDER[folder] if file.is_relative_to(ROOT / folder / part)]
+    if not parts:
+        raise AssertionError(f"{file} is in no part of ORDER")
+    return ORDER[folder].index(max(parts, key=len))
 
 
 def breaches(file, text):
@@ -32,6 +47,8 @@ def breaches(file, text):
     for name in re.findall(r'^\s*#\s*include\s*[<"](.+?)[>"]', text, re.M):
         if found := next(((place / name).resolve() for place in places if (place / name).is_file()), None):
             is_allowed = any(found.is_relative_to(ROOT / each) for each in allowed)
+            if folder in ORDER and found.is_relative_to(ROOT / folder):
+                is_allowed &= level(found) <= level(file)
             if not is_allowed or vendor and any(found.is_relative_to(ROOT / each) for each in set(VENDORS) - {vendor}):
                 yield name
         elif any(name.startswith(prefix) and folder != home for prefix, home in ONLY_IN.items()):
@@ -54,7 +71,10 @@ class Layering(unittest.TestCase):
             ("runtime/a.cpp", "llvm/IR/Module.h"),
             ("runtime/cuda/a.cpp", "cpu/cpu_driver.h"),
             ("runtime/include/inlay/a.h", "driver.h"),
-            ("tools/a.cpp", "storage.h"),
+            ("runtime/support/a.cpp", "driver.h"),
+            ("runtime/driver.h", "memory/memory_pool.h"),
+            ("runtime/cache/a.cpp", "launch/call.h"),
+            ("tools/a.cpp", "memory/storage.h"),
         ]:
             self.assertEqual(list(breaches(ROOT / file, f'#include "{name}"')), [name])
 

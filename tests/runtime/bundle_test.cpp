@@ -4,11 +4,11 @@
 
 #include "cache/bundle_file.h"
 #include "cache/bundles.h"
-#include "fields.h"
 #include "runtime/cache_folder.h"
 #include "support/device_test.h"
+#include "support/fields.h"
 #include "support/mutation.h"
-#include "view_kind.h"
+#include "targets/view_kind.h"
 
 namespace inlay::test {
 namespace {

@@ -8,9 +8,9 @@
 #include <random>
 #include <thread>
 
-#include "fields.h"
 #include "runtime/cache_folder.h"
 #include "support/device_test.h"
+#include "support/fields.h"
 #include "support/mutation.h"
 
 namespace inlay::test {

@@ -5,9 +5,9 @@
 
 #include <sstream>
 
-#include "cuda/architectures.h"
-#include "parameter_names.h"
+#include "launch/parameter_names.h"
 #include "support/process.h"
+#include "targets/architectures.h"
 
 namespace inlay::test {
 namespace {

@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "cuda/api.h"
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::test {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "system.h"
+#include "support/system.h"
 
 namespace inlay::test {
 

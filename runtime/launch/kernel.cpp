@@ -1,0 +1,85 @@
+// A kernel's call: pack the arguments, find their specialization, launch it.
+//
+// Once the specialization exists, this allocates nothing, and takes a lock only for `print` and `check`.
+#include <inlay/error.h>
+#include <inlay/kernel.h>
+
+#include "launch/call.h"
+#include "launch/journal.h"
+#include "launch/rehearsal.h"
+#include "launch/specializations.h"
+#include "memory/storage.h"
+#include "support/kernel_error.h"
+
+namespace inlay::runtime {
+namespace {
+
+// Gives the number of programs.
+int64_t check(const Launch& launch) {
+  if (!launch.grid.given) throw Error("the launch has no grid");
+  if (launch.warps < 0 || launch.stages < 0) {
+    throw Error("warps and stages cannot be negative: " + std::to_string(launch.warps) + " and " +
+                std::to_string(launch.stages));
+  }
+  const auto [x, y, z] = launch.grid.sizes;
+  int64_t programs = 0;
+  if (x >= 0 && y >= 0 && z >= 0) {
+    if (x == 0 || y == 0 || z == 0) return 0;
+    const bool overflows = __builtin_mul_overflow(x, y, &programs) || __builtin_mul_overflow(programs, z, &programs);
+    if (!overflows && programs <= Grid::max_programs) return programs;
+  }
+  throw Error("a grid's sizes cannot be negative, and their product is at most 2^31 - 1: " + to_string(Shape{x, y, z}));
+}
+
+}  // namespace
+
+std::shared_ptr<Specializations> make_specializations(std::string name, Location at) {
+  return std::make_shared<Specializations>(KernelName{std::move(name), at});
+}
+
+TracedKernel trace(const Specializations& specializations, const Target& target, const Launch& launch,
+                   const Invocation& invocation) {
+  Call call;
+  call.target = &target;
+  try {
+    invocation.pack(call);
+  } catch (const Error& error) {
+    fail_in_kernel(specializations.kernel.name, error);
+  }
+  return replay(specializations.kernel, invocation, call.signature.items(), launch).kernel;
+}
+
+void launch(Specializations& specializations, const Launch& launch, const Invocation& invocation) {
+  Call call;
+  Queue* queue = nullptr;
+  try {
+    const int64_t programs = check(launch);
+    invocation.pack(call);
+    queue = &launch.stream.queue(call.driver ? Device(*call.driver) : launch.stream.device());
+    if (programs == 0) return;
+  } catch (const Error& error) {
+    fail_in_kernel(specializations.kernel.name, error);
+  }
+
+  call.signature.push_back(reinterpret_cast<uintptr_t>(&queue->driver));
+  call.signature.push_back(uint64_t(launch.warps) << 32 | uint64_t(launch.stages));
+  Specialization& found = specializations.find_or_trace(call.signature.items(), launch, invocation, queue->driver);
+  if (Rehearsal* rehearsal = Rehearsal::current()) {
+    return rehearsal->note_launch({specializations.shared_from_this(), &found}, call.tensors.items(), *queue);
+  }
+  Module& module = found.load();
+
+  std::shared_lock<std::shared_mutex> journal;
+  if (!found.journal_slots.empty()) journal = queue->driver.journal->keep_open();
+  std::ranges::copy(found.journal_slots, call.slots.grow(found.journal_slots.size()));
+  std::ranges::copy(launch.grid.sizes, call.slots.grow(3));
+  try {
+    Access access(*queue);
+    for (const Tensor* tensor : call.tensors.items()) access.add(tensor->storage());
+    module.launch(*queue, call.slots.items().data());
+  } catch (const Error& error) {
+    fail_in_kernel(specializations.kernel.name, error);
+  }
+}
+
+}  // namespace inlay::runtime

@@ -1,0 +1,70 @@
+#include "launch/parameter_names.h"
+
+#include <fcntl.h>
+#include <inlay/error.h>
+
+#include <cctype>
+
+#include "support/system.h"
+
+namespace inlay::runtime {
+namespace {
+
+constexpr size_t largest_source = 4 << 20;
+constexpr size_t none = std::string_view::npos;
+
+std::string read_source(const char* path) try {
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  return file.size() <= largest_source ? file.read_all() : "";
+} catch (const Error&) {
+  return "";
+}
+
+// What follows the lambda's `](`. Compilers place a declaration on its first line or on its last.
+std::string_view parameter_list(std::string_view source, const std::string& kernel, int line) {
+  size_t end = 0;
+  for (int passed = 0; passed < line && end != none; ++passed) end = source.find('\n', end + (passed > 0));
+  const size_t statement_end = source.find_first_of(";{", source.rfind('\n', end - 1) + 1);
+  const size_t name = source.rfind('"' + kernel + '"', std::max(end, statement_end));
+  if (name == none) return {};
+  source.remove_prefix(name + kernel.size() + 2);
+  const size_t list = source.find("](");
+  return list < source.find(';') ? source.substr(list + 2) : "";
+}
+
+// A parameter's name is its last word outside brackets, if a type comes before that.
+std::vector<std::string> names_in(std::string_view list) {
+  auto is_in_word = [](unsigned char c) { return std::isalnum(c) || c == '_'; };
+  std::vector<std::string> names;
+  std::string word;
+  int depth = 0, words = 0;
+  for (size_t i = 0; i < list.size(); ++i) {
+    const char c = list[i];
+    if (const std::string_view two = list.substr(i, 2); two == "//" || two == "/*") {
+      i = std::min(list.find(two == "//" ? "\n" : "*/", i + 2), list.size()) + (two == "/*");
+    } else if (depth == 0 && (c == ',' || c == ')')) {
+      names.push_back(words > 1 ? word : "");
+      if (c == ')') return names;
+      words = 0;
+    } else if (c == '<' || c == '(' || c == '>' || c == ')') {
+      depth += c == '<' || c == '(' ? 1 : -1;
+    } else if (depth == 0 && is_in_word(c)) {
+      if (i == 0 || !is_in_word(list[i - 1])) {
+        words += word != "const" && (i == 0 || list[i - 1] != ':');
+        word.clear();
+      }
+      word += c;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::vector<std::string> parameter_names(const std::string& kernel, Location at, size_t count) {
+  const std::string source = at.file ? read_source(at.file) : "";
+  std::vector<std::string> names = names_in(parameter_list(source, kernel, at.line));
+  return names.size() == count ? names : std::vector<std::string>(count);
+}
+
+}  // namespace inlay::runtime

@@ -1,0 +1,57 @@
+// The specializations of one kernel, which a warm launch finds without a lock.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+#include "driver.h"
+#include "launch/replay.h"
+
+namespace inlay::runtime {
+
+struct Specialization {
+  /// Compiles the kernel, or fetches it, the first time.
+  Module& load() {
+    Module* loaded = ready.load(std::memory_order_acquire);
+    return loaded ? *loaded : load_once();
+  }
+  Module& load_once();
+
+  std::vector<uint64_t> signature;
+  std::shared_ptr<const void> keys;
+  Driver* driver = nullptr;
+  std::string code_key;
+  std::vector<bool> may_write;  ///< For each tensor.
+  std::vector<uint64_t> journal_slots;
+
+  std::atomic<Module*> ready = nullptr;
+  std::mutex loading;
+  TracedKernel traced;  ///< Until it is ready, so that a compilation that failed can be tried again.
+  std::shared_ptr<Module> module;
+};
+
+class Specializations : public std::enable_shared_from_this<Specializations> {
+ public:
+  explicit Specializations(KernelName kernel) : kernel(std::move(kernel)) {}
+
+  /// The reference lasts as long as the kernel.
+  Specialization& find_or_trace(Signature signature, const Launch& launch, const Invocation& invocation,
+                                Driver& driver);
+
+  const KernelName kernel;
+
+ private:
+  /// Open addressing, a power of two in size and at most half full.
+  using Table = std::vector<std::atomic<Specialization*>>;
+
+  Specialization* find(Signature signature, const Invocation& invocation) const;
+  void publish(Specialization& added);
+
+  std::atomic<Table*> table_ = nullptr;
+  std::recursive_mutex tracing_;  // A lambda may call its own kernel.
+  std::deque<Table> tables_;      // A reader may still be in an outgrown one.
+  std::deque<Specialization> all_;
+};
+
+}  // namespace inlay::runtime

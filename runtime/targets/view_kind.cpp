@@ -1,0 +1,92 @@
+#include "targets/view_kind.h"
+
+#include <charconv>
+
+#include "targets/plan.h"
+
+namespace inlay::runtime {
+namespace {
+
+constexpr int64_t alignment = 16;
+constexpr int64_t max_mapped_extent = (int64_t{1} << 31) - (1 << 21), max_mapped_stride_bytes = (int64_t{1} << 40) - 1;
+
+// An axis of extent 1 has a stride of 1 by accident, as in [n, 1], so any longer axis comes first.
+int find_unit_axis(int rank, const int64_t* extents, const int64_t* strides) {
+  int unit = -1;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (strides[axis] == 1 && (extents[axis] != 1 || unit < 0 || extents[unit] == 1)) unit = axis;
+  }
+  return unit;
+}
+
+}  // namespace
+
+void classify_layout(ViewKind& kind, uint64_t address, const int64_t* extents, int64_t* strides, bool has_maps) {
+  const int64_t size = size_of(kind.dtype);
+  auto is_aligned = [&](int64_t elements) { return elements * size % alignment == 0; };
+  const int unit = kind.unit_axis = find_unit_axis(kind.rank, extents, strides);
+  kind.address_aligned = address % alignment == 0;
+  kind.extent_aligned = unit >= 0 && is_aligned(extents[unit]);
+
+  bool could_be_aligned = kind.address_aligned && kind.extent_aligned;
+  for (int axis = 0; axis < kind.rank; ++axis) {
+    could_be_aligned &= axis == unit || extents[axis] == 1 || is_aligned(strides[axis]);
+  }
+
+  kind.strides_aligned = true;
+  kind.mappable = has_maps && unit >= 0 && kind.rank <= TensorMap::max_rank && kind.address_aligned;
+  for (int axis = 0; axis < kind.rank; ++axis) {
+    kind.mappable &= extents[axis] >= 1 && extents[axis] <= max_mapped_extent;
+    if (axis == unit) continue;
+    int64_t& stride = strides[axis];
+    if (could_be_aligned && extents[axis] == 1 && (stride <= 0 || !is_aligned(stride))) stride = extents[unit];
+    kind.strides_aligned &= is_aligned(stride);
+    kind.mappable &= is_aligned(stride) && stride > 0 && stride * size <= max_mapped_stride_bytes;
+  }
+}
+
+ViewKind from_word(uint64_t word) {
+  auto byte = [&](int first) { return int(word >> first & 0xFF); };
+  auto bit = [&](int which) { return (word >> which & 1) != 0; };
+  return {DType(byte(0)), byte(8), byte(16) - 1, bit(24), bit(25), bit(26), bit(27)};
+}
+
+std::string to_text(const std::vector<ViewKind>& kinds) {
+  std::string text;
+  for (const ViewKind& kind : kinds) text += std::to_string(to_word(kind)) + " ";
+  return text;
+}
+
+std::vector<ViewKind> kinds_from_text(std::string_view text) {
+  std::vector<ViewKind> kinds;
+  for (const char *at = text.data(), *end = at + text.size(); at != end;) {
+    uint64_t word = 0;
+    const auto [stop, failure] = std::from_chars(at, end, word);
+    if (failure != std::errc() || stop == end) break;
+    kinds.push_back(from_word(word));
+    at = stop + 1;
+  }
+  return kinds;
+}
+
+bool serves(const ViewKind& assumed, const ViewKind& actual) {
+  if (assumed.dtype != actual.dtype || assumed.rank != actual.rank) return false;
+  if (assumed.address_aligned && !actual.address_aligned) return false;
+  // The other promises are about the unit axis, or about all axes but that one.
+  if (assumed.unit_axis != actual.unit_axis)
+    return assumed.unit_axis < 0 && !assumed.strides_aligned && !assumed.extent_aligned && !assumed.mappable;
+  return assumed.strides_aligned <= actual.strides_aligned && assumed.extent_aligned <= actual.extent_aligned &&
+         assumed.mappable <= actual.mappable;
+}
+
+std::string describe(const ViewKind& kind) {
+  std::string text = to_string(kind.dtype) + " of rank " + std::to_string(kind.rank);
+  if (kind.unit_axis >= 0) text += ", contiguous along axis " + std::to_string(kind.unit_axis);
+  const bool has_extent = kind.unit_axis >= 0, has_strides = kind.rank > (has_extent ? 1 : 0);
+  if (kind.address_aligned) text += ", aligned address";
+  if (has_strides && kind.strides_aligned) text += ", aligned strides";
+  if (has_extent && kind.extent_aligned) text += ", aligned extent";
+  return kind.mappable ? text + ", fit for TMA" : text;
+}
+
+}  // namespace inlay::runtime
