@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "region.h"
-#include "rounds.h"
+#include "retrace_check.h"
 #include "values.h"
 
 namespace inlay {
@@ -113,7 +113,7 @@ struct Range::Loop {
   Values bounds;  // Of the `scf.for`: its beginning, end and step.
   Values given;   // The user's, if they differ.
   Value counter, index;
-  Rounds rounds;
+  RetraceCheck retrace;
   std::optional<Region> body;
 
   void open_body() {
@@ -147,7 +147,7 @@ Tile Range::Iterator::operator*() const { return Tile(loop_->index); }
 Range::Iterator& Range::Iterator::operator++() {
   const Operation operation("range", loop_->at);
   loop_->body->close();
-  if (loop_->rounds.again({&*loop_->body})) {
+  if (loop_->retrace.again({&*loop_->body})) {
     loop_->open_body();
     return *this;
   }
@@ -196,7 +196,7 @@ void repeat_while(const std::function<Tile()>& condition, const std::function<vo
   std::optional<Operation> operation(std::in_place, "repeat_while", at);
   std::optional<Region> before, after;
   Value test;
-  Rounds rounds;
+  RetraceCheck retrace;
   do {
     before.emplace(Region::Kind::loop);
     operation.reset();
@@ -210,7 +210,7 @@ void repeat_while(const std::function<Tile()>& condition, const std::function<vo
     body();
     operation.emplace("repeat_while", at);
     after->close();
-  } while (rounds.again({&*before, &*after}, {test}));
+  } while (retrace.again({&*before, &*after}, {test}));
 
   const Carried carried(*before, &*after);
   const TypesOf types{carried.results};

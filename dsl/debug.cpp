@@ -1,4 +1,5 @@
-// `print` and `check`, as ordinary accesses to the journal that inlay/trace.h describes. No back end knows of them.
+// `print` and `check`, as ordinary accesses to the print buffer that inlay/trace.h describes. No back end knows of
+// them.
 #include <inlay/control.h>
 #include <inlay/debug.h>
 #include <inlay/elementwise.h>
@@ -12,15 +13,15 @@ using namespace detail;
 
 namespace {
 
-/// Enters a report in the trace, and gives the journal and the report's number there.
-std::pair<View, Tile> open_journal(Report report) {
+/// Enters a report in the trace, and gives the print buffer and the report's number there.
+std::pair<View, Tile> open_print_buffer(Report report) {
   Recorder& trace = recorder();
-  if (trace.reports.empty()) trace.journal = {add_argument(i64), add_argument(i64), trace.new_origin()};
-  const Tile number = Tile(trace.journal.first_number) + trace.reports.size();
+  if (trace.reports.empty()) trace.print_buffer = {add_argument(i64), add_argument(i64), trace.new_origin()};
+  const Tile number = Tile(trace.print_buffer.first_number) + trace.reports.size();
   trace.reports.push_back(std::move(report));
   auto constant = [](int64_t value) { return Values{convert(literal(value), i64)}; };
   const Values extent = constant(journal::words), stride = constant(1);
-  return {View(emit_view(i64, trace.journal.address, extent, stride, trace.journal.origin)), number};
+  return {View(emit_view(i64, trace.print_buffer.address, extent, stride, trace.print_buffer.origin)), number};
 }
 
 /// The text around each `{}`.
@@ -53,7 +54,7 @@ void print(Format format, const Tiles& tiles) {
     words.push_back((is_float(value.dtype) ? tile.to(f64).bitcast(i64) : Tile(value).to(i64)).reshape({-1}));
     length += value.shape.elements();
   }
-  const auto [memory, number] = open_journal(std::move(report));
+  const auto [memory, number] = open_print_buffer(std::move(report));
   Tile next = journal::first_line + memory.atomic_add({journal::used}, length);
   memory.scatter({next++}, number);
   for (const Tile& tile : words) {
@@ -66,7 +67,7 @@ void check(const Tile& condition, std::string_view message, Location at) {
   const Operation operation("check", at);
   const Tile fails = !Tile(numeric(condition.value())).all();
   when(fails, [&] {
-    const auto [memory, number] = open_journal({.pieces = {recorder().describe(message)}});
+    const auto [memory, number] = open_print_buffer({.pieces = {recorder().describe(message)}});
     const Tile is_first = memory.atomic_compare_swap({journal::failure}, 0, number) == 0;
     for (int axis = 0; axis < 3; ++axis) memory.scatter({journal::failed_program + axis}, program_id(axis), is_first);
   });

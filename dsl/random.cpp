@@ -39,14 +39,14 @@ std::pair<Tile, Tile> radius_and_angle(const Tile& first, const Tile& second) {
   return {sqrt(-2 * log(1 - fraction(first))), 2 * std::numbers::pi * fraction(second)};
 }
 
-/// Four tiles of one shape, taking turns along the last axis. Only broadcasts and reshapes are used, so each thread of
+/// Four tiles of one shape, interleaved along the last axis. Only broadcasts and reshapes are used, so each thread of
 /// a GPU computes the elements that it is to hold.
 Tile interleave(const std::array<Tile, 4>& parts) {
   Shape shape = parts[0].shape();
   if (shape.empty()) shape.push_back(1);
-  auto with_turns = [&](const Tile& part) { return part.reshape({-1, shape[-1], 1}); };
-  Tile result = with_turns(parts[0]);
-  for (int turn = 1; turn < 4; ++turn) result = where(arange(4) == turn, with_turns(parts[turn]), result);
+  auto as_column = [&](const Tile& part) { return part.reshape({-1, shape[-1], 1}); };
+  Tile result = as_column(parts[0]);
+  for (int i = 1; i < 4; ++i) result = where(arange(4) == i, as_column(parts[i]), result);
   shape[-1] *= 4;
   return result.reshape(shape);
 }

@@ -55,7 +55,7 @@ void Recorder::rewind(const Mark& mark) {
 }
 
 void Recorder::note_write(int origin) {
-  if (origin >= 0 && origin == journal.origin) return;
+  if (origin >= 0 && origin == print_buffer.origin) return;
   const auto found = std::ranges::lower_bound(tensors, origin, {}, &TensorParameter::origin);
   if (found != tensors.end() && found->origin == origin) {
     found->is_written = true;

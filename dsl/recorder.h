@@ -46,7 +46,7 @@ class Recorder {
   void alias(const Value& name, const Value& value) { aliases_[name.id] = value.id; }
   int new_origin() { return origins_++; }
 
-  /// What two rounds of a loop must both start from to come out alike.
+  /// What two traces of a loop must both start from to come out alike.
   struct Mark {
     int origins, operations;
     size_t reports;
@@ -77,7 +77,7 @@ class Recorder {
   Location at;
   const char* operation = nullptr;
 
-  bool goes_round_twice = false;
+  bool retraces_loops = false;
 
   struct TensorParameter {
     size_t first_argument;
@@ -96,7 +96,7 @@ class Recorder {
   struct {
     Value address, first_number;
     int origin = -1;
-  } journal;
+  } print_buffer;
 
  private:
   Recorder* outer_;

@@ -102,7 +102,7 @@ std::string Trace::with_locations(const std::vector<std::string>& tensor_names) 
   return list.empty() ? ir : ir.insert(ir.find(" {\n"), text(" attributes {tile.tensors = [", list, "]}"));
 }
 
-void Trace::go_round_loops_twice() { recorder_->goes_round_twice = true; }
+void Trace::go_round_loops_twice() { recorder_->retraces_loops = true; }
 
 bool Trace::may_write(size_t tensor) const {
   return recorder_->writes_anywhere || recorder_->tensors.at(tensor).is_written;

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "driver.h"
-#include "launch/journal.h"
+#include "launch/print_buffers.h"
 #include "memory/memory_pool.h"
 #include "support/system.h"
 
@@ -57,7 +57,9 @@ Device choose_best() {
 }  // namespace
 
 runtime::Driver::Driver(Facts facts)
-    : facts(std::move(facts)), pool(std::make_unique<MemoryPool>(*this)), journal(std::make_unique<Journal>(*this)) {}
+    : facts(std::move(facts)),
+      pool(std::make_unique<MemoryPool>(*this)),
+      print_buffers(std::make_unique<PrintBuffers>(*this)) {}
 runtime::Driver::~Driver() = default;
 
 Device Device::best() {
@@ -117,7 +119,7 @@ void Device::synchronize() const {
   driver_->pool->return_foreign();  // Takes the fences, which the wait then passes.
   driver_->synchronize();
   driver_->pool->return_foreign();
-  driver_->journal->deliver();
+  driver_->print_buffers->deliver();
 }
 
 std::vector<Backend> Backend::all() {

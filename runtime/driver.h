@@ -21,7 +21,7 @@
 namespace inlay::runtime {
 
 class Driver;
-class Journal;
+class PrintBuffers;
 class MemoryPool;
 
 /// The driver pages managed memory between the device and the host. Pinned memory is the host's. Foreign memory has
@@ -152,7 +152,7 @@ class Driver {
 
   const Facts facts;
   const std::unique_ptr<MemoryPool> pool;
-  const std::unique_ptr<Journal> journal;
+  const std::unique_ptr<PrintBuffers> print_buffers;
 };
 
 using Drivers = std::vector<std::unique_ptr<Driver>>;

@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "driver.h"
-#include "launch/journal.h"
+#include "launch/print_buffers.h"
 
 namespace inlay {
 
@@ -19,7 +19,7 @@ bool Event::done() const { return marker_->done(); }
 
 void Event::synchronize() const {
   marker_->synchronize();
-  device_.driver().journal->deliver();
+  device_.driver().print_buffers->deliver();
 }
 
 double Event::seconds_since(const Event& start) const {
@@ -44,7 +44,7 @@ bool Stream::capturing() const { return queue_ && queue_->capturing(); }
 
 void Stream::synchronize() const {
   queue(device()).synchronize();
-  device().driver().journal->deliver();
+  device().driver().print_buffers->deliver();
 }
 
 void Stream::wait(const Event& event) const {

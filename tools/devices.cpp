@@ -14,7 +14,7 @@ std::string describe(const Target& target) {
   if (target.is_cpu()) return text;
   text += ": " + std::to_string(target.lanes) + " lanes, " + std::to_string(target.max_threads) + " threads and " +
           std::to_string(target.shared_bytes / 1024) + " KiB of shared memory a program";
-  if (target.has_tensor_maps) text += ", tensor maps";
+  if (target.has_tensor_maps) text += ", TMA";
   if (!target.matrix_dtypes.empty()) text += ", matrix instructions for";
   for (DType dtype : target.matrix_dtypes) text += " " + to_string(dtype);
   return text;
@@ -26,7 +26,8 @@ int list_devices() {
   for (const Backend& backend : Backend::all()) {
     if (backend.devices.empty()) std::printf("%-13s unavailable: %s\n", backend.name.c_str(), backend.problem.c_str());
     for (Device device : backend.devices) {
-      std::printf("%-13s %s, %d cores\n", device.name().c_str(), device.model().c_str(), device.cores());
+      const char* units = backend.name == "cuda" ? "SMs" : backend.name == "level_zero" ? "Xe cores" : "threads";
+      std::printf("%-13s %s, %d %s\n", device.name().c_str(), device.model().c_str(), device.cores(), units);
       std::printf("%-13s %s\n", "", describe(device.target()).c_str());
     }
   }

@@ -43,11 +43,11 @@ void print_resources(const Explanation& explanation, const Target& target) {
   if (target.is_cpu()) return print_line("A program's tiles take " + bytes + " of scratch memory.");
   print_line("A program has " + counted(explanation.threads, "thread") + " and " + bytes + " of shared memory.");
   if (!explanation.core) return;
-  const CoreUse& core = *explanation.core;
-  print_line("A thread has " + counted(core.registers, "register") + ", and spills " +
-             (core.spill_bytes > 0 ? counted(core.spill_bytes, "byte") : "nothing") + ".");
-  print_line("A core holds " + counted(core.programs, "program") + ", limited by " + core.limit + ": an occupancy of " +
-             std::to_string(std::lround(100 * core.occupancy)) + "%.");
+  const CoreUse& sm = *explanation.core;
+  print_line("A thread has " + counted(sm.registers, "register") + ", and spills " +
+             (sm.spill_bytes > 0 ? counted(sm.spill_bytes, "byte") : "nothing") + ".");
+  print_line("An SM holds " + counted(sm.programs, "program") + ", limited by " + sm.limit + ": an occupancy of " +
+             std::to_string(std::lround(100 * sm.occupancy)) + "%.");
 }
 
 void print(const TracedKernel& kernel, const Explanation& explanation, const Target& target, Sources& sources) {

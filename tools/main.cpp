@@ -50,7 +50,7 @@ class KernelCommand {
       : command(*app.add_subcommand(name, help)->footer(examples)) {
     command
         .add_option("--cores", subject.cores,
-                    "The device's, by which some ops choose tiles; by default a typical one's")
+                    "The number of SMs or Xe cores, by which some ops choose tiles; by default a typical device's")
         ->check(CLI::PositiveNumber);
     command.add_option("file", subject.file, "A .mlir file, instead of an op or of -- PROGRAM ARGS")
         ->check([](const std::string& word) { return word.ends_with(".mlir") ? "" : "it is no .mlir file"; });

@@ -17,7 +17,7 @@ namespace {
 
 using Entries = std::vector<const BundledKernel*>;
 
-class Shelf {
+class LoadedBundles {
  public:
   /// Loads the bundles of `INLAY_BUNDLE`, once, and gives what went wrong.
   static const std::string& problem() {
@@ -26,14 +26,14 @@ class Shelf {
   }
 
   /// With those. If one cannot be loaded, each call throws.
-  static Shelf& complete() {
+  static LoadedBundles& complete() {
     if (!problem().empty()) throw Error(problem());
     return instance();
   }
 
-  static Shelf& instance() {
-    static auto* shelf = new Shelf;
-    return *shelf;
+  static LoadedBundles& instance() {
+    static auto* bundles = new LoadedBundles;
+    return *bundles;
   }
 
   void add(std::unique_ptr<BundleFile> file) {
@@ -110,8 +110,8 @@ int promises_of(const std::vector<ViewKind>& kinds) {
 }  // namespace
 
 Entries bundled_for(const TracedKernel& kernel, const Target& device) {
-  if (device.is_cpu() || (kernel.keeps_lines && has_compiler()) || Shelf::complete().is_empty()) return {};
-  const Entries all = Shelf::complete().with_key(trace_key(kernel));
+  if (device.is_cpu() || (kernel.keeps_lines && has_compiler()) || LoadedBundles::complete().is_empty()) return {};
+  const Entries all = LoadedBundles::complete().with_key(trace_key(kernel));
   Entries usable;
   for (const Target& target : runnable_on(device)) {
     for (const BundledKernel* entry : all) {
@@ -125,7 +125,7 @@ std::vector<std::vector<ViewKind>> weaker_bundled_kinds(const TracedKernel& kern
   const std::vector<Target> targets = runnable_on(device);
   std::set<std::string_view> seen;
   std::vector<std::vector<ViewKind>> found;
-  for (const BundledKernel* entry : Shelf::complete().with_name(kernel.name)) {
+  for (const BundledKernel* entry : LoadedBundles::complete().with_name(kernel.name)) {
     if (std::ranges::count(targets, entry->target, &Target::name) == 0 || !seen.insert(entry->kinds).second) continue;
     std::vector<ViewKind> kinds = kinds_from_text(entry->kinds);
     if (kinds != kernel.tensors && std::ranges::equal(kinds, kernel.tensors, serves)) found.push_back(std::move(kinds));
@@ -135,10 +135,10 @@ std::vector<std::vector<ViewKind>> weaker_bundled_kinds(const TracedKernel& kern
 }
 
 Target deployed_target(const Target& own) {
-  if (has_compiler() || !Shelf::problem().empty()) return own;
+  if (has_compiler() || !LoadedBundles::problem().empty()) return own;
   for (const Target& target : runnable_on(own)) {
     const bool is_within = target.shared_bytes <= own.shared_bytes && target.max_threads <= own.max_threads;
-    if (is_within && Shelf::instance().has_target(target.name)) return target;
+    if (is_within && LoadedBundles::instance().has_target(target.name)) return target;
   }
   return own;
 }
@@ -149,9 +149,9 @@ namespace inlay::bundle {
 
 using namespace runtime;
 
-void load(const std::string& path) { Shelf::instance().add(std::make_unique<BundleFile>(path)); }
+void load(const std::string& path) { LoadedBundles::instance().add(std::make_unique<BundleFile>(path)); }
 void load_bytes(std::string_view bytes) {
-  Shelf::instance().add(std::make_unique<BundleFile>(BundleFile::InMemory{bytes}));
+  LoadedBundles::instance().add(std::make_unique<BundleFile>(BundleFile::InMemory{bytes}));
 }
 
 }  // namespace inlay::bundle

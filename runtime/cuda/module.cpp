@@ -93,13 +93,13 @@ class CudaModule final : public Module {
       x *= y * z;
       y = z = 1;
     }
-    static constexpr LaunchAttribute early = {LaunchOption::may_start_early, {1}};
+    static constexpr LaunchAttribute dependent_launch = {LaunchOption::programmatic_stream_serialization, {1}};
     auto narrow = [](auto size) { return static_cast<unsigned>(size); };
     const LaunchConfig config = {.grid = {narrow(x), narrow(y), narrow(z)},
                                  .threads = {narrow(plan_.threads), 1, 1},
                                  .shared_bytes = narrow(plan_.shared_bytes),
                                  .stream = static_cast<CUstream_st*>(queue.native()),
-                                 .attributes = &early,
+                                 .attributes = &dependent_launch,
                                  .attribute_count = plan_.starts_early ? 1U : 0U};
     check(api.launch(&config, function_, parameters, nullptr), "launch it");
   }

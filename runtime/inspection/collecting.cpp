@@ -31,9 +31,9 @@ class IdleModule final : public Module {
   void launch(Queue&, const uint64_t*) override {}
 };
 
-class DryDriver final : public CpuDriver {
+class CollectingDriver final : public CpuDriver {
  public:
-  DryDriver(const Target& target, int cores) : CpuDriver(target, cores, /*stands_in=*/true) {}
+  CollectingDriver(const Target& target, int cores) : CpuDriver(target, cores, /*stands_in=*/true) {}
 
   std::unique_ptr<Module> intercept(const TracedKernel& kernel) override {
     const std::lock_guard lock(mutex_);
@@ -121,9 +121,9 @@ std::string TracedKernel::label(const Target& target) const {
 std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work, int cores) {
   // A new device, so that every kernel is traced afresh. Like any other, it lasts as long as the process.
   static std::mutex mutex;
-  static auto* drivers = new std::vector<DryDriver*>;
+  static auto* drivers = new std::vector<CollectingDriver*>;
   std::unique_lock lock(mutex);
-  DryDriver& driver = *drivers->emplace_back(new DryDriver(target, cores_for(target, cores)));
+  CollectingDriver& driver = *drivers->emplace_back(new CollectingDriver(target, cores_for(target, cores)));
   lock.unlock();
 
   work(Device(driver));

@@ -46,11 +46,11 @@ void add_assemblers_view(Explanation& explanation, const std::string& ptx, const
   } catch (const Error& error) {
     return add(std::string("registers and occupancy are unknown: ") + error.what(), false);
   }
-  CoreUse& core = explanation.core.emplace();
-  core.registers = static_cast<int>(number_before(log, " registers"));
-  core.spill_bytes = number_before(log, " bytes spill stores");
-  cuda::find_occupancy(core, target, explanation.threads, explanation.shared_bytes);
-  if (core.spill_bytes > 0)
+  CoreUse& sm = explanation.core.emplace();
+  sm.registers = static_cast<int>(number_before(log, " registers"));
+  sm.spill_bytes = number_before(log, " bytes spill stores");
+  cuda::find_occupancy(sm, target, explanation.threads, explanation.shared_bytes);
+  if (sm.spill_bytes > 0)
     add("the tiles do not fit the registers, and spill to memory", true, "make them smaller, or use more warps");
   if (log.find("wgmma.mma_async instructions are serialized") != std::string::npos)
     add("each wgmma waits for the one before", true, "make the tiles smaller");

@@ -5,8 +5,8 @@
 #include <inlay/kernel.h>
 
 #include "launch/call.h"
-#include "launch/journal.h"
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
+#include "launch/print_buffers.h"
 #include "launch/specializations.h"
 #include "memory/storage.h"
 #include "support/kernel_error.h"
@@ -64,14 +64,14 @@ void launch(Specializations& specializations, const Launch& launch, const Invoca
   call.signature.push_back(reinterpret_cast<uintptr_t>(&queue->driver));
   call.signature.push_back(uint64_t(launch.warps) << 32 | uint64_t(launch.stages));
   Specialization& found = specializations.find_or_trace(call.signature.items(), launch, invocation, queue->driver);
-  if (Rehearsal* rehearsal = Rehearsal::current()) {
-    return rehearsal->note_launch({specializations.shared_from_this(), &found}, call.tensors.items(), *queue);
+  if (DryRun* dry_run = DryRun::current()) {
+    return dry_run->note_launch({specializations.shared_from_this(), &found}, call.tensors.items(), *queue);
   }
   Module& module = found.load();
 
-  std::shared_lock<std::shared_mutex> journal;
-  if (!found.journal_slots.empty()) journal = queue->driver.journal->keep_open();
-  std::ranges::copy(found.journal_slots, call.slots.grow(found.journal_slots.size()));
+  std::shared_lock<std::shared_mutex> print_buffers;
+  if (!found.print_slots.empty()) print_buffers = queue->driver.print_buffers->keep_open();
+  std::ranges::copy(found.print_slots, call.slots.grow(found.print_slots.size()));
   std::ranges::copy(launch.grid.sizes, call.slots.grow(3));
   try {
     Access access(*queue);

@@ -7,7 +7,7 @@
 
 #include "cache/bundles.h"
 #include "cache/modules.h"
-#include "launch/journal.h"
+#include "launch/print_buffers.h"
 #include "support/kernel_error.h"
 #include "support/system.h"
 #include "toolchain/compiler.h"
@@ -15,7 +15,7 @@
 namespace inlay::runtime {
 namespace {
 
-size_t first_place(Signature signature, size_t places) {
+size_t first_slot(Signature signature, size_t places) {
   uint64_t hash = 0;
   for (uint64_t word : signature) hash = (std::rotl(hash, 29) + word) * 0x9E3779B97F4A7C15;  // Fibonacci hashing.
   return hash >> (64 - std::countr_zero(places));
@@ -59,7 +59,7 @@ Specialization& Specializations::find_or_trace(Signature signature, const Launch
   if (driver.facts.checks != Checks::none) check_loops(kernel, invocation, signature);
   auto [traced, trace] = replay_for(driver, kernel, invocation, signature, launch);
   traced.keeps_lines = is_switched_on("INLAY_LINE_INFO");
-  std::vector<uint64_t> journal_slots = driver.journal->enter(trace->reports());
+  std::vector<uint64_t> print_slots = driver.print_buffers->enter(trace->reports());
 
   Specialization& added = all_.emplace_back();
   added.signature.assign(signature.begin(), signature.end());
@@ -67,7 +67,7 @@ Specialization& Specializations::find_or_trace(Signature signature, const Launch
   added.driver = &driver;
   added.code_key = kernel_key(traced, driver.compiler_target(), driver.facts.checks);
   for (size_t tensor = 0; tensor < traced.tensors.size(); ++tensor) added.may_write.push_back(trace->may_write(tensor));
-  added.journal_slots = std::move(journal_slots);
+  added.print_slots = std::move(print_slots);
   added.traced = std::move(traced);
   publish(added);
   return added;
@@ -76,7 +76,7 @@ Specialization& Specializations::find_or_trace(Signature signature, const Launch
 Specialization* Specializations::find(Signature signature, const Invocation& invocation) const {
   const Table* table = table_.load(std::memory_order_acquire);
   if (!table) return nullptr;
-  for (size_t place = first_place(signature, table->size());; place = (place + 1) & (table->size() - 1)) {
+  for (size_t place = first_slot(signature, table->size());; place = (place + 1) & (table->size() - 1)) {
     Specialization* at = (*table)[place].load(std::memory_order_acquire);
     if (!at || (std::ranges::equal(at->signature, signature) && invocation.has_keys(at->keys.get()))) return at;
   }
@@ -84,7 +84,7 @@ Specialization* Specializations::find(Signature signature, const Invocation& inv
 
 void Specializations::publish(Specialization& added) {
   auto insert = [](Table& table, Specialization& entry) {
-    size_t place = first_place(entry.signature, table.size());
+    size_t place = first_slot(entry.signature, table.size());
     while (table[place].load(std::memory_order_relaxed)) place = (place + 1) & (table.size() - 1);
     table[place].store(&entry, std::memory_order_release);
   };

@@ -23,7 +23,7 @@ struct Specialization {
   Driver* driver = nullptr;
   std::string code_key;
   std::vector<bool> may_write;  ///< For each tensor.
-  std::vector<uint64_t> journal_slots;
+  std::vector<uint64_t> print_slots;
 
   std::atomic<Module*> ready = nullptr;
   std::mutex loading;

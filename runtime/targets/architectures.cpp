@@ -9,9 +9,9 @@ namespace {
 
 struct Architecture {
   int capability;
-  int64_t shared_kibibytes;       // Of one program.
-  int core_warps, core_programs;  // The most that a core holds at once.
-  int typical_cores;
+  int64_t shared_kibibytes;   // Of one program.
+  int sm_warps, sm_programs;  // The most that an SM holds at once.
+  int typical_sms;
 };
 
 constexpr Architecture architectures[] = {{70, 96, 64, 32, 80},    {72, 96, 64, 32, 8},    {75, 64, 32, 16, 40},
@@ -63,25 +63,25 @@ int capability_of(const Target& target) {
   return target.name.starts_with("sm_") ? static_cast<int>(std::strtol(&target.name[3], nullptr, 10)) : 0;
 }
 
-int typical_cores(const Target& target) { return architecture_of(target).typical_cores; }
+int typical_sms(const Target& target) { return architecture_of(target).typical_sms; }
 
-// As cuda_occupancy.h has it: each quarter of a core deals out its registers to whole warps, and from Ampere on the
+// As cuda_occupancy.h has it: each quarter of an SM deals out its registers to whole warps, and from Ampere on the
 // driver keeps a kibibyte of shared memory for each program.
 void find_occupancy(CoreUse& use, const Target& target, int64_t threads, int64_t shared_bytes) {
   constexpr int64_t quarters = 4, quarter_registers = 16 << 10, register_unit = 256;
-  const Architecture& core = architecture_of(target);
+  const Architecture& sm = architecture_of(target);
   const int64_t warps = round_up(threads, target.lanes) / target.lanes;
   const int64_t warp_registers = round_up(int64_t{std::max(use.registers, 1)} * target.lanes, register_unit);
-  const int64_t kept = core.capability >= 80 ? 1024 : 0, shared = round_up(shared_bytes + kept, kept ? 128 : 256);
+  const int64_t kept = sm.capability >= 80 ? 1024 : 0, shared = round_up(shared_bytes + kept, kept ? 128 : 256);
   const std::pair<int64_t, const char*> limits[] = {
-      {core.core_warps / warps, "threads"},
-      {core.core_programs, "programs"},
+      {sm.sm_warps / warps, "threads"},
+      {sm.sm_programs, "programs"},
       {quarter_registers / warp_registers * quarters / warps, "registers"},
-      {((core.shared_kibibytes << 10) + kept) / std::max<int64_t>(shared, 1), "shared memory"}};
+      {((sm.shared_kibibytes << 10) + kept) / std::max<int64_t>(shared, 1), "shared memory"}};
   const auto [programs, limit] = *std::ranges::min_element(limits, {}, [](const auto& each) { return each.first; });
   use.programs = static_cast<int>(programs);
   use.limit = limit;
-  use.occupancy = static_cast<double>(programs * warps) / core.core_warps;
+  use.occupancy = static_cast<double>(programs * warps) / sm.sm_warps;
 }
 
 }  // namespace inlay::runtime::cuda

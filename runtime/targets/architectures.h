@@ -16,10 +16,10 @@ std::vector<Target> known_targets();
 /// The number in the name of one of those; 0 for any other target.
 int capability_of(const Target& target);
 
-/// The multiprocessors of a well-known GPU of that target.
-int typical_cores(const Target& target);
+/// The SMs of a well-known GPU of that target.
+int typical_sms(const Target& target);
 
-/// Fills in how many programs of this size share a core, for a `use` that has its registers.
+/// Fills in how many programs of this size share an SM, for a `use` that has its registers.
 void find_occupancy(CoreUse& use, const Target& target, int64_t threads, int64_t shared_bytes);
 
 }  // namespace inlay::runtime::cuda

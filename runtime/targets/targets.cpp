@@ -40,7 +40,7 @@ bool runtime::runs_code_of(const Target& device, const Target& code) {
 
 int runtime::typical_cores(const Target& target) {
   if (target.is_cpu()) return usable_threads();
-  return cuda::capability_of(target) > 0 ? cuda::typical_cores(target) : target.name == "pvc" ? 128 : 32;
+  return cuda::capability_of(target) > 0 ? cuda::typical_sms(target) : target.name == "pvc" ? 128 : 32;
 }
 
 }  // namespace inlay

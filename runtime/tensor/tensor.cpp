@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
 #include "memory/storage.h"
 
 namespace inlay {
@@ -81,7 +81,7 @@ Tensor Tensor::allocate(const Shape& shape, DType dtype, Device device, const St
   tensor.dtype_ = dtype;
   if (tensor.storage_) {
     device.driver().note_tensor(tensor);
-    if (runtime::Rehearsal* rehearsal = runtime::Rehearsal::current()) rehearsal->note_allocation(tensor);
+    if (runtime::DryRun* dry_run = runtime::DryRun::current()) dry_run->note_allocation(tensor);
   }
   return tensor;
 }
@@ -241,7 +241,7 @@ Tensor Tensor::reshape(const Shape& wanted) const {
 
 void Tensor::keep_alive(const Stream& stream) const {
   runtime::Queue& queue = stream.queue(device());
-  if (runtime::Rehearsal* rehearsal = runtime::Rehearsal::current()) rehearsal->note_reach(*this, queue);
+  if (runtime::DryRun* dry_run = runtime::DryRun::current()) dry_run->note_reach(*this, queue);
   runtime::Access(queue).add(storage_);
 }
 
@@ -249,11 +249,11 @@ void keep_alive(const std::vector<Tensor>& tensors, const Stream& stream) {
   if (tensors.empty()) return;
   const Device device = tensors[0].device();
   runtime::Queue& queue = stream.queue(device);
-  runtime::Rehearsal* rehearsal = runtime::Rehearsal::current();
+  runtime::DryRun* dry_run = runtime::DryRun::current();
   runtime::Access access(queue);
   for (const Tensor& tensor : tensors) {
     if (tensor.device() != device) refuse("keep_alive", tensor, "it is not on " + device.name() + ", as the first is");
-    if (rehearsal) rehearsal->note_reach(tensor, queue);
+    if (dry_run) dry_run->note_reach(tensor, queue);
     access.add(tensor.storage());
   }
 }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
 #include "memory/footprint.h"
 #include "memory/storage.h"
 #include "tensor/element.h"
@@ -22,8 +22,8 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
 }
 
 bool is_to_be_written(const Tensor& tensor, runtime::Queue& queue) {
-  runtime::Rehearsal* rehearsal = runtime::Rehearsal::current();
-  return tensor.elements() > 0 && (!rehearsal || rehearsal->note_write(tensor, queue));
+  runtime::DryRun* dry_run = runtime::DryRun::current();
+  return tensor.elements() > 0 && (!dry_run || dry_run->note_write(tensor, queue));
 }
 
 Tensor converted_copy(const Tensor& source, DType dtype, const Stream& stream) {

@@ -1,4 +1,4 @@
-// Finds a tuner's winner: in memory, else on disk, else by a contest.
+// Finds a tuner's winner: in memory, else on disk, else by a search.
 #include <inlay/error.h>
 #include <inlay/timing.h>
 #include <inlay/tuner.h>
@@ -10,7 +10,7 @@
 #include <shared_mutex>
 
 #include "cache/disk_cache.h"
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
 #include "launch/specializations.h"
 #include "support/fields.h"
 #include "support/jobs.h"
@@ -45,71 +45,72 @@ class Winners {
 
 namespace {
 
-/// All candidates run a heat. Those that come near the best then run a longer final.
-constexpr double heat_seconds = 0.01, final_seconds = 0.03, near_the_best = 1.1;
+/// All candidates are timed briefly. Those that come near the best are then timed for longer.
+constexpr double brief_seconds = 0.01, final_seconds = 0.03, near_the_best = 1.1;
 constexpr size_t most_finalists = 3;
 
-class Contest {
+class Search {
  public:
-  Contest(const Winners& winners, const Stream& stream, const std::function<void(size_t)>& launch)
+  Search(const Winners& winners, const Stream& stream, const std::function<void(size_t)>& launch)
       : winners_(winners), stream_(stream), launch_(launch), progress_("tuning " + winners.name) {}
 
   /// Gives a digest of the candidates' code.
-  std::string rehearse() {
+  std::string dry_run() {
     std::string code;
     for (size_t number = 0; number < winners_.candidates; ++number) {
-      Entrant entrant = {number};
-      if (survives([&] { entrant.kernels = rehearsal_.run([&] { launch_(number); }); })) entrants_.push_back(entrant);
-      for (const Rehearsal::Launched& kernel : entrant.kernels) code += kernel->code_key;
+      Candidate candidate = {number};
+      if (survives([&] { candidate.kernels = dry_run_.run([&] { launch_(number); }); }))
+        candidates_.push_back(candidate);
+      for (const DryRun::Launched& kernel : candidate.kernels) code += kernel->code_key;
       code += "\n";
     }
     return digest(code);
   }
 
   bool loads(size_t number) {
-    const auto entrant = std::ranges::find(entrants_, number, &Entrant::number);
-    return entrant != entrants_.end() && survives([&] { entrant->load(); });
+    const auto candidate = std::ranges::find(candidates_, number, &Candidate::number);
+    return candidate != candidates_.end() && survives([&] { candidate->load(); });
   }
 
   size_t first_that_loads() {
-    for (const Entrant& entrant : entrants_) {
-      if (loads(entrant.number)) return entrant.number;
+    for (const Candidate& candidate : candidates_) {
+      if (loads(candidate.number)) return candidate.number;
     }
     give_up();
   }
 
   /// For a device that only collects kernels, and whose times mean nothing.
   size_t load_all() {
-    for (const Entrant& entrant : entrants_) loads(entrant.number);
+    for (const Candidate& candidate : candidates_) loads(candidate.number);
     return first_that_loads();
   }
 
   size_t run() {
-    const Jobs compiling(entrants_.size(), [&](size_t i) { entrants_[i].load(); });
-    std::vector<Entrant> compiled;
+    const Jobs compiling(candidates_.size(), [&](size_t i) { candidates_[i].load(); });
+    std::vector<Candidate> compiled;
     for (size_t i = 0; const std::exception_ptr& error : compiling.wait(&progress_)) {
-      if (!error || survives([&] { std::rethrow_exception(error); })) compiled.push_back(entrants_[i]);
+      if (!error || survives([&] { std::rethrow_exception(error); })) compiled.push_back(candidates_[i]);
       ++i;
     }
-    entrants_ = std::move(compiled);
-    race(heat_seconds);
-    const double cut = near_the_best * entrants_[0].seconds;
-    std::erase_if(entrants_, [&](const Entrant& entrant) { return entrant.seconds > cut; });
-    entrants_.resize(std::min(entrants_.size(), most_finalists));
-    if (entrants_.size() > 1) race(final_seconds);
-    return entrants_[0].number;
+    candidates_ = std::move(compiled);
+    time_all(brief_seconds);
+    const double cut = near_the_best * candidates_[0].seconds;
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.seconds > cut; });
+    candidates_.resize(std::min(candidates_.size(), most_finalists));
+    if (candidates_.size() > 1) time_all(final_seconds);
+    return candidates_[0].number;
   }
 
-  void undo() const { rehearsal_.undo(); }
+  void undo() const { dry_run_.undo(); }
 
  private:
-  struct Entrant {
+  struct Candidate {
     void load() const {
-      for (const Rehearsal::Launched& kernel : kernels) kernel->load();
+      for (const DryRun::Launched& kernel : kernels) kernel->load();
     }
 
     size_t number = 0;
-    std::vector<Rehearsal::Launched> kernels = {};
+    std::vector<DryRun::Launched> kernels = {};
     double seconds = 0;
   };
 
@@ -128,25 +129,25 @@ class Contest {
   }
 
   /// Leaves those that ran, the fastest first.
-  void race(double seconds) {
+  void time_all(double seconds) {
     const TimingOptions options = {.stream = stream_, .seconds = seconds, .least_runs = 3, .prepare = [&] { undo(); }};
-    std::vector<Entrant> timed;
-    for (Entrant& entrant : entrants_) {
-      progress_.show("timed", &entrant - entrants_.data(), entrants_.size());
-      auto time = [&] { entrant.seconds = measure([&] { launch_(entrant.number); }, options).median; };
-      if (survives(time)) timed.push_back(entrant);
+    std::vector<Candidate> timed;
+    for (Candidate& candidate : candidates_) {
+      progress_.show("timed", &candidate - candidates_.data(), candidates_.size());
+      auto time = [&] { candidate.seconds = measure([&] { launch_(candidate.number); }, options).median; };
+      if (survives(time)) timed.push_back(candidate);
     }
     if (timed.empty()) give_up();
-    std::ranges::sort(timed, {}, &Entrant::seconds);
-    entrants_ = std::move(timed);
+    std::ranges::sort(timed, {}, &Candidate::seconds);
+    candidates_ = std::move(timed);
   }
 
   const Winners& winners_;
   const Stream& stream_;
   const std::function<void(size_t)>& launch_;
   Progress progress_;
-  Rehearsal rehearsal_{/*will_perform=*/true};
-  std::vector<Entrant> entrants_;
+  DryRun dry_run_{/*will_perform=*/true};
+  std::vector<Candidate> candidates_;
   std::string first_error_;
 };
 
@@ -159,22 +160,22 @@ std::optional<size_t> winner_on_disk(const std::string& disk_key) {
                                                                                       : std::nullopt;
 }
 
-size_t decide(Winners& winners, Contest& contest, const Stream& stream, const Winners::Key& key) {
+size_t decide(Winners& winners, Search& search, const Stream& stream, const Winners::Key& key) {
   const Driver::Facts& facts = key.first->facts;
   std::string parts;
   for (int64_t part : key.second) parts += (parts.empty() ? "" : ", ") + std::to_string(part);
   const std::string model = facts.model + " with " + std::to_string(facts.cores);
-  const std::string disk_key = digest(join_fields({"winner", winners.name, parts, model, contest.rehearse()}));
-  if (facts.stands_in) return winners.keep(key, contest.load_all());
-  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && contest.loads(*known))
+  const std::string disk_key = digest(join_fields({"winner", winners.name, parts, model, search.dry_run()}));
+  if (facts.stands_in) return winners.keep(key, search.load_all());
+  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && search.loads(*known))
     return winners.keep(key, *known);
-  if (stream.capturing()) return contest.first_that_loads();
+  if (stream.capturing()) return search.first_that_loads();
 
   // Processes that started together would disturb each other's timings.
   const DiskLock lock(disk_key);
-  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && contest.loads(*known))
+  if (const std::optional<size_t> known = winner_on_disk(disk_key); known && search.loads(*known))
     return winners.keep(key, *known);
-  const size_t winner = contest.run();
+  const size_t winner = search.run();
   const std::string title = winners.name + " for {" + parts + "}";
   store_on_disk(disk_key, {"the winner of " + title, facts.target.name, "", std::to_string(winner)});
   if (is_switched_on("INLAY_LOG"))
@@ -195,20 +196,20 @@ size_t find_winner(Winners& winners, const Stream& stream, TuningKey parts, cons
   if (const std::optional<size_t> known = winners.find(key)) return *known;
   if (winners.candidates == 0) throw Error("tuning '" + winners.name + "': there are no candidates");
 
-  // One contest at a time, for quiet timings. A candidate may use a tuner itself.
-  static auto* arena = new std::recursive_mutex;
-  const std::lock_guard lock(*arena);
+  // One search at a time, for quiet timings. A candidate may use a tuner itself.
+  static auto* searching = new std::recursive_mutex;
+  const std::lock_guard lock(*searching);
   if (const std::optional<size_t> known = winners.find(key)) return *known;
   size_t winner = 0;
-  Rehearsal::outside([&] {
-    Contest contest(winners, stream, launch);
+  DryRun::outside([&] {
+    Search search(winners, stream, launch);
     try {
-      winner = decide(winners, contest, stream, key);
+      winner = decide(winners, search, stream, key);
     } catch (...) {
-      contest.undo();
+      search.undo();
       throw;
     }
-    contest.undo();
+    search.undo();
   });
   return winner;
 }

@@ -1,10 +1,10 @@
-// Rehearses some work, and loads its kernels in the background.
+// Makes a dry run of some work, and loads its kernels in the background.
 #include <inlay/warming.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
 #include "launch/specializations.h"
 #include "support/jobs.h"
 
@@ -49,26 +49,26 @@ class Unfinished {
 }  // namespace
 
 struct Warming::State {
-  explicit State(std::vector<Rehearsal::Launched> launched)
+  explicit State(std::vector<DryRun::Launched> launched)
       : kernels(std::move(launched)), jobs(kernels.size(), [this](size_t i) { kernels[i]->load(); }) {
     Unfinished::instance().add(jobs);
   }
   ~State() { Unfinished::instance().remove(jobs); }
 
-  const std::vector<Rehearsal::Launched> kernels;
+  const std::vector<DryRun::Launched> kernels;
   Jobs jobs;
 };
 
 Warming::Warming(const std::function<void()>& work) {
-  Rehearsal rehearsal(/*will_perform=*/false);
-  std::vector<Rehearsal::Launched> launched;
+  DryRun dry_run(/*will_perform=*/false);
+  std::vector<DryRun::Launched> launched;
   try {
-    launched = rehearsal.run(work);
+    launched = dry_run.run(work);
   } catch (...) {
-    rehearsal.undo();
+    dry_run.undo();
     throw;
   }
-  rehearsal.undo();
+  dry_run.undo();
   state_ = std::make_unique<State>(std::move(launched));
 }
 

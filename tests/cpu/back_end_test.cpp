@@ -70,24 +70,25 @@ TEST(CpuBackEnd, LoadsComeBeforeStoresWhereverTheirBoxesLie) {
 }
 
 TEST(CpuBackEnd, AFactorThatIsReadInPlaceIsThatOfItsLoad) {
-  const Kernel kernel("factors", [](View x, View y, int rows, bool turned, bool overwrites) {
+  const Kernel kernel("factors", [](View x, View y, int rows, bool transposed, bool overwrites) {
     Tile sums = zeros({rows, 32});
     for (Tile first : range(0, 48, 32)) {  // The second box is half outside.
       const Tile factor = x.load({first, 0}, {32, 32});
       if (overwrites) x.store({first, 0}, zeros({32, 32}));
-      sums = dot(full({rows, 32}, 1, x.dtype()), turned ? factor.t() : factor, sums);
+      sums = dot(full({rows, 32}, 1, x.dtype()), transposed ? factor.t() : factor, sums);
     }
     y.store({0, 0}, sums);
   });
   const Array values({48, 32}, [](const Shape& at) { return (at[0] * 7 + at[1] * at[1]) % 13; });
   for (int variant = 0; variant < 16; ++variant) {
     const int rows = variant & 1 ? 3 : 9;
-    const bool turned = variant & 2;
+    const bool transposed = variant & 2;
     Array want = Array::full({rows, 32}, 0);
     for (size_t i = 0; i < values.values.size(); ++i)
-      for (int row = 0; row < rows; ++row) want.values[row * 32 + (turned ? i / 32 : i) % 32] += values.values[i];
+      for (int row = 0; row < rows; ++row) want.values[row * 32 + (transposed ? i / 32 : i) % 32] += values.values[i];
     const Tensor y = Tensor::empty(want.shape, f32, cpu);
-    kernel({.grid = {1}}, Filled(values, variant & 4 ? bf16 : f32, cpu).tensor(), y, rows, turned, (variant & 8) != 0);
+    kernel({.grid = {1}}, Filled(values, variant & 4 ? bf16 : f32, cpu).tensor(), y, rows, transposed,
+           (variant & 8) != 0);
     EXPECT_TRUE(matches(Array(y), want)) << variant;
   }
 }
@@ -172,9 +173,9 @@ TEST(CpuBackEnd, FusionDoesNotMultiplyWork) {
 TEST(CpuBackEnd, ATileOutlivesTheFusedOperationsThatReadIt) {
   Kernel kernel("late", [](View x) {
     Tile fused = x.load({0}, {20}).flip(0) + 1;
-    for (Tile turn : range(0, 3, 1)) {
+    for (Tile iteration : range(0, 3, 1)) {
       Tile fresh = x.load({20}, {20});
-      x.store({20}, fresh + fused * turn);
+      x.store({20}, fresh + fused * iteration);
       x.store({0}, zeros({20}));
     }
   });

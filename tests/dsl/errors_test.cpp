@@ -250,8 +250,8 @@ TEST(Errors, LeavingARegion) {
   expect_error_below(
       3,
       [](View, Tile n) {
-        const Range turns = range(n);
-        Range::Iterator outer(turns), inner(turns);
+        const Range iterations = range(n);
+        Range::Iterator outer(iterations), inner(iterations);
         ++outer;
       },
       "range: loops must end in the reverse of the order they began");

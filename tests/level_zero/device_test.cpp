@@ -125,11 +125,11 @@ TEST_F(LevelZero, DroppedEventsStillOrderStreams) {
   Tensor x = Tensor::zeros({1}, u32, device());
   Kernel shift_in("shift_in", [](View x, Tile digit) { x.store({0}, x.load({0}, {1}) * 3 + digit); });
   uint32_t expected = 0;
-  for (int turn = 0; turn < 300; ++turn) {
-    streams[turn % 2].wait(streams[1 - turn % 2].record());
-    shift_in({.grid = {1}, .stream = streams[turn % 2]}, x, turn);
-    expected = expected * 3 + turn;
-    if (turn % 100 == 99) streams[1].synchronize();
+  for (int iteration = 0; iteration < 300; ++iteration) {
+    streams[iteration % 2].wait(streams[1 - iteration % 2].record());
+    shift_in({.grid = {1}, .stream = streams[iteration % 2]}, x, iteration);
+    expected = expected * 3 + iteration;
+    if (iteration % 100 == 99) streams[1].synchronize();
   }
   EXPECT_THAT(x.to_vector<uint32_t>(), ElementsAre(expected));
 }

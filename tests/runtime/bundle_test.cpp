@@ -122,8 +122,8 @@ TEST_P(Deployed, DamagedCodeIsNeverRun) {
 class Bundles : public ::testing::Test, protected BundleFolder {
  protected:
   static TracedKernel traced(const std::string& name, const Target& target, int rows = 4) {
-    const Kernel turn(name, [rows](AnyView x) { x.store({0, 0}, x.load({0, 0}, {rows, rows}).t()); });
-    return turn.trace(target, {}, Tensor::empty({4, 4}, f32, Device::cpu()));
+    const Kernel transpose(name, [rows](AnyView x) { x.store({0, 0}, x.load({0, 0}, {rows, rows}).t()); });
+    return transpose.trace(target, {}, Tensor::empty({4, 4}, f32, Device::cpu()));
   }
 
   static std::string bundle_for(const std::string& name, const Words& targets) {

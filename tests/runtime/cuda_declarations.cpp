@@ -50,7 +50,8 @@ static_assert(offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, s
 static_assert(offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream));
 static_assert(offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs));
 static_assert(offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
-static_assert(same(LaunchOption::may_start_early, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));
+static_assert(same(LaunchOption::programmatic_stream_serialization,
+                   CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION));
 static_assert(same(Result::success, CUDA_SUCCESS));
 static_assert(same(Result::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY));
 static_assert(same(Result::no_device, CUDA_ERROR_NO_DEVICE));

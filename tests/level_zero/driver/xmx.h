@@ -12,9 +12,9 @@ float4 widen(ushort4 bits, bool is_bf16) {
 
 // One shuffle in a rolled loop, because the time that PoCL takes to build grows faster than the number of shuffles.
 __attribute__((noinline)) float8 multiply_add(short8 a, int8 b, float8 c, bool is_bf16) {
-  _Pragma("nounroll") for (uint turn = 0; turn < 32; ++turn) {
-    uint k = turn / 2;
-    bool upper = turn % 2;
+  _Pragma("nounroll") for (uint step = 0; step < 32; ++step) {
+    uint k = step / 2;
+    bool upper = step % 2;
     float4 column = widen(as_ushort4(sub_group_shuffle(as_ulong(upper ? a.hi : a.lo), k)), is_bf16);
     float4 products = column * widen((ushort4)(ushort)((uint)b[k / 2] >> (k % 2 * 16)), is_bf16);
     c = upper ? (float8)(c.lo, c.hi + products) : (float8)(c.lo + products, c.hi);

@@ -16,9 +16,9 @@ class Driver;
 class Queue;
 
 /// A device has one. It has no memory, and costs a synchronization nothing, until a kernel has reports.
-class Journal {
+class PrintBuffers {
  public:
-  explicit Journal(Driver& driver) : driver_(driver) {}
+  explicit PrintBuffers(Driver& driver) : driver_(driver) {}
 
   /// Numbers a specialization's reports, and gives its further arguments.
   std::vector<uint64_t> enter(const std::vector<Report>& reports);
@@ -26,7 +26,8 @@ class Journal {
   /// To be held while such a kernel is launched.
   [[nodiscard]] std::shared_lock<std::shared_mutex> keep_open() { return std::shared_lock(mutex_); }
 
-  /// Follows a user's synchronization: prints the lines, throws if a check has failed, and leaves the journal empty.
+  /// Follows a user's synchronization: prints the lines, throws if a check has failed, and leaves the print buffer
+  /// empty.
   void deliver();
 
  private:
@@ -37,7 +38,7 @@ class Journal {
   Driver& driver_;
   std::shared_mutex mutex_;
   std::atomic<int64_t*> memory_ = nullptr;
-  std::shared_ptr<Queue> queue_;  // Its own, so that a look at the journal waits for no stream.
+  std::shared_ptr<Queue> queue_;  // Its own, so that a look at the print buffer waits for no stream.
   std::vector<Report> reports_;   // Report 1 is the first.
 };
 

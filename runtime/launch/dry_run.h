@@ -14,21 +14,21 @@ namespace inlay::runtime {
 class Queue;
 struct Specialization;
 
-class Rehearsal {
+class DryRun {
  public:
   /// Keeps the kernel alive too.
   using Launched = std::shared_ptr<Specialization>;
 
   /// With `will_perform`, the kernels are going to run, and what they write is saved as well.
-  explicit Rehearsal(bool will_perform) : will_perform_(will_perform) {}
+  explicit DryRun(bool will_perform) : will_perform_(will_perform) {}
 
   /// The one whose work this thread is in, if any.
-  static Rehearsal* current();
+  static DryRun* current();
 
   /// Gives the kernels that `work` launches, each once.
   std::vector<Launched> run(const std::function<void()>& work);
 
-  /// Calls `work` as if no rehearsal were going on.
+  /// Calls `work` as if no dry run were going on.
   static void outside(const std::function<void()>& work);
 
   /// Gives the tensors that were there before their old elements back.

@@ -1,4 +1,4 @@
-// Finds loops that change C++ state, which happens once while tracing and not in each turn at run time.
+// Finds loops that change C++ state, which happens once while tracing and not in each iteration at run time.
 //
 // If a trace is asked to, it goes round each loop twice. A body that depends on such state records something else the
 // second time, or uses other variables.
@@ -11,12 +11,12 @@
 
 namespace inlay::detail {
 
-class Rounds {
+class RetraceCheck {
  public:
   /// Before the loop's first region is opened.
-  Rounds() : start_(recorder().mark()) {}
+  RetraceCheck() : start_(recorder().mark()) {}
 
-  /// Once the regions are closed: whether they are to be dropped and traced again. Throws if the two rounds differ.
+  /// Once the regions are closed: whether they are to be dropped and traced again. Throws if the two traces differ.
   bool again(std::initializer_list<const Region*> regions, const Values& results = {});
 
  private:

@@ -1,4 +1,4 @@
-#include "rounds.h"
+#include "retrace_check.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -6,7 +6,7 @@
 namespace inlay::detail {
 namespace {
 
-/// What the regions do, with values numbered as they appear, so that equal rounds give equal lines.
+/// What the regions do, with values numbered as they appear, so that equal traces give equal lines.
 Block summarize(std::initializer_list<const Region*> regions, const Values& results) {
   Block lines;
   for (const Region* region : regions) {
@@ -29,17 +29,17 @@ Block summarize(std::initializer_list<const Region*> regions, const Values& resu
 
 }  // namespace
 
-bool Rounds::again(std::initializer_list<const Region*> regions, const Values& results) {
+bool RetraceCheck::again(std::initializer_list<const Region*> regions, const Values& results) {
   Recorder& trace = recorder();
   if (!in_second_) {
-    if (!trace.goes_round_twice) return false;
+    if (!trace.retraces_loops) return false;
     first_ = summarize(regions, results);
     trace.rewind(start_);
-    trace.goes_round_twice = false;  // Inner loops have been seen to, and would double the time at each depth.
+    trace.retraces_loops = false;  // Inner loops have been seen to, and would double the time at each depth.
     return in_second_ = true;
   }
 
-  trace.goes_round_twice = true;
+  trace.retraces_loops = true;
   const Block second = summarize(regions, results);
   const auto [ours, theirs] = std::ranges::mismatch(second, first_, {}, &Line::text, &Line::text);
   if (ours == second.end() && theirs == first_.end()) return false;

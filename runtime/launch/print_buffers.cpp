@@ -1,4 +1,4 @@
-#include "launch/journal.h"
+#include "launch/print_buffers.h"
 
 #include <inlay/error.h>
 
@@ -35,7 +35,7 @@ std::string tile_text(const int64_t*& next, const Report::Type& type, int axis =
 
 }  // namespace
 
-std::vector<uint64_t> Journal::enter(const std::vector<Report>& reports) {
+std::vector<uint64_t> PrintBuffers::enter(const std::vector<Report>& reports) {
   if (reports.empty()) return {};
   const std::lock_guard lock(mutex_);
   if (!memory_) {
@@ -49,7 +49,7 @@ std::vector<uint64_t> Journal::enter(const std::vector<Report>& reports) {
   return {reinterpret_cast<uintptr_t>(memory_.load()), 1 + reports_.size() - reports.size()};
 }
 
-void Journal::deliver() {
+void PrintBuffers::deliver() {
   if (!memory_) return;
   const std::lock_guard lock(mutex_);
   std::vector<int64_t> head = read(0, journal::first_line);
@@ -72,18 +72,18 @@ void Journal::deliver() {
               to_string(Shape{ids[0], ids[1], ids[2]}));
 }
 
-std::vector<int64_t> Journal::read(int64_t first, int64_t count) {
+std::vector<int64_t> PrintBuffers::read(int64_t first, int64_t count) {
   std::vector<int64_t> words(count);
   if (count > 0) queue_->download(words.data(), memory_ + first, count * sizeof(int64_t));
   return words;
 }
 
-void Journal::clear(int64_t* memory) {
+void PrintBuffers::clear(int64_t* memory) {
   queue_->fill(memory, 0, sizeof(int64_t), journal::first_line);
   queue_->synchronize();
 }
 
-std::string Journal::lines_of(std::span<const int64_t> words) const {
+std::string PrintBuffers::lines_of(std::span<const int64_t> words) const {
   std::string text;
   while (!words.empty()) {
     const Report& report = reports_.at(words[0] - 1);

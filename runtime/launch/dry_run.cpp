@@ -1,4 +1,4 @@
-#include "launch/rehearsal.h"
+#include "launch/dry_run.h"
 
 #include <utility>
 
@@ -7,22 +7,22 @@
 namespace inlay::runtime {
 namespace {
 
-thread_local Rehearsal* innermost = nullptr;
+thread_local DryRun* innermost = nullptr;
 
-void run_within(Rehearsal* rehearsal, const std::function<void()>& work) {
+void run_within(DryRun* dry_run, const std::function<void()>& work) {
   struct Scope {
-    Rehearsal* outer;
+    DryRun* outer;
     ~Scope() { innermost = outer; }
-  } const scope = {std::exchange(innermost, rehearsal)};
+  } const scope = {std::exchange(innermost, dry_run)};
   work();
 }
 
 }  // namespace
 
-Rehearsal* Rehearsal::current() { return innermost; }
-void Rehearsal::outside(const std::function<void()>& work) { run_within(nullptr, work); }
+DryRun* DryRun::current() { return innermost; }
+void DryRun::outside(const std::function<void()>& work) { run_within(nullptr, work); }
 
-std::vector<Rehearsal::Launched> Rehearsal::run(const std::function<void()>& work) {
+std::vector<DryRun::Launched> DryRun::run(const std::function<void()>& work) {
   launched_.clear();
   is_launched_.clear();
   run_within(this, work);
@@ -30,25 +30,25 @@ std::vector<Rehearsal::Launched> Rehearsal::run(const std::function<void()>& wor
 }
 
 // Two may overlap, and then the one that was saved first is right.
-void Rehearsal::undo() const {
+void DryRun::undo() const {
   outside([&] {
     std::for_each(originals_.rbegin(), originals_.rend(),
                   [](const auto& saved) { saved.tensor.copy_from(saved.elements, saved.stream); });
   });
 }
 
-void Rehearsal::note_launch(Launched launched, std::span<const Tensor* const> tensors, Queue& queue) {
+void DryRun::note_launch(Launched launched, std::span<const Tensor* const> tensors, Queue& queue) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (launched->may_write[i]) note_reach(*tensors[i], queue);
   }
   if (is_launched_.insert(launched.get()).second) launched_.push_back(std::move(launched));
 }
 
-void Rehearsal::note_reach(const Tensor& tensor, Queue& queue) {
+void DryRun::note_reach(const Tensor& tensor, Queue& queue) {
   if (will_perform_) note_write(tensor, queue);
 }
 
-bool Rehearsal::note_write(const Tensor& tensor, Queue& queue) {
+bool DryRun::note_write(const Tensor& tensor, Queue& queue) {
   if (tensor.elements() == 0 || made_.contains(tensor.storage().get())) return true;
   if (queue.capturing()) return false;
   std::vector<int64_t> layout(tensor.shape().begin(), tensor.shape().end());
