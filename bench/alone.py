@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Sequence
 
-from section import WrongResult
+from report import WrongResult
 from shim import Handle, Inlay
 
 

@@ -1,20 +1,27 @@
-"""Checks inlay against PyTorch on a CUDA device, and times it in turns with its peers on the same memory."""
+"""Checks inlay against PyTorch on a CUDA device, and times it alternately with its peers on the same memory."""
 
 import ctypes
 import statistics
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 
-from report import Row
-from section import Action, Throughput, WrongResult
+from report import Row, WrongResult
 from shim import Handle, Inlay
+from timing import Action
 
 Peers = Callable[[], dict[str, Action]]
 
 ROUNDS = 15
 FLUSH_BYTES = 256 << 20
 HEAD_START_CYCLES = 2_000_000
+
+
+class Rated(Protocol):
+    """A case that turns its time and its peer's into a row of the report."""
+
+    def row(self, seconds: float, peer_seconds: float | None = None, note: str = "") -> Row: ...
 
 
 class Race:
@@ -48,7 +55,7 @@ class Race:
         return action
 
     def median_seconds(self, actions: dict[str, Action]) -> dict[str, float]:
-        """The actions take turns, so that a drifting clock slows all alike."""
+        """The actions alternate, so that a drifting clock slows all alike."""
         events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in actions}
         for action in 2 * list(actions.values()):
             action()
@@ -65,7 +72,7 @@ class Race:
         torch.cuda.synchronize()
         return {name: statistics.median(a.elapsed_time(b) for a, b in pairs) / 1e3 for name, pairs in events.items()}
 
-    def compare(self, case: Throughput, ours: Action, make_peers: Peers) -> Row:
+    def compare(self, case: Rated, ours: Action, make_peers: Peers) -> Row:
         """The peer's figure is that of its best configuration. If the peer fails, inlay is still timed."""
         note = ""
         try:

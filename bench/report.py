@@ -4,6 +4,10 @@ import statistics
 from dataclasses import dataclass
 
 
+class WrongResult(Exception):
+    """A case's result failed its check, so it has no figure."""
+
+
 @dataclass(frozen=True)
 class Goal:
     """Bounds on inlay's figure over its peer's, or on the figure itself. An aim below the must means less is better."""

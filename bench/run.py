@@ -18,7 +18,8 @@ from typing import TypeVar
 
 import report
 from families import all_sections
-from section import Case, Setup, WrongResult
+from report import WrongResult
+from section import Case, Setup
 from shim import Inlay, InlayError, find_library
 
 T = TypeVar("T")

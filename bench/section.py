@@ -6,19 +6,17 @@ import os
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from report import Goal, Row
 from shim import Inlay, open_inlay
-from timing import median_seconds
+from timing import Action, median_seconds
 
 if TYPE_CHECKING:
     from race import Race
-
-Action = Callable[[], object]
 
 CALLS_PER_SAMPLE = 3
 PROCESS_TIME_LIMIT = 100
@@ -42,10 +40,6 @@ def in_new_process(module: str, arguments: Sequence[str], variables: dict[str, s
 def with_caches_in(folder: str) -> dict[str, str]:
     caches = dict.fromkeys(("INLAY_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), folder)
     return caches | {"INLAY_CACHE_SIZE": "2G"}
-
-
-class WrongResult(Exception):
-    pass
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,16 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
+Action = Callable[[], object]
 
-def seconds(action: Callable[[], object]) -> float:
+
+def seconds(action: Action) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
 
 
-def median_seconds(actions: Sequence[Callable[[], object]], rounds: int = 9) -> list[float]:
-    """The actions take turns, after one round of warming up."""
+def median_seconds(actions: Sequence[Action], rounds: int = 9) -> list[float]:
+    """The actions alternate, after one round of warming up."""
     samples = [[seconds(action) for action in actions] for _ in range(1 + rounds)]
     return [statistics.median(column) for column in zip(*samples[1:], strict=True)]

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 from alone import Rows, dot
 from report import Goal, Row
-from section import Action, Section, Throughput
+from section import Section, Throughput
 from shim import BF16, Handle, Inlay
+from timing import Action
 
 if TYPE_CHECKING:
     from race import Race

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from families.optimizers import LR, Step
-from report import Goal, Row
-from section import Action, Case, Section, Setup, WrongResult
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup
 from shim import Handle, Inlay
-from timing import seconds
+from timing import Action, seconds
 
 if TYPE_CHECKING:
     from torch import Tensor

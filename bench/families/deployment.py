@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 
 from alone import Rows
 from families.attention import Attention, AttentionProblem
-from report import Goal, Row
-from section import Case, Section, Setup, WrongResult, in_new_process, with_caches_in
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup, in_new_process, with_caches_in
 from shim import BF16, F32, Inlay
 from timing import seconds
 

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 from alone import Rows, dot
 from families.matmul import Matmul
-from report import Goal, Row
-from section import Action, Case, Section, Setup, WrongResult
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup
 from shim import BF16, Handle, Inlay
-from timing import seconds
+from timing import Action, seconds
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -13,8 +13,8 @@ from functools import cache, partial
 from pathlib import Path
 
 from families.attention import Attention, AttentionProblem
-from report import Goal, Row
-from section import Case, Section, Setup, WrongResult, in_new_process, with_caches_in
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup, in_new_process, with_caches_in
 from shim import F32, Inlay
 from timing import median_seconds, seconds
 

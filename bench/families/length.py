@@ -5,8 +5,8 @@ import uuid
 from dataclasses import dataclass
 from unittest import mock
 
-from report import Goal, Row
-from section import Case, Section, Setup, WrongResult
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup
 from shim import BF16, F32, Inlay
 from timing import seconds
 

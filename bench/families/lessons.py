@@ -10,9 +10,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from alone import Rows
-from report import Goal, Row
-from section import Action, Section, Streaming, WrongResult
+from report import Goal, Row, WrongResult
+from section import Section, Streaming
 from shim import BF16, F32, Handle, Inlay, integers
+from timing import Action
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -6,8 +6,8 @@ from ctypes import byref, c_int
 from dataclasses import dataclass
 
 from report import Goal, Row
-from section import Action, Case, Section, Setup
-from timing import median_seconds
+from section import Case, Section, Setup
+from timing import Action, median_seconds
 
 HEADS, KEY_HEADS, SIZE = 32, 8, 128
 

@@ -8,9 +8,10 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from alone import Rows, dot
-from report import Goal, Row
-from section import Action, Section, Streaming, WrongResult
+from report import Goal, Row, WrongResult
+from section import Section, Streaming
 from shim import BF16, F32, Handle, Inlay, handles
+from timing import Action
 
 if TYPE_CHECKING:
     from race import Race

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from alone import Rows
 from report import Goal, Row
-from section import Action, Section, Streaming
+from section import Section, Streaming
 from shim import F32, Handle, Inlay, handles
-from timing import median_seconds
+from timing import Action, median_seconds
 
 if TYPE_CHECKING:
     from race import Race

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from report import Goal, Row
-from section import Action, Case, Section, Setup
+from section import Case, Section, Setup
+from timing import Action
 
 if TYPE_CHECKING:
     from race import Race

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from report import Goal, Row
-from section import Case, Section, Setup, WrongResult
+from report import Goal, Row, WrongResult
+from section import Case, Section, Setup
 
 ROUNDS, STEPS = 20, 10
 
