@@ -3,12 +3,6 @@
 #include "analysis/parameters.h"
 
 namespace inlay {
-namespace {
-
-/// Any other view may show a tensor in any rank.
-bool is_parameter(tile::ViewOp root) { return llvm::all_of(root.getExtents(), llvm::IsaPred<BlockArgument>); }
-
-}  // namespace
 
 tile::ViewOp accessed_root(Operation* op) {
   if (op->getNumRegions() > 0 || isMemoryEffectFree(op)) return nullptr;
@@ -24,6 +18,7 @@ bool same_origin(tile::ViewOp a, tile::ViewOp b) {
 
 bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b) {
   if (same_origin(a, b) || a.getType() == b.getType()) return true;
+  // Any view but a parameter may show a tensor in any rank.
   return a.getType().getElementType() == b.getType().getElementType() && !(is_parameter(a) && is_parameter(b));
 }
 

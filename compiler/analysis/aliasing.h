@@ -1,8 +1,8 @@
 // Which accesses to global memory must keep their order. `tile.view` states the rules.
 #pragma once
 
+#include "analysis/remarks.h"
 #include "analysis/window.h"
-#include "driver/remarks.h"
 
 namespace inlay {
 

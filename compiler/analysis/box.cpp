@@ -38,9 +38,9 @@ MaybeObstacle Box::misalignment() const {
                     "make the tensor contiguous along an axis of the box, and take it as a View, not an AnyView"};
   }
   // The runtime has looked at a parameter's address and strides.
-  const bool is_parameter = isa<BlockArgument>(root.getAddress());
+  const bool is_known = is_parameter(root);
   const std::string problem =
-      is_parameter ? " is not a multiple of 16 bytes" : " is not known to be a multiple of 16 bytes";
+      is_known ? " is not a multiple of 16 bytes" : " is not known to be a multiple of 16 bytes";
   const std::string promise = "if it is one, say so with assume_multiple";
   const int64_t elements = vector_bytes / tile::element_bytes(root.getType().getElementType());
   switch (limit_) {
@@ -48,11 +48,10 @@ MaybeObstacle Box::misalignment() const {
     case Limit::address:
       return Obstacle{
           "the address of " + name + problem,
-          is_parameter ? llvm::formatv("start a slice at a multiple of {0} elements", elements).str() : promise};
+          is_known ? llvm::formatv("start a slice at a multiple of {0} elements", elements).str() : promise};
     case Limit::stride:
-      return Obstacle{
-          "the stride of " + name + problem,
-          is_parameter ? llvm::formatv("pad its rows to a multiple of {0} elements", elements).str() : promise};
+      return Obstacle{"the stride of " + name + problem,
+                      is_known ? llvm::formatv("pad its rows to a multiple of {0} elements", elements).str() : promise};
     case Limit::offset:
       return Obstacle{
           llvm::formatv("the offset along axis {0} is not known to be a multiple of {1}", *contiguous, elements),

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "analysis/indices.h"
+#include "analysis/remarks.h"
 #include "analysis/window.h"
-#include "driver/remarks.h"
 
 namespace inlay {
 

@@ -4,7 +4,7 @@
 
 #include <llvm/Support/SaveAndRestore.h>
 
-#include "simt/layout.h"
+#include "simt/layout/layout.h"
 
 namespace inlay {
 namespace {

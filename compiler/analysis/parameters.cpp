@@ -2,6 +2,15 @@
 
 namespace inlay {
 
+bool is_parameter(tile::ViewOp root) {
+  auto is_argument = [](Value value) {
+    return isa<BlockArgument>(value) && isa<func::FuncOp>(value.getParentBlock()->getParentOp());
+  };
+  auto is_given = [&](Value stride) { return is_argument(stride) || isConstantIntValue(stride, 1); };
+  return is_argument(root.getAddress()) && llvm::all_of(root.getExtents(), is_argument) &&
+         llvm::all_of(root.getStrides(), is_given);
+}
+
 std::optional<TensorParameter> parameter_of(tile::ViewOp root) {
   auto kernel = root->getParentOfType<func::FuncOp>();
   auto tensors = kernel->getAttrOfType<ArrayAttr>("tile.tensors");

@@ -11,6 +11,9 @@ struct TensorParameter {
   int64_t slot, rank;
 };
 
+/// Whether a root is one of the kernel's tensors as it was passed, and not made from a pointer or carried by a loop.
+bool is_parameter(tile::ViewOp root);
+
 /// The parameter that has the root's origin, if the kernel names one.
 std::optional<TensorParameter> parameter_of(tile::ViewOp root);
 

@@ -1,4 +1,4 @@
-// An LLVM module, with the optimizer and the back end that turn it into code for one processor.
+// An LLVM module, with the optimizer and the back end that iteration it into code for one processor.
 //
 //     auto unit = MachineModule::create(kernel.getLoc(), {"nvptx64-nvidia-cuda", "sm_90a", "+ptx83"});
 //     ... build unit->module() ...

@@ -3,7 +3,7 @@
 // It shares nothing with the GPU lowering but the meaning of single elements, so that each can check the other.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 

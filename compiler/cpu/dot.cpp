@@ -1,4 +1,4 @@
-// `dot`. The result is computed in blocks whose sums fill most of the vector registers: each step along the common axis
+// `dot`. The result is computed in blocks whose sums fill most of the vector registers: each step along K
 // takes one strip of the right operand and uses it for every row of the block. An operand that several blocks read is
 // first stored in the accumulator's type.
 #include "cpu/program.h"
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t most_block_rows = 6;
 
-/// Steps along the common axis in one turn of its loop.
+/// Steps along K in one iteration of its loop.
 constexpr int64_t unrolled_steps = 4;
 
 bool has_few_rows(tile::DotOp op) { return op.getType().getShape().drop_back().back() <= most_block_rows; }
@@ -46,11 +46,12 @@ llvm::Value* Program::widen(Value operand, tile::DotOp op, Strip& strip) {
 unsigned Program::side_of_squares(Value operand, tile::DotOp op) const {
   ArrayRef<int64_t> shape = tile::shape_of(operand);
   const unsigned side = registers_.bytes / tile::element_bytes(op.getType());
-  const bool is_turned = operand.getDefiningOp<tile::PermuteOp>() && !buffers_.contains(operand) && shape.size() == 2;
-  return is_turned && shape[0] % side == 0 && shape[1] % side == 0 ? side : 0;
+  const bool is_transposed =
+      operand.getDefiningOp<tile::PermuteOp>() && !buffers_.contains(operand) && shape.size() == 2;
+  return is_transposed && shape[0] % side == 0 && shape[1] % side == 0 ? side : 0;
 }
 
-/// The rows of a square, which is read down its columns, as those are its source's rows, and turned in registers.
+/// The rows of a square, which is read down its columns, as those are its source's rows, and transposed in registers.
 Values Program::square_at(Value operand, tile::DotOp op, llvm::Value* row, llvm::Value* column) {
   const unsigned side = side_of_squares(operand, op);
   Values square;
@@ -125,13 +126,13 @@ bool Program::is_factor_in_place(tile::LoadOp op) const {
   if (checker_.sites || op.getType().getRank() != 2 || inner_axis(tile::shape_of(op)) != 1 || !op->hasOneUse())
     return false;
   Operation* reader = *op->user_begin();
-  const bool is_turned = isa<tile::PermuteOp>(reader) && fusion_.is_fused(reader) && reader->hasOneUse();
-  OpOperand& use = is_turned ? *reader->use_begin() : *op->use_begin();
+  const bool is_transposed = isa<tile::PermuteOp>(reader) && fusion_.is_fused(reader) && reader->hasOneUse();
+  OpOperand& use = is_transposed ? *reader->use_begin() : *op->use_begin();
   auto dot = dyn_cast<tile::DotOp>(use.getOwner());
   if (!dot || dot->getBlock() != op->getBlock() || use.get() == dot.getAcc()) return false;
   for (Operation* between = op->getNextNode(); between != dot; between = between->getNextNode())
     if (!only_reads(between)) return false;
-  return is_turned || is_narrow(use.get(), dot) || (use.get() == dot.getRhs() && has_few_rows(dot));
+  return is_transposed || is_narrow(use.get(), dot) || (use.get() == dot.getRhs() && has_few_rows(dot));
 }
 
 void Program::emit(tile::DotOp op) {
@@ -152,7 +153,8 @@ void Program::emit(tile::DotOp op) {
   const int64_t vectors =
       takes_squares ? 1 : llvm::bit_floor<uint64_t>(registers_.count * 3 / 4 / std::max<int64_t>(block_rows, 2));
   const int64_t block_columns = vectors * registers_.bytes / tile::element_bytes(op.getType());
-  remark(op, "multiply-adds, in blocks of " + Twine(block_rows) + " x " + Twine(block_columns) + " sums in registers");
+  remark(op, "multiply-adds, in blocks of " + Twine(block_rows) + " x " + Twine(block_columns) +
+                 " accumulators in registers");
   builder_.sweep(shape.drop_back(2), 1, [&](Strip& batch) {
     builder_.pieces(shape[column_axis], block_columns, [&](llvm::Value* column, unsigned columns) {
       builder_.pieces(shape[column_axis - 1], block_rows, [&](llvm::Value* row, unsigned rows) {

@@ -1,6 +1,6 @@
 // Loads that copy nothing. Their readers go to the box itself, or to a copy only if it is ragged or strided.
 //
-// That is right while nothing is written between the load and its last reader. This reader may be a store, whose streak
+// That is right while nothing is written between the load and its last reader. This reader may be a store, whose nest
 // tests whether the two boxes overlap.
 #include "cpu/program.h"
 
@@ -25,7 +25,7 @@ bool Program::are_rows_in_place(tile::LoadOp op) const {
   if (!llvm::all_of(op->getUsers(), reads_along_rows)) return false;
   Operation* next = op->getNextNode();
   for (int steps = 0; next && steps < most_steps; next = next->getNextNode(), ++steps) {
-    if (llvm::is_contained(fusion_.dead_after(next), op.getResult())) return only_reads(next) || streak_from(next);
+    if (llvm::is_contained(fusion_.dead_after(next), op.getResult())) return only_reads(next) || fused_nest_from(next);
     if (!only_reads(next)) break;
   }
   return false;

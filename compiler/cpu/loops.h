@@ -39,7 +39,7 @@ class LoopBuilder : public llvm::IRBuilder<> {
                function_ref<Values(llvm::Value* index, Values carried)> body);
   void count(llvm::Value* begin, llvm::Value* end, int64_t step, function_ref<void(llvm::Value* index)> body);
 
-  /// Covers [0, extent) with a loop over pieces of `size` and one shorter piece, so that no lane is ever surplus.
+  /// Covers [0, extent) with a loop over pieces of `size` and one shorter piece, so that no lane is ever padding.
   void pieces(int64_t extent, int64_t size, function_ref<void(llvm::Value* begin, unsigned size)> body);
 
   /// Covers a shape with strips of up to `lanes`, in row-major order.

@@ -52,10 +52,10 @@ void Program::emit(Block& block, function_ref<void(ValueRange)> yield) {
   Parts::Cutter cutter(parts_, builder_);
   for (auto at = block.begin(); at != block.end(); ++at) {
     Operation& op = *at;
-    if (const auto streak = streak_from(&op)) {
-      emit(*streak);
+    if (const auto nest = fused_nest_from(&op)) {
+      emit(*nest);
       cutter.may_cut();
-      at = streak->steps.back()->getIterator();
+      at = nest->steps.back()->getIterator();
       continue;
     }
     if (&op == &block.back()) {

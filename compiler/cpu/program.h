@@ -4,14 +4,14 @@
 // strip of either kind. So every operation that has loops is a sweep that evaluates its operands and writes a result.
 #pragma once
 
+#include "analysis/remarks.h"
 #include "analysis/window.h"
 #include "cpu/fusion.h"
 #include "cpu/host_arithmetic.h"
 #include "cpu/loops.h"
 #include "cpu/parts.h"
 #include "cpu/scratch.h"
-#include "driver/compilation.h"
-#include "driver/remarks.h"
+#include "support/compilation.h"
 
 namespace inlay::cpu {
 
@@ -22,7 +22,7 @@ struct VectorRegisters {
 /// What a store takes, and what any other operation gives first.
 Value tile_of(Operation* op);
 
-/// A test in each turn costs as much as the move, so such a box is worth a nest of loops without one.
+/// A test in each iteration costs as much as the move, so such a box is worth a nest of loops without one.
 bool has_long_rows(Operation* access);
 
 /// A program touches memory in bursts, and the processor's own prefetching stops between them. What lies this many
@@ -111,19 +111,19 @@ class Program {
 
   void explain_box(Operation* access, Value tile);
 
-  // streaks.cpp: accesses and elementwise work in one nest.
-  struct Streak {
+  // fused_nests.cpp: accesses and elementwise work in one nest.
+  struct FusedNest {
     SmallVector<Operation*> scalars;  ///< Stand among the steps, and are emitted before them.
     SmallVector<Operation*> steps;    ///< No load follows a store, and the last is a store.
   };
   struct Rows {
     llvm::Value *begin, *end, *pitch;  ///< Addresses, and the bytes from one row to the next.
   };
-  std::optional<Streak> streak_from(Operation* first) const;
+  std::optional<FusedNest> fused_nest_from(Operation* first) const;
   Rows rows_of(Operation* access, llvm::Value*& direct);
   llvm::Value* are_apart(const Rows& a, const Rows& b);
   llvm::Value* are_apart_or_same(const Rows& a, const Rows& b);
-  void emit(const Streak& streak);
+  void emit(const FusedNest& nest);
 
   // in_place.cpp: loads that copy nothing.
   bool are_rows_in_place(tile::LoadOp op) const;

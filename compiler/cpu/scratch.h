@@ -1,4 +1,4 @@
-// Places stored tiles in a thread's scratch memory, reusing the room of those that are dead.
+// ElementPointers stored tiles in a thread's scratch memory, reusing the room of those that are dead.
 #pragma once
 
 #include "dialect/tile.h"
@@ -11,7 +11,7 @@ struct Buffer {
   RankedTensorType type;
 
   /// For a row or matrix that may be read where it lies: its address, the bytes from a row to the next, and if known,
-  /// those to what the next program, or the next turn of its loop, will read.
+  /// those to what the next program, or the next iteration of its loop, will read.
   llvm::Value *address = nullptr, *pitch = nullptr, *ahead = nullptr;
 
   int64_t bytes() const { return type.getNumElements() * tile::element_bytes(type); }

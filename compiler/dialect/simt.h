@@ -4,7 +4,7 @@
 #include <mlir/IR/TensorEncoding.h>
 
 #include "dialect/tile.h"
-#include "simt/layout.h"
+#include "simt/layout/layout.h"
 
 #include "dialect/simt_dialect.h.inc"
 

@@ -17,7 +17,7 @@ def Simt_Dialect : Dialect {
 
 def Simt_LayoutAttr : AttrDef<Simt_Dialect, "Layout", [DeclareAttrInterfaceMethods<VerifiableTensorEncoding>]> {
   let mnemonic = "layout";
-  let summary = "The encoding of a tile; see simt/layout.h";
+  let summary = "The encoding of a tile; see simt/layout/layout.h";
   let parameters = (ins AttrParameter<"::inlay::simt::Layout", "", "const ::inlay::simt::Layout&">:$value);
   let hasCustomAssemblyFormat = 1;
 }
@@ -65,7 +65,7 @@ def Simt_BarrierOp : Simt_Op<"barrier"> {
 
 //===--- Matrix instructions ---===//
 
-def Simt_StageOp : Simt_Op<"stage"> {
+def Simt_LocalAllocOp : Simt_Op<"local_alloc"> {
   let summary = "Writes a tile to a buffer, which lasts until its last use";
   let arguments = (ins Tile_Tensor:$source);
   let results = (outs Simt_BufferType:$result);
@@ -78,41 +78,41 @@ def Simt_Operand : AnyTypeOf<[Tile_Tensor, Simt_BufferType]>;
 def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
   let summary = "A `tile.dot` by the target's matrix instructions";
   let description = [{
-    An operand is a tile, in the layout that the operation names, or a buffer, which may hold it transposed. With a
-    buffer the product is only started: until an `await`, its buffers are in use and its result is good for nothing
+    The right operand is a buffer, which may hold it transposed. So is the left, or else it is a tile in `lhs_layout`.
+    The MMA is only started: until an `mma_wait`, its buffers are in use and its result is good for nothing
     but the accumulator of the next one.
   }];
-  let arguments = (ins Simt_Operand:$lhs, Simt_Operand:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
-                       OptionalAttr<Simt_LayoutAttr>:$lhs_layout, OptionalAttr<Simt_LayoutAttr>:$rhs_layout,
-                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed, UnitAttr:$is_unsigned);
+  let arguments = (ins Simt_Operand:$lhs, Simt_BufferType:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
+                       OptionalAttr<Simt_LayoutAttr>:$lhs_layout, UnitAttr:$lhs_transposed,
+                       UnitAttr:$rhs_transposed, UnitAttr:$is_unsigned);
   let results = (outs Tile_Tensor:$result);
-  let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)";
   let extraClassDeclaration = [{
-    /// The extent of the common axis.
-    int64_t depth();
+    /// The extent of K.
+    int64_t k_extent();
   }];
   let hasVerifier = 1;
 }
 
-def Simt_AwaitOp : Simt_Op<"await", [AllTypesMatch<["source", "result"]>]> {
+def Simt_MmaWaitOp : Simt_Op<"mma_wait", [AllTypesMatch<["source", "result"]>]> {
   let summary = "Waits until at most `pending` products are unfinished, and passes on an accumulator";
   let arguments = (ins Tile_Tensor:$source, I32Attr:$pending);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
 }
 
-def Simt_TakeTurnOp : Simt_Op<"take_turn"> {
-  let summary = "Waits until the warpgroup before this one has passed its turn; the first one starts";
+def Simt_PingPongWaitOp : Simt_Op<"ping_pong_wait"> {
+  let summary = "Waits until the warpgroup before this one has arrived; the first one starts";
   let assemblyFormat = "attr-dict";
 }
 
-def Simt_PassTurnOp : Simt_Op<"pass_turn"> {
+def Simt_PingPongArriveOp : Simt_Op<"ping_pong_arrive"> {
   let summary = "Lets the next warpgroup go on, and after the last one the first";
   let assemblyFormat = "attr-dict";
 }
 
-def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {
-  let summary = "Stores a product, or `adds` it atomically: each warp hands its part to the copy engine and goes on";
+def Simt_TmaStoreOp : Simt_Op<"tma_store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Stores a product, or `adds` it atomically: each warp hands its part to TMA and goes on";
   let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Tile_Tensor:$value, UnitAttr:$adds);
   let assemblyFormat = "$view `[` $offsets `]` `,` $value attr-dict `:` qualified(type($view)) `,` type($value)";
   let hasVerifier = 1;
@@ -120,7 +120,7 @@ def Simt_BulkStoreOp : Simt_Op<"bulk_store", [MemoryEffects<[MemWrite]>]> {
 
 //===--- Copies that the threads start and do not wait for ---===//
 
-def Simt_ReserveOp : Simt_Op<"reserve"> {
+def Simt_AllocSlotsOp : Simt_Op<"alloc_slots"> {
   let summary = "Room for `slots` buffers, which lasts until its last use; the result is the first";
   let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots);
   let results = (outs Simt_BufferType:$result);
@@ -128,13 +128,13 @@ def Simt_ReserveOp : Simt_Op<"reserve"> {
 }
 
 def Simt_SlotOp : Simt_Op<"slot", [Pure, AllTypesMatch<["slots", "result"]>]> {
-  let summary = "One of the buffers of a `reserve`";
+  let summary = "One of the buffers of a `alloc_slots`";
   let arguments = (ins Simt_BufferType:$slots, I64:$index);
   let results = (outs Simt_BufferType:$result);
   let assemblyFormat = "$slots `[` $index `]` attr-dict `:` qualified(type($result))";
 }
 
-def Simt_CopyOp : Simt_Op<"copy"> {
+def Simt_AsyncCopyOp : Simt_Op<"async_copy"> {
   let summary = "Starts to copy a box of `shape` into a buffer; the view's contiguous axis becomes the rows";
   let description = [{
     Elements outside the bounds are 0. The buffer is full once every thread has awaited its copies and met a barrier.
@@ -146,7 +146,7 @@ def Simt_CopyOp : Simt_Op<"copy"> {
   let hasVerifier = 1;
 }
 
-def Simt_StashOp : Simt_Op<"stash"> {
+def Simt_ThreadAsyncCopyOp : Simt_Op<"thread_async_copy"> {
   let summary = "Starts to copy each thread's own elements of a box, which is a `tile`, to rows of its own in a buffer";
   let description = [{
     A row is one vector, and row r belongs to thread r modulo their number. Elements outside the bounds are 0.
@@ -159,8 +159,8 @@ def Simt_StashOp : Simt_Op<"stash"> {
   let hasVerifier = 1;
 }
 
-def Simt_UnstashOp : Simt_Op<"unstash"> {
-  let summary = "Reads what this thread has stashed and awaited; towards writes, it counts as the load of that box";
+def Simt_ThreadLocalLoadOp : Simt_Op<"thread_local_load"> {
+  let summary = "Reads what this thread has copied for itself and waited for; towards writes, it counts as the load of that box";
   let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = [{
@@ -170,7 +170,7 @@ def Simt_UnstashOp : Simt_Op<"unstash"> {
   let hasVerifier = 1;
 }
 
-def Simt_AwaitCopiesOp : Simt_Op<"await_copies"> {
+def Simt_AsyncWaitOp : Simt_Op<"async_wait"> {
   let summary = "Makes a group of this thread's latest copies, and waits until at most `pending` groups are unfinished";
   let arguments = (ins I32Attr:$pending);
   let assemblyFormat = "`pending` $pending attr-dict";
@@ -178,7 +178,7 @@ def Simt_AwaitCopiesOp : Simt_Op<"await_copies"> {
 
 //===--- The producer and its rings ---===//
 
-def Simt_SplitOp : Simt_Op<"split", [NoTerminator, SingleBlock, NoRegionArguments]> {
+def Simt_WarpSpecializeOp : Simt_Op<"warp_specialize", [NoTerminator, SingleBlock, NoRegionArguments]> {
   let summary = "Runs `producer` on a thread of its own, beside `consumers` on the threads that hold tiles";
   let description = [{
     It is the last thing that a kernel does. Each ring's fills, takes and releases come in the same order.
@@ -195,7 +195,7 @@ def Simt_RingOp : Simt_Op<"ring"> {
   let assemblyFormat = "$slots `of` $slot_bytes attr-dict";
 }
 
-def Simt_FillOp : Simt_Op<"fill"> {
+def Simt_TmaLoadOp : Simt_Op<"tma_load"> {
   let summary = "Waits for a free slot, and starts to copy a box into it; the view's contiguous axis becomes the rows";
   let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_RingType:$ring,
                        TypeAttrOf<Simt_BufferType>:$buffer);
@@ -203,7 +203,7 @@ def Simt_FillOp : Simt_Op<"fill"> {
   let hasVerifier = 1;
 }
 
-def Simt_TakeOp : Simt_Op<"take"> {
+def Simt_ConsumerWaitOp : Simt_Op<"consumer_wait"> {
   let summary = "Waits until the next slot is full";
   let arguments = (ins Simt_RingType:$ring);
   let results = (outs Simt_BufferType:$result);
@@ -211,7 +211,7 @@ def Simt_TakeOp : Simt_Op<"take"> {
   let hasVerifier = 1;
 }
 
-def Simt_FetchOp : Simt_Op<"fetch"> {
+def Simt_LocalLoadOp : Simt_Op<"local_load"> {
   let summary = "Reads a buffer of one row into a tile of rank 1";
   let arguments = (ins Simt_BufferType:$buffer);
   let results = (outs Tile_Tensor:$result);
@@ -219,7 +219,7 @@ def Simt_FetchOp : Simt_Op<"fetch"> {
   let hasVerifier = 1;
 }
 
-def Simt_ReleaseOp : Simt_Op<"release"> {
+def Simt_ConsumerReleaseOp : Simt_Op<"consumer_release"> {
   let summary = "Gives back the oldest slot that is held";
   let arguments = (ins Simt_RingType:$ring);
   let assemblyFormat = "$ring attr-dict";

@@ -13,7 +13,7 @@ LogicalResult verify_layouts(Operation* op) {
   return op->emitOpError("needs tiles with layouts");
 }
 
-LogicalResult verify_stash(Operation* op, ValueRange offsets, BufferType buffer, RankedTensorType tile) {
+LogicalResult verify_thread_copy(Operation* op, ValueRange offsets, BufferType buffer, RankedTensorType tile) {
   auto layout = dyn_cast_if_present<LayoutAttr>(tile.getEncoding());
   if (!layout || buffer.getElementType() != tile.getElementType() ||
       count(layout.getValue().registers) % buffer.getColumns() != 0) {
@@ -34,10 +34,10 @@ Coordinates matrix_shape(Value operand, bool transposed) {
 bool holds(Extents room, Extents shape) { return std::ranges::equal(room, shape, std::greater_equal()); }
 
 /// `side` is a region of a split. An operation that only releases a slot has no `buffer`.
-LogicalResult verify_ring_user(Operation* op, Value ring, Region& (SplitOp::*side)(), BufferType buffer = {}) {
-  auto split = op->getParentOfType<SplitOp>();
+LogicalResult verify_ring_user(Operation* op, Value ring, Region& (WarpSpecializeOp::*side)(), BufferType buffer = {}) {
+  auto split = op->getParentOfType<WarpSpecializeOp>();
   if (!split || !(split.*side)().isAncestor(op->getParentRegion())) {
-    return op->emitOpError("belongs to the ") << (side == &SplitOp::getProducer ? "producer" : "consumers");
+    return op->emitOpError("belongs to the ") << (side == &WarpSpecializeOp::getProducer ? "producer" : "consumers");
   }
   auto made = ring.getDefiningOp<RingOp>();
   if (!made) return op->emitOpError("needs the result of a simt.ring");
@@ -78,7 +78,7 @@ LogicalResult PartialSumOp::verify() {
   return emitOpError("must give one float for each thread along its axis");
 }
 
-LogicalResult StageOp::verify() {
+LogicalResult LocalAllocOp::verify() {
   if (holds(matrix_shape(getResult(), false), tile::shape_of(getSource())) &&
       getType().getElementType() == getElementTypeOrSelf(getSource())) {
     return success();
@@ -86,7 +86,7 @@ LogicalResult StageOp::verify() {
   return emitOpError("needs a buffer of its tile's elements, with room for them");
 }
 
-int64_t MmaOp::depth() { return matrix_shape(getRhs(), getRhsTransposed())[0]; }
+int64_t MmaOp::k_extent() { return matrix_shape(getRhs(), getRhsTransposed())[0]; }
 
 LogicalResult MmaOp::verify() {
   const Coordinates a = matrix_shape(getLhs(), getLhsTransposed()), b = matrix_shape(getRhs(), getRhsTransposed());
@@ -96,23 +96,22 @@ LogicalResult MmaOp::verify() {
   auto fits = [](Value operand, LayoutAttr layout) {
     return tile::is_tile(operand) ? layout && layout.getValue().fits(tile::shape_of(operand)) : !layout;
   };
-  if (!fits(getLhs(), getLhsLayoutAttr()) || !fits(getRhs(), getRhsLayoutAttr()) || !fits(getAcc(), getAccLayout())) {
+  if (!fits(getLhs(), getLhsLayoutAttr()) || !fits(getAcc(), getAccLayout())) {
     return emitOpError("needs a layout that fits each tile, and none for a buffer");
   }
   auto may_follow = [](OpOperand& use) {
     auto next = dyn_cast<MmaOp>(use.getOwner());
-    return next ? &use == &next.getAccMutable() : isa<AwaitOp, scf::YieldOp>(use.getOwner());
+    return next ? &use == &next.getAccMutable() : isa<MmaWaitOp, scf::YieldOp>(use.getOwner());
   };
-  if (tile::is_tile(getLhs()) && tile::is_tile(getRhs())) return success();
   if (!getResult().use_empty() && llvm::all_of(getResult().getUses(), may_follow)) return success();
   return emitOpError("must be awaited before its result is read");
 }
 
-LogicalResult BulkStoreOp::verify() {
+LogicalResult TmaStoreOp::verify() {
   return tile::verify_box(*this, getView().getType(), getOffsets(), getValue().getType());
 }
 
-LogicalResult CopyOp::verify() {
+LogicalResult AsyncCopyOp::verify() {
   const BufferType buffer = getBuffer().getType();
   if (getShape().size() != 2 || llvm::min_element(getShape())[0] < 1 ||
       llvm::product_of(getShape()) > buffer.getRows() * buffer.getColumns()) {
@@ -122,13 +121,15 @@ LogicalResult CopyOp::verify() {
                           RankedTensorType::get(getShape(), buffer.getElementType()));
 }
 
-LogicalResult StashOp::verify() {
-  return verify_stash(*this, getOffsets(), getBuffer().getType(), cast<RankedTensorType>(getTile()));
+LogicalResult ThreadAsyncCopyOp::verify() {
+  return verify_thread_copy(*this, getOffsets(), getBuffer().getType(), cast<RankedTensorType>(getTile()));
 }
 
-LogicalResult UnstashOp::verify() { return verify_stash(*this, getOffsets(), getBuffer().getType(), getType()); }
+LogicalResult ThreadLocalLoadOp::verify() {
+  return verify_thread_copy(*this, getOffsets(), getBuffer().getType(), getType());
+}
 
-LogicalResult FetchOp::verify() {
+LogicalResult LocalLoadOp::verify() {
   const BufferType buffer = getBuffer().getType();
   if (buffer.getRows() == 1 && getType().getShape() == Extents(buffer.getColumns()) &&
       getType().getElementType() == buffer.getElementType()) {
@@ -137,19 +138,23 @@ LogicalResult FetchOp::verify() {
   return emitOpError("must give the one row of its buffer");
 }
 
-LogicalResult SplitOp::verify() {
+LogicalResult WarpSpecializeOp::verify() {
   if (isa_and_present<func::ReturnOp>((*this)->getNextNode())) return success();
   return emitOpError("must be the last thing that a kernel does");
 }
 
-LogicalResult FillOp::verify() {
+LogicalResult TmaLoadOp::verify() {
   const BufferType buffer = getBuffer();
   const Type box = RankedTensorType::get(Coordinates(buffer.getRows() == 1 ? 1 : 2, 1), buffer.getElementType());
   if (failed(tile::verify_box(*this, getView().getType(), getOffsets(), box))) return failure();
-  return verify_ring_user(*this, getRing(), &SplitOp::getProducer, buffer);
+  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getProducer, buffer);
 }
 
-LogicalResult TakeOp::verify() { return verify_ring_user(*this, getRing(), &SplitOp::getConsumers, getType()); }
-LogicalResult ReleaseOp::verify() { return verify_ring_user(*this, getRing(), &SplitOp::getConsumers); }
+LogicalResult ConsumerWaitOp::verify() {
+  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getConsumers, getType());
+}
+LogicalResult ConsumerReleaseOp::verify() {
+  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getConsumers);
+}
 
 }  // namespace inlay::simt

@@ -44,7 +44,7 @@ std::string print_plan(const Plan& plan) {
                           {"threads", plan.threads},
                           {"shared_bytes", plan.shared_bytes},
                           {"scratch_bytes", plan.scratch_bytes},
-                          {"starts_early", plan.starts_early},
+                          {"starts_early", plan.dependent_launch},
                           {"tensor_maps", std::move(maps)}};
   if (plan.is_unordered) json["is_unordered"] = true;
   llvm::json::Array checks;

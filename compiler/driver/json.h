@@ -1,7 +1,7 @@
 // The JSON that inlay/compiler.h describes.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 
@@ -10,7 +10,7 @@ llvm::Expected<Options> parse_options(StringRef text);
 std::string print_plan(const Plan& plan);
 std::string print_origins(const Stage& stage);
 
-/// `diagnostic` is one of those of driver/remarks.h.
+/// `diagnostic` is one of those of analysis/remarks.h.
 std::string print_remark(const Diagnostic& diagnostic);
 
 }  // namespace inlay

@@ -1,7 +1,7 @@
 // The way from traced IR to each target.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 

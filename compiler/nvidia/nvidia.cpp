@@ -6,10 +6,10 @@
 
 #include "codegen/machine.h"
 #include "codegen/source_lines.h"
-#include "nvidia/hopper_threads.h"
-#include "nvidia/long_kernels.h"
-#include "nvidia/passes.h"
-#include "nvidia/warp_threads.h"
+#include "nvidia/emit/hopper_threads.h"
+#include "nvidia/emit/long_kernels.h"
+#include "nvidia/emit/warp_threads.h"
+#include "nvidia/passes/passes.h"
 #include "passes/passes.h"
 
 namespace inlay {
@@ -44,7 +44,8 @@ llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan) {
   return function;
 }
 
-LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int generation, bool in_groups) {
+LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, bool has_warpgroups) {
+  const InstructionSet& instructions = instructions_of(compilation.kernel);
   Plan& plan = compilation.plan;
   plan.tensor_maps = plan_tensor_maps(compilation.kernel);
   llvm::Function* function = declare_kernel(module, plan);
@@ -53,17 +54,18 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   const AtLine line(builder, compilation.kernel.getLoc());
-  CudaArithmetic arithmetic(builder, generation);
+  CudaArithmetic arithmetic(builder, instructions);
   std::unique_ptr<CudaThreads> threads;
-  if (in_groups) {
+  if (has_warpgroups) {
     threads = std::make_unique<HopperThreads>(compilation.kernel, arithmetic,
                                               ArrayRef(parameters).drop_front(plan.slots + 3));
   } else {
-    threads = std::make_unique<WarpThreads>(compilation.kernel, arithmetic, generation);
+    threads = std::make_unique<WarpThreads>(compilation.kernel, arithmetic);
   }
   // A kernel with a producer first sets up its rings.
-  plan.starts_early = generation >= hopper;
-  if (plan.starts_early && compilation.kernel.getOps<simt::SplitOp>().empty()) threads->await_earlier_kernels();
+  plan.dependent_launch = instructions.has_dependent_launch;
+  if (plan.dependent_launch && compilation.kernel.getOps<simt::WarpSpecializeOp>().empty())
+    threads->wait_for_prior_grids();
   if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 
@@ -71,8 +73,8 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, int g
   plan.threads = threads->launched_threads();
   plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
   function->addFnAttr("nvvm.reqntid", std::to_string(plan.threads));
-  // Only with this does a kernel start with all the core's registers, which the producer then hands on.
-  if (plan.threads > threads->crew.threads()) function->addFnAttr("nvvm.minctasm", "1");
+  // Only with this does a kernel start with all the SM's registers, which the producer then hands on.
+  if (plan.threads > threads->cta.threads()) function->addFnAttr("nvvm.minctasm", "1");
   return success();
 }
 
@@ -126,35 +128,34 @@ ArrayRef<KernelPass> hopper_passes() {
       {"guard-masks", guard_masks},
       {"use-wgmma", use_wgmma},
       {"choose-warps", simt::choose_warps},
-      {"split-producer", split_producer},
+      {"specialize-warps", specialize_warps},
       {"assign-layouts", simt::assign_layouts},
       {"defer-sums", simt::defer_sums},
-      {"use-bulk-stores", use_bulk_stores},
+      {"use-tma-stores", use_tma_stores},
       {"allocate-shared", simt::allocate_shared},
       {"insert-barriers", simt::insert_barriers},
-      {"overlap-products", overlap_products},
-      {"await-late", await_late},
-      {"sink-awaits", sink_awaits},
+      {"overlap-mmas", overlap_mmas},
+      {"delay-mma-waits", delay_mma_waits},
+      {"sink-mma-waits", sink_mma_waits},
   };
   return passes;
 }
 
 LogicalResult compile_for_nvidia(Compilation& compilation) {
   const StringRef target = compilation.options.target;
-  const int generation = generation_of(target);
-  if (generation < volta) return compilation.kernel.emitError("there is no target '") << target << "'";
-  const bool in_groups = target == "sm_90a" && needs_warpgroups(compilation.kernel);
-  if (failed(compilation.run(in_groups ? hopper_passes() : warp_passes()))) return failure();
+  const compiler::Architecture* architecture = compiler::find_architecture(target);
+  if (!architecture) return compilation.kernel.emitError("there is no target '") << target << "'";
+  const bool has_warpgroups = architecture->instructions.has_wgmma && needs_warpgroups(compilation.kernel);
+  if (failed(compilation.run(has_warpgroups ? hopper_passes() : warp_passes()))) return failure();
 
-  // PTX for an older generation runs on every later one. `mma.sync` takes 8-bit floats from version 8.4 on.
-  const std::string processor = generation > hopper ? "sm_90" : target.str();
-  std::unique_ptr<MachineModule> unit = MachineModule::create(
-      compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", processor, generation >= ada ? "+ptx84" : "+ptx83"});
-  if (!unit || failed(emit_threads(compilation, unit->module(), generation, in_groups))) return failure();
+  std::unique_ptr<MachineModule> unit =
+      MachineModule::create(compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", std::string(architecture->ptx_target),
+                                                          std::string(architecture->instructions.ptx_version)});
+  if (!unit || failed(emit_threads(compilation, unit->module(), has_warpgroups))) return failure();
   compilation.add_stage("threads.ll", unit->module());
   if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();
   llvm::Function& function = *unit->module().getFunction(compilation.plan.entry);
-  ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots), in_groups);
+  ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots), has_warpgroups);
   compilation.add_stage("optimized.ll", unit->module());
 
   FailureOr<std::string> ptx = unit->assembly();

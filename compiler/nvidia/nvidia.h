@@ -1,7 +1,7 @@
 // The NVIDIA back end: from a simplified kernel to PTX.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 

@@ -1,7 +1,7 @@
 // The passes over tile IR that know nothing of threads. Each is described at the head of its file.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 

@@ -16,15 +16,15 @@ namespace {
 using namespace spirv;
 
 /// The sums of a product that one thread should hold. A thread has 128 registers at best, and shares none with others.
-constexpr int64_t sums_per_thread = 32;
+constexpr int64_t accumulators_per_thread = 32;
 
-LogicalResult spread_products(func::FuncOp kernel) {
+LogicalResult spread_dots(func::FuncOp kernel) {
   Options options = Options::of(kernel);
   if (options.warps != 0) return success();
   kernel.walk([&](tile::DotOp dot) {
     int64_t elements = 0;
     for (Value operand : dot->getOperands()) elements = std::max(elements, llvm::product_of(tile::shape_of(operand)));
-    const int64_t wanted = llvm::PowerOf2Ceil(llvm::divideCeil(elements, options.lanes * sums_per_thread));
+    const int64_t wanted = llvm::PowerOf2Ceil(llvm::divideCeil(elements, options.lanes * accumulators_per_thread));
     options.warps = std::min(std::max(options.warps, wanted), options.max_threads / options.lanes);
   });
   options.attach_to(kernel);
@@ -69,11 +69,11 @@ simt::Registers read_slots(llvm::IRBuilderBase& builder, llvm::Function& functio
 
 LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   Plan& plan = compilation.plan;
-  const simt::Crew crew = simt::crew_of(compilation.kernel);
+  const simt::Cta cta = simt::cta_of(compilation.kernel);
   plan.entry.insert(0, "inlay_");  // A driver's compiler keeps the names of OpenCL's functions for itself.
-  plan.threads = crew.threads();
+  plan.threads = cta.threads();
   plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
-  llvm::Function* function = declare_kernel(module, plan, crew.lanes);
+  llvm::Function* function = declare_kernel(module, plan, cta.lanes);
   if (compilation.options.keep_lines) keep_lines(*function, compilation.kernel.getLoc());
 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
@@ -89,7 +89,7 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
 }  // namespace
 
 ArrayRef<KernelPass> spirv_passes() {
-  static constexpr KernelPass passes[] = {{"use-xmx", use_xmx}, {"spread-products", spread_products}};
+  static constexpr KernelPass passes[] = {{"use-xmx", use_xmx}, {"spread-dots", spread_dots}};
   return passes;
 }
 

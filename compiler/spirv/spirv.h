@@ -1,7 +1,7 @@
 // The back end for Level Zero: `spirv` is any GPU that takes SPIR-V, and `pvc` one with Intel's XMX instructions.
 #pragma once
 
-#include "driver/compilation.h"
+#include "support/compilation.h"
 
 namespace inlay {
 

@@ -12,7 +12,7 @@
 
 namespace inlay::spirv {
 
-inline constexpr int64_t xmx_rows = 8, xmx_columns = 16, xmx_depth = 16;
+inline constexpr int64_t xmx_rows = 8, xmx_columns = 16, xmx_k = 16;
 inline constexpr int64_t columns_between_gaps = 8;
 
 /// Where a column lies among the columns and gaps of a buffer.
@@ -29,7 +29,7 @@ class XmxThreads final : public SpirvThreads {
   AtomicSupport atomic_support() override;
 
  private:
-  void emit_stage(simt::StageOp stage);
+  void emit_local_alloc(simt::LocalAllocOp stage);
   void emit_mma(simt::MmaOp mma);
   llvm::Value* address(Value buffer, llvm::Value* row, llvm::Value* column);
   llvm::Value* moved(Value buffer, llvm::Value* address, int64_t rows, int64_t columns);

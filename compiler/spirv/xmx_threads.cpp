@@ -21,9 +21,9 @@ int64_t pitch_of(Value buffer) { return cast<BufferType>(buffer.getType()).getCo
 
 void XmxThreads::emit(Operation* op) {
   TypeSwitch<Operation*>(op)
-      .Case([&](StageOp stage) { emit_stage(stage); })
+      .Case([&](LocalAllocOp stage) { emit_local_alloc(stage); })
       .Case([&](MmaOp mma) { emit_mma(mma); })
-      .Case([&](AwaitOp await) { set(await, get(await.getSource())); })
+      .Case([&](MmaWaitOp wait) { set(wait, get(wait.getSource())); })
       .Default([&](Operation*) { SpirvThreads::emit(op); });
 }
 
@@ -49,7 +49,7 @@ llvm::Value* XmxThreads::moved(Value buffer, llvm::Value* address, int64_t rows,
   return builder.CreateConstGEP1_32(builder.getInt16Ty(), address, elements);
 }
 
-void XmxThreads::emit_stage(StageOp stage) {
+void XmxThreads::emit_local_alloc(LocalAllocOp stage) {
   const Layout& layout = layout_of(stage.getSource());
   ArrayRef<int64_t> shape = tile::shape_of(stage.getSource());
   const Registers elements = get(stage.getSource());
@@ -86,17 +86,17 @@ void XmxThreads::emit_mma(MmaOp mma) {
   const Layout& layout = layout_of(mma);
   const int64_t rows = count(layout.registers, 0), blocks = count(layout.registers, 1);
   const auto buffer = cast<BufferType>(rhs.getType());
-  const int64_t depth = buffer.getRows();
+  const int64_t k_extent = buffer.getRows();
   const StringRef name = buffer.getElementType().isF16() ? "intel_sub_group_f16_f16_matrix_mad_k16"
                                                          : "intel_sub_group_bf16_bf16_matrix_mad_k16";
   llvm::Type* halves = llvm::FixedVectorType::get(builder.getInt16Ty(), xmx_rows);
 
-  // One step along the common axis, from `k` on.
-  auto step = [&](llvm::Value* k, Registers sums) {
+  // One step along K, from `k` on.
+  auto step = [&](llvm::Value* k, Registers acc) {
     Registers left;
     for (int64_t row = 0; row < rows; row += xmx_rows) {
       if (tile::is_tile(lhs)) {
-        const int64_t first = (row * depth + xmx_rows * cast<llvm::ConstantInt>(k)->getSExtValue()) / xmx_depth;
+        const int64_t first = (row * k_extent + xmx_rows * cast<llvm::ConstantInt>(k)->getSExtValue()) / xmx_k;
         left.push_back(vector_of(ArrayRef(get(lhs)).slice(first, xmx_rows)));
       } else {
         llvm::Value* corner = address(lhs, coordinate(layout, 0), builder.CreateAdd(k, lane_index()));
@@ -109,20 +109,20 @@ void XmxThreads::emit_mma(MmaOp mma) {
       words.append(read(rhs, corner, xmx_rows, block * xmx_columns));
       llvm::Value* b = vector_of(words);
       for (auto [index, a] : llvm::enumerate(left)) {
-        MutableArrayRef<llvm::Value*> part = MutableArrayRef(sums).slice((index * blocks + block) * xmx_rows, xmx_rows);
+        MutableArrayRef<llvm::Value*> part = MutableArrayRef(acc).slice((index * blocks + block) * xmx_rows, xmx_rows);
         llvm::Value* c = vector_of(part);
         llvm::copy(unpack(call_in_place(builder, name, c->getType(), {a, b, c}), mma.getType()), part.begin());
       }
     }
-    return sums;
+    return acc;
   };
 
   // Registers cannot be indexed, so only a product of two buffers is a loop.
-  Registers sums = get(mma.getAcc());
+  Registers acc = get(mma.getAcc());
   if (!tile::is_tile(lhs))
-    return set(mma, loop(builder.getInt32(0), builder.getInt32(depth), builder.getInt32(xmx_depth), sums, step));
-  for (int64_t k = 0; k < depth; k += xmx_depth) sums = step(builder.getInt32(k), sums);
-  set(mma, sums);
+    return set(mma, loop(builder.getInt32(0), builder.getInt32(k_extent), builder.getInt32(xmx_k), acc, step));
+  for (int64_t k = 0; k < k_extent; k += xmx_k) acc = step(builder.getInt32(k), acc);
+  set(mma, acc);
 }
 
 }  // namespace inlay::spirv

@@ -4,7 +4,7 @@ add_dependencies(ptx_test first_program)
 
 # It needs RapidCheck, so it stays out of bin/, which is packed for other machines.
 find_package(rapidcheck REQUIRED)
-add_executable(layout_test layout_test.cpp ${PROJECT_SOURCE_DIR}/compiler/simt/layout.cpp)
+add_executable(layout_test layout_test.cpp ${PROJECT_SOURCE_DIR}/compiler/simt/layout/layout.cpp)
 target_include_directories(layout_test PRIVATE ${PROJECT_SOURCE_DIR}/compiler)
 target_link_libraries(layout_test PRIVATE inlay_llvm rapidcheck GTest::gtest_main)
 set_target_properties(layout_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

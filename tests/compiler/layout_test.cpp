@@ -1,5 +1,5 @@
 // Properties of layouts, checked by listing every slot of random ones.
-#include "simt/layout.h"
+#include "simt/layout/layout.h"
 
 #include <gtest/gtest.h>
 #include <llvm/ADT/STLExtras.h>
@@ -32,15 +32,15 @@ Shape any_shape(int least_rank = 1) {
   return shape;
 }
 
-Crew any_crew() { return {*rc::gen::element(16, 32), *rc::gen::element(1, 2, 3, 4, 6, 8)}; }
+Cta any_crew() { return {*rc::gen::element(16, 32), *rc::gen::element(1, 2, 3, 4, 6, 8)}; }
 
 struct Tile {
   Shape shape;
   Layout layout;
 };
 
-/// Digits in any order and at any level, with replicas and, if asked for, surplus.
-Tile any_tile(bool surplus = true) {
+/// Digits in any order and at any level, with replicas and, if asked for, padding.
+Tile any_tile(bool padding = true) {
   Tile tile{.shape = Shape(pick(1, 3), 1), .layout = {}};
   Digits* levels[] = {&tile.layout.registers, &tile.layout.lanes, &tile.layout.warps};
   for (int64_t digits = pick(0, 5); digits > 0; --digits) {
@@ -53,7 +53,7 @@ Tile any_tile(bool surplus = true) {
     }
   }
   for (Digits* digits : levels) shuffle(*digits);
-  for (int64_t& extent : tile.shape) extent = surplus && extent > 2 && pick(0, 1) ? pick(2, extent) : extent;
+  for (int64_t& extent : tile.shape) extent = padding && extent > 2 && pick(0, 1) ? pick(2, extent) : extent;
   return tile;
 }
 
@@ -94,11 +94,11 @@ bool has_one_owner_each(const Layout& layout, const Shape& shape) {
   return std::ssize(owned) == elements(shape);
 }
 
-void assert_spreads(const Layout& layout, const Shape& shape, Crew crew) {
+void assert_spreads(const Layout& layout, const Shape& shape, Cta cta) {
   RC_ASSERT(layout.fits(shape));
   RC_ASSERT(has_one_owner_each(layout, shape));
-  RC_ASSERT(count(layout.lanes) == crew.lanes);
-  RC_ASSERT(count(layout.warps) == crew.warps);
+  RC_ASSERT(count(layout.lanes) == cta.lanes);
+  RC_ASSERT(count(layout.warps) == cta.warps);
   RC_ASSERT(layout == layout.merged());
 }
 
@@ -114,19 +114,19 @@ std::map<int64_t, std::set<Shape>> shares_of(const Layout& layout, size_t rank, 
 
 RC_GTEST_PROP(Layout, CoalescedGivesEachElementOneOwner, ()) {
   const Shape shape = any_shape();
-  const Crew crew = any_crew();
-  assert_spreads(Layout::coalesced(shape, pick(0, std::ssize(shape) - 1), 1 << pick(0, 4), crew), shape, crew);
+  const Cta cta = any_crew();
+  assert_spreads(Layout::coalesced(shape, pick(0, std::ssize(shape) - 1), 1 << pick(0, 4), cta), shape, cta);
 }
 
 RC_GTEST_PROP(Layout, BlockedGivesEachElementOneOwner, ()) {
   const Shape shape = any_shape(2);
-  const Crew crew = any_crew();
-  assert_spreads(Layout::blocked(shape, crew), shape, crew);
+  const Cta cta = any_crew();
+  assert_spreads(Layout::blocked(shape, cta), shape, cta);
 }
 
 RC_GTEST_PROP(Layout, ReplicatedHasOneOwner, ()) {
-  const Crew crew = any_crew();
-  assert_spreads(Layout::replicated(crew), {1, 1}, crew);
+  const Cta cta = any_crew();
+  assert_spreads(Layout::replicated(cta), {1, 1}, cta);
 }
 
 RC_GTEST_PROP(Layout, WhatFitsHasOneOwnerForEachElement, ()) {

@@ -59,7 +59,7 @@ TEST(Explain, AProductOnEachTarget) {
                                                            HasSubstr("store: vectors of"), Not(HasSubstr("!"))));
   EXPECT_THAT(
       product_remarks("sm_75", Twist::none),
-      AllOf(HasSubstr("!dot: no tensor cores, since those of sm_75 do not sum bf16"), HasSubstr("dot: multiply-adds")));
+      AllOf(HasSubstr("!dot: no tensor cores, since those of sm_75 do not accumulate bf16"), HasSubstr("dot: multiply-adds")));
   EXPECT_THAT(product_remarks("pvc", Twist::none), HasSubstr("dot: XMX"));
   EXPECT_THAT(product_remarks("cpu", Twist::none), AllOf(HasSubstr("load: vectors"), HasSubstr("dot: multiply-adds")));
 }
@@ -86,7 +86,7 @@ TEST(Explain, EachObstacleToACopyIsNamed) {
 }
 
 TEST(Explain, EachObstacleToTheTensorCoresIsNamed) {
-  EXPECT_THAT(product_remarks("sm_90a", Twist::short_depth), HasSubstr("its common axis, 24, is not a multiple of 16"));
+  EXPECT_THAT(product_remarks("sm_90a", Twist::short_depth), HasSubstr("its K, 24, is not a multiple of 16"));
   EXPECT_THAT(product_remarks("sm_90a", Twist::few_rows),
               AllOf(HasSubstr("!dot: no wgmma, since it has 32 rows or fewer"), HasSubstr("dot: mma.sync")));
   EXPECT_THAT(product_remarks("sm_80", Twist::none, empty({64, 128}, f32)), HasSubstr("they would round f32"));

@@ -7,7 +7,7 @@
 //   "plan"     how to launch the image, as JSON
 //   "callee"   the name of a function in CUDA C++, and then its "source"; the PTX calls the Nth as `inlay_call_N`
 //   stages     on request, in order, each named like a file: "01-traced.mlir", ..., "kernel.ptx"
-//   "origins"  after a stage: [{"first": 12, "file": "a.cpp", "line": 7}, ...], as driver/stage.h has them
+//   "origins"  after a stage: [{"first": 12, "file": "a.cpp", "line": 7}, ...], as support/stage.h has them
 //   "remark"   {"file", "line", "subject", "text", "missed", "remedy"}: what a pass decided
 //
 // Options are a JSON object. Only "target" is needed:
@@ -25,7 +25,7 @@
 //   "check"         for the CPU: whether to call a checker
 //   "check_nan"     whether that includes NaN
 //
-// The plan:
+// The plan has the fields that plan.h describes:
 //
 //   {"entry": "softmax", "slots": 10, "threads": 384, "shared_bytes": 1024, "scratch_bytes": 0, "starts_early": true,
 //    "tensor_maps": [{"address": 0, "extents": [2, 1], "strides": [3], "box": [64, 128],
@@ -36,21 +36,8 @@
 // 128-byte tensor maps. It is launched on the grid itself if the device allows that, else on (x * y * z, 1, 1).
 // A SPIR-V kernel of over 128 slots has one parameter instead: the address of the slots in the device's memory.
 //
-// A kernel that "starts_early" itself waits for the kernels before it, and so may be launched before they have ended.
-// The programs of a CPU kernel that "is_unordered" take about equally long, and cannot tell in which order they run.
-//
-// A tensor map names slots for its address, its extents and its strides. Its axes run innermost first; "strides"
-// leaves out the innermost, and counts elements. A negative entry is no slot, but the extent or stride itself,
-// negated. A "swizzle_bytes" of 0 is none. With "adds_floats", the elements are `f32`.
-//
 // A checked kernel takes two more slots after the grid: an `InlayChecker`, and its first argument. The plan's "checks"
-// are the sites that call it, each with a "file", a "line", and the "shape" of its tile. The words of a call are an
-// element's coordinates in that tile, and then, by the site's "kind":
-//
-//   "load", "store", "atomic"   the address of "bytes" that are about to be accessed. If "slot" is not negative, they
-//                               should belong to the tensor that starts there, which has a "rank" and is called "text"
-//   "acquire"                   nothing: from here on, other programs' writes may have come before this one's
-//   "fault"                     the values for "text", as `tile.report` has them
+// are the sites that call it.
 #pragma once
 
 #include <stddef.h>

@@ -29,13 +29,13 @@ Partial Combiner::shuffled(const Partial& partial, int64_t mask) const {
 }
 
 SmallVector<Partial> Combiner::exchanged(const Exchange& exchange, ArrayRef<Partial> partials) const {
-  SmallVector<Cargo> cargo;
+  SmallVector<Payload> payload;
   for (size_t index = 0; index < partials[0].size(); ++index) {
     const bool is_flag = index == op_->getNumResults();
     Type element = is_flag ? IntegerType::get(op_->getContext(), 1) : getElementTypeOrSelf(op_->getResult(index));
-    cargo.push_back({element, {column(partials, index)}});
+    payload.push_back({element, {column(partials, index)}});
   }
-  return by_register(pass_through(threads_, op_, exchange, cargo));
+  return by_register(pass_through(threads_, op_, exchange, payload));
 }
 
 SmallVector<Partial> by_register(ArrayRef<Registers> tiles) {

@@ -1,6 +1,6 @@
 // A `tile.dot` without matrix instructions.
 //
-// Both operands go to shared memory. A rolled loop then runs along their common axis, and in each turn a thread reads
+// Both operands go to shared memory. A rolled loop then runs along K, and in each iteration a thread reads
 // the few elements of a column of one and a row of the other that its own block of the result needs.
 #include <mlir/Dialect/Utils/IndexingUtils.h>
 
@@ -20,7 +20,7 @@ Registers widened(Threads& threads, tile::DotOp dot, Value operand) {
 }
 
 /// Reads one operand's factor for each register of the result, from the slab at `slab`.
-Registers factors(Threads& threads, tile::DotOp dot, const Placement& operand, int common_axis, llvm::Value* slab,
+Registers factors(Threads& threads, tile::DotOp dot, const CellMap& operand, int common_axis, llvm::Value* slab,
                   int64_t cells) {
   llvm::IRBuilderBase& builder = threads.builder;
   const Layout& layout = layout_of(dot);
@@ -40,7 +40,7 @@ Registers factors(Threads& threads, tile::DotOp dot, const Placement& operand, i
     const int64_t cell = operand.first + linearize(coordinates(layout.registers, r, strides.size()), strides);
     if (!read.contains(cell)) {
       llvm::Value* index = builder.CreateAdd(own, builder.getInt32(cell));
-      // Surplus slots may read anything, but not outside the slab.
+      // Padding slots may read anything, but not outside the slab.
       if (furthest >= cells)
         index = builder.CreateBinaryIntrinsic(llvm::Intrinsic::umin, index, builder.getInt32(cells - vector));
       llvm::Value* zeros = threads.pack(Registers(vector, llvm::Constant::getNullValue(type)));
@@ -63,19 +63,19 @@ void emit_dot(Threads& threads, tile::DotOp dot) {
   const int rank = dot.getType().getRank();
   const Registers lhs = widened(threads, dot, dot.getLhs()), rhs = widened(threads, dot, dot.getRhs());
 
-  auto accumulate = [&](llvm::Value* step, Registers sums) {
-    llvm::Type* type = sums[0]->getType();
+  auto accumulate = [&](llvm::Value* step, Registers acc) {
+    llvm::Type* type = acc[0]->getType();
     llvm::Value* slab = builder.CreateGEP(type, threads.shared_at(scratch.offset),
                                           builder.CreateMul(step, builder.getInt32(slabs.cells)));
     const Registers left = factors(threads, dot, slabs.lhs, rank - 1, slab, slabs.cells);
     const Registers right = factors(threads, dot, slabs.rhs, rank - 2, slab, slabs.cells);
-    for (auto [sum, a, b] : llvm::zip(sums, left, right)) {
+    for (auto [sum, a, b] : llvm::zip(acc, left, right)) {
       sum = type->isIntegerTy() ? builder.CreateAdd(builder.CreateMul(a, b), sum) : builder.CreateFMA(a, b, sum);
     }
-    return sums;
+    return acc;
   };
 
-  Registers sums = threads.get(dot.getAcc());
+  Registers acc = threads.get(dot.getAcc());
   for (int64_t begin = 0; begin < slabs.depth; begin += room) {
     const int64_t steps = std::min(room, slabs.depth - begin);
     const Piece piece{scratch.offset, begin * slabs.cells, (begin + steps) * slabs.cells};
@@ -83,9 +83,9 @@ void emit_dot(Threads& threads, tile::DotOp dot) {
     write_piece(threads, slabs.lhs, piece, getElementTypeOrSelf(dot), lhs);
     write_piece(threads, slabs.rhs, piece, getElementTypeOrSelf(dot), rhs);
     threads.barrier();
-    sums = threads.loop(builder.getInt32(0), builder.getInt32(steps), builder.getInt32(1), sums, accumulate);
+    acc = threads.loop(builder.getInt32(0), builder.getInt32(steps), builder.getInt32(1), acc, accumulate);
   }
-  threads.set(dot, sums);
+  threads.set(dot, acc);
 }
 
 }  // namespace inlay::simt

@@ -1,14 +1,14 @@
 // Gathers, scatters and atomics. The first two move vectors where their indices are known to allow it.
-#include "analysis/runs.h"
-#include "simt/lowering/frame.h"
+#include "analysis/contiguity.h"
+#include "simt/lowering/box_addresses.h"
 #include "simt/lowering/shared.h"
 
 namespace inlay::simt {
 namespace {
 
 /// Where each of a thread's elements is, and whether it takes part.
-struct Places {
-  Places(Threads& threads, Operation* access, Value value) : threads(threads), runs(access, threads.indices) {
+struct ElementPointers {
+  ElementPointers(Threads& threads, Operation* access, Value value) : threads(threads), runs(access, threads.indices) {
     const Layout layout = threads.layout(value);
     ArrayRef<int64_t> shape = tile::shape_of(value);
     vector = std::gcd(layout.vector(runs.axis), runs.width);
@@ -41,7 +41,7 @@ struct Places {
   }
 
   Threads& threads;
-  Runs runs;
+  Contiguity runs;
   int64_t vector;
   Registers pointers, takes_part;
 
@@ -68,7 +68,7 @@ struct Places {
 }  // namespace
 
 void emit_gather(Threads& threads, tile::GatherOp gather) {
-  const Places places(threads, gather, gather);
+  const ElementPointers places(threads, gather, gather);
   places.explain(gather, gather);
   const Registers fill = threads.get(gather.getFill());
   auto read = [&](int64_t r, int64_t width) {
@@ -80,7 +80,7 @@ void emit_gather(Threads& threads, tile::GatherOp gather) {
 }
 
 void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
-  const Places places(threads, scatter, scatter.getValue());
+  const ElementPointers places(threads, scatter, scatter.getValue());
   places.explain(scatter, scatter.getValue());
   const Registers elements = threads.get(scatter.getValue());
   places.by_width([&](int64_t width) {
@@ -91,7 +91,7 @@ void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
 }
 
 void emit_atomics(Threads& threads, tile::AtomicOp atomic) {
-  const Places places(threads, atomic, atomic);
+  const ElementPointers places(threads, atomic, atomic);
   remark(atomic, "one element at a time");
   Type element = getElementTypeOrSelf(atomic.getType());
   const Registers values = threads.get(atomic.getValue()), expected = threads.get(atomic.getExpected());
@@ -103,7 +103,7 @@ void emit_atomics(Threads& threads, tile::AtomicOp atomic) {
         [&]() -> Registers { return {emit_atomic(threads.arithmetic, threads.atomic_support(), update)}; },
         [&]() -> Registers { return {llvm::Constant::getNullValue(update.value->getType())}; }));
   }
-  if (const std::optional<Exchange> exchange = exchange_of(atomic, threads.crew))
+  if (const std::optional<Exchange> exchange = exchange_of(atomic, threads.cta))
     results = pass_through(threads, atomic, *exchange, {{element, {results}}})[0];
   threads.set(atomic, results);
 }

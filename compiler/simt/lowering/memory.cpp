@@ -1,5 +1,5 @@
 // Loads and stores of boxes, in vectors as wide as the layout and the alignment allow.
-#include "simt/lowering/frame.h"
+#include "simt/lowering/box_addresses.h"
 
 namespace inlay::simt {
 namespace {
@@ -12,21 +12,21 @@ bool is_short(Threads& threads, tile::ViewOp root, Value coordinate) {
 }
 
 /// One thread's part of a box.
-class Share {
+class ThreadBox {
  public:
-  Share(Threads& threads, Operation* access, RankedTensorType tile)
+  ThreadBox(Threads& threads, Operation* access, RankedTensorType tile)
       : threads_(threads),
         builder_(threads.builder),
         layout_(layout_of(tile)),
         box_(access, threads.indices),
-        frame_(threads, box_, tile.getShape()) {
+        addresses_(threads, box_, tile.getShape()) {
     SmallVector<llvm::Value*> start;
-    for (auto [index, axis] : llvm::enumerate(frame_.axes)) {
+    for (auto [index, axis] : llvm::enumerate(addresses_.axes)) {
       start.push_back(threads.coordinate(layout_, index));
       if (axis.begin != builder_.getInt32(0)) begins_[index] = builder_.CreateSub(axis.begin, start.back());
       ends_.push_back(builder_.CreateSub(axis.end, start.back()));
     }
-    first_ = frame_.pointer_to(threads, start);
+    first_ = addresses_.pointer_to(threads, start);
     if (!box_.contiguous) return;
     vector = std::gcd(layout_.vector(*box_.contiguous), box_.aligned);
     safe_vector_ = whole_vector(box_, tile);
@@ -35,17 +35,17 @@ class Share {
   /// Calls `access` with the width to use. Where an edge may cut a vector, only the programs at that edge pay for it.
   Registers by_width(function_ref<Registers(int64_t)> access) {
     if (safe_vector_ == vector) return access(vector);
-    const Frame::Axis& axis = frame_.axes[*box_.contiguous];
+    const BoxAddresses::Axis& axis = addresses_.axes[*box_.contiguous];
     llvm::Value* whole = builder_.CreateIsNull(builder_.CreateAnd(builder_.CreateOr(axis.begin, axis.end), vector - 1));
     return threads_.branch(whole, [&] { return access(vector); }, [&] { return access(safe_vector_); });
   }
 
   llvm::Value* pointer(int64_t r) {
     llvm::Value* pointer = first_;
-    for (auto [position, axis] : llvm::zip(position_of(r), frame_.axes)) {
+    for (auto [position, axis] : llvm::zip(position_of(r), addresses_.axes)) {
       if (position == 0) continue;
       pointer =
-          builder_.CreateGEP(frame_.element, pointer, builder_.CreateMul(axis.stride, builder_.getInt64(position)));
+          builder_.CreateGEP(addresses_.element, pointer, builder_.CreateMul(axis.stride, builder_.getInt64(position)));
     }
     return pointer;
   }
@@ -69,13 +69,13 @@ class Share {
   int64_t vector = 1;
 
  private:
-  Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, frame_.axes.size()); }
+  Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, addresses_.axes.size()); }
 
   Threads& threads_;
   llvm::IRBuilderBase& builder_;
   const Layout& layout_;
   const Box box_;
-  const Frame frame_;
+  const BoxAddresses addresses_;
   llvm::Value* first_;
   std::map<size_t, llvm::Value*> begins_;  ///< The bounds, as seen from this thread's first element.
   SmallVector<llvm::Value*> ends_;
@@ -96,7 +96,7 @@ int64_t whole_vector(const Box& box, RankedTensorType tile) {
 
 void for_each_vector(Threads& threads, Operation* access, RankedTensorType tile, int64_t width,
                      function_ref<void(llvm::Value* pointer, llvm::Value* is_inside)> visit) {
-  Share share(threads, access, tile);
+  ThreadBox share(threads, access, tile);
   for (int64_t r = 0; r < count(layout_of(tile).registers); r += width) {
     llvm::Value* pointer = share.pointer(r);
     visit(pointer, share.is_inside(r));
@@ -108,7 +108,7 @@ llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis
                       threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
 }
 
-Frame::Frame(Threads& threads, const Box& box, Extents shape) : axes(shape.size()) {
+BoxAddresses::BoxAddresses(Threads& threads, const Box& box, Extents shape) : axes(shape.size()) {
   llvm::IRBuilderBase& builder = threads.builder;
   tile::ViewOp root = box.window.root;
   element = threads.arithmetic.memory_type_of(root.getType().getElementType());
@@ -139,7 +139,7 @@ Frame::Frame(Threads& threads, const Box& box, Extents shape) : axes(shape.size(
   axes[0].end = builder.CreateSelect(reachable, axes[0].end, builder.getInt32(0));
 }
 
-llvm::Value* Frame::pointer_to(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
+llvm::Value* BoxAddresses::pointer_to(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
   llvm::IRBuilderBase& builder = threads.builder;
   llvm::Value* pointer = corner;
   for (auto [index, axis] : llvm::zip(coordinates, axes)) {
@@ -149,7 +149,7 @@ llvm::Value* Frame::pointer_to(Threads& threads, ArrayRef<llvm::Value*> coordina
   return pointer;
 }
 
-llvm::Value* Frame::contains(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
+llvm::Value* BoxAddresses::contains(Threads& threads, ArrayRef<llvm::Value*> coordinates) const {
   llvm::Value* inside = threads.builder.getTrue();
   for (auto [index, axis] : llvm::zip(coordinates, axes)) {
     inside = threads.both(inside, threads.builder.CreateICmpSGE(index, axis.begin));
@@ -176,7 +176,7 @@ void set_from_vectors(Threads& threads, Value tile, const Registers& vectors) {
 }
 
 void emit_load(Threads& threads, tile::LoadOp load) {
-  Share share(threads, load, load.getType());
+  ThreadBox share(threads, load, load.getType());
   share.explain(load, load.getType());
   llvm::Value* fill = threads.scalar(load.getFill());
   auto read = [&](int64_t r, int64_t width) {
@@ -188,7 +188,7 @@ void emit_load(Threads& threads, tile::LoadOp load) {
 }
 
 void emit_store(Threads& threads, tile::StoreOp store) {
-  Share share(threads, store, store.getValue().getType());
+  ThreadBox share(threads, store, store.getValue().getType());
   share.explain(store, store.getValue().getType());
   const Registers elements = threads.get(store.getValue());
   llvm::Value* owner = threads.is_owner(layout_of(store.getValue()));

@@ -1,7 +1,7 @@
 // Reductions: among a thread's registers, then across lanes by shuffles, then across warps through shared memory.
 //
 // Every thread ends up with the result, and all with the same bits. A combiner has no known identity, so where slots
-// are surplus each partial result carries a flag that says whether it holds anything.
+// are padding each partial result carries a flag that says whether it holds anything.
 #include "simt/lowering/combiner.h"
 
 namespace inlay::simt {
@@ -63,7 +63,7 @@ void emit_reduce(Threads& threads, tile::ReduceOp reduce) {
   }
 
   remark(reduce, combining_text(layout_of(source), axis));
-  if (const std::optional<Exchange> exchange = exchange_of(reduce, threads.crew)) {
+  if (const std::optional<Exchange> exchange = exchange_of(reduce, threads.cta)) {
     partials = within_thread(combine.exchanged(*exchange, partials), exchange->reader.layout, rank, axis, combine);
   }
   combine.set_results(partials);

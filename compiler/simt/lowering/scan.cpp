@@ -2,7 +2,7 @@
 //
 // A digit cuts the axis into blocks. Each block is scanned by itself: in registers, or across lanes by shuffles. The
 // blocks' totals are a smaller tile, whose scan says what comes before each block. Once warps are in the way, each of
-// them gets all the totals through shared memory. Surplus slots lie after every element, and so reach none.
+// them gets all the totals through shared memory. Padding slots lie after every element, and so reach none.
 #include "simt/lowering/combiner.h"
 
 namespace inlay::simt {
@@ -63,7 +63,7 @@ class Scanner {
   }
 
   Partials across_warps(const Partials& totals, const Layout& layout) {
-    const Exchange exchange = *exchange_of(scan_, threads_.crew);
+    const Exchange exchange = *exchange_of(scan_, threads_.cta);
     const Layout& gathered = exchange.reader.layout;
     const Partials all = scan(combine_.exchanged(exchange, totals), gathered, false);
 

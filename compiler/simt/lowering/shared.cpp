@@ -7,42 +7,42 @@
 namespace inlay::simt {
 namespace {
 
-/// How many consecutive registers are in consecutive cells, aligned, and either all elements or all surplus.
-int64_t vector_of(const Placement& placement, const Piece& piece, int64_t element_bytes) {
-  if (placement.layout.registers.empty()) return 1;
-  const int inner = placement.layout.registers[0].axis;
-  if (placement.strides[inner] != 1) return 1;
+/// How many consecutive registers are in consecutive cells, aligned, and either all elements or all padding.
+int64_t vector_of(const CellMap& cell_map, const Piece& piece, int64_t element_bytes) {
+  if (cell_map.layout.registers.empty()) return 1;
+  const int inner = cell_map.layout.registers[0].axis;
+  if (cell_map.strides[inner] != 1) return 1;
   int64_t vector = vector_bytes / element_bytes;
   for (int64_t factor :
-       {placement.layout.vector(inner), placement.shape[inner], placement.first, piece.begin, piece.end}) {
+       {cell_map.layout.vector(inner), cell_map.shape[inner], cell_map.first, piece.begin, piece.end}) {
     vector = std::gcd(vector, factor);
   }
-  for (auto [axis, stride] : llvm::enumerate(placement.strides)) {
-    if (std::cmp_not_equal(axis, inner) && placement.shape[axis] > 1) vector = std::gcd(vector, stride);
+  for (auto [axis, stride] : llvm::enumerate(cell_map.strides)) {
+    if (std::cmp_not_equal(axis, inner) && cell_map.shape[axis] > 1) vector = std::gcd(vector, stride);
   }
   return vector;
 }
 
 /// Visits each vector of registers that, in some thread, lies in the piece.
-void for_each_vector(Threads& threads, const Placement& placement, const Piece& piece, Type element,
+void for_each_vector(Threads& threads, const CellMap& cell_map, const Piece& piece, Type element,
                      function_ref<void(int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present)> visit) {
   llvm::IRBuilderBase& builder = threads.builder;
-  const Layout& layout = placement.layout;
+  const Layout& layout = cell_map.layout;
   int64_t least = 0, most = 0;
-  for (auto [axis, stride] : llvm::enumerate(placement.strides)) {
+  for (auto [axis, stride] : llvm::enumerate(cell_map.strides)) {
     (stride < 0 ? least : most) += stride * (reach(layout.lanes, axis) + reach(layout.warps, axis));
   }
   llvm::Type* type = threads.arithmetic.memory_type_of(element);
-  llvm::Value* own = threads.offset(layout, placement.strides);
+  llvm::Value* own = threads.offset(layout, cell_map.strides);
   llvm::Value* start = builder.CreateGEP(type, threads.shared_at(piece.offset), own);
   auto constant = [&](int64_t value) { return llvm::ConstantInt::getSigned(builder.getInt32Ty(), value); };
 
-  const int64_t vector = vector_of(placement, piece, tile::element_bytes(element)), size = piece.end - piece.begin;
+  const int64_t vector = vector_of(cell_map, piece, tile::element_bytes(element)), size = piece.end - piece.begin;
   for (int64_t r = 0; r < count(layout.registers); r += vector) {
-    const Coordinates position = coordinates(layout.registers, r, placement.shape.size());
-    const int64_t cell = placement.first + linearize(position, placement.strides) - piece.begin;
+    const Coordinates position = coordinates(layout.registers, r, cell_map.shape.size());
+    const int64_t cell = cell_map.first + linearize(position, cell_map.strides) - piece.begin;
     if (cell + most < 0 || cell + least >= size) continue;
-    llvm::Value* present = threads.holds_element(layout, placement.shape, position);
+    llvm::Value* present = threads.holds_element(layout, cell_map.shape, position);
     if (cell + least < 0 || cell + most >= size) {
       present = threads.both(present, builder.CreateICmpULT(builder.CreateAdd(own, constant(cell)), constant(size)));
     }
@@ -88,18 +88,17 @@ void slice_in_warps(Threads& threads, tile::SliceOp slice, const ByPosition& sou
 
 }  // namespace
 
-void write_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element,
-                 const Registers& values) {
-  llvm::Value* owner = threads.is_owner(placement.layout);
+void write_piece(Threads& threads, const CellMap& cell_map, const Piece& piece, Type element, const Registers& values) {
+  llvm::Value* owner = threads.is_owner(cell_map.layout);
   for_each_vector(
-      threads, placement, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
+      threads, cell_map, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
         threads.store_if(threads.both(owner, present), pointer, threads.pack(ArrayRef(values).slice(r, size)));
       });
 }
 
-void read_piece(Threads& threads, const Placement& placement, const Piece& piece, Type element, Registers& values) {
+void read_piece(Threads& threads, const CellMap& cell_map, const Piece& piece, Type element, Registers& values) {
   for_each_vector(
-      threads, placement, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
+      threads, cell_map, piece, element, [&](int64_t r, int64_t size, llvm::Value* pointer, llvm::Value* present) {
         llvm::Value* vector = threads.load_if(present, pointer, threads.pack(ArrayRef(values).slice(r, size)));
         llvm::copy(threads.unpack(vector, element), values.begin() + r);
       });
@@ -109,18 +108,18 @@ Registers zeros_for(Threads& threads, const Layout& layout, Type element) {
   return Registers(count(layout.registers), llvm::Constant::getNullValue(threads.arithmetic.type_of(element)));
 }
 
-void for_each_piece(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo,
+void for_each_piece(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Payload> payload,
                     function_ref<void(ArrayRef<Piece>)> use) {
   const SharedRange scratch = SharedRange::of(op);
   const int64_t room = llvm::alignDown(scratch.bytes / exchange.cell_bytes, Exchange::granule);
   for (int64_t begin = 0; begin < exchange.cells; begin += room) {
     SmallVector<Piece> pieces;
     int64_t offset = scratch.offset;
-    for (const Cargo& tile : cargo) {
+    for (const Payload& tile : payload) {
       pieces.push_back({std::exchange(offset, offset + room * tile::element_bytes(tile.element)), begin, begin + room});
     }
     if (begin > 0) threads.barrier();
-    for (auto [tile, piece] : llvm::zip(cargo, pieces)) {
+    for (auto [tile, piece] : llvm::zip(payload, pieces)) {
       for (auto [writer, part] : llvm::zip(exchange.writers, tile.parts))
         write_piece(threads, writer, piece, tile.element, part);
     }
@@ -129,11 +128,12 @@ void for_each_piece(Threads& threads, Operation* op, const Exchange& exchange, A
   }
 }
 
-SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange, ArrayRef<Cargo> cargo) {
+SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Exchange& exchange,
+                                    ArrayRef<Payload> payload) {
   SmallVector<Registers> results;
-  for (const Cargo& tile : cargo) results.push_back(zeros_for(threads, exchange.reader.layout, tile.element));
-  for_each_piece(threads, op, exchange, cargo, [&](ArrayRef<Piece> pieces) {
-    for (auto [tile, piece, result] : llvm::zip(cargo, pieces, results))
+  for (const Payload& tile : payload) results.push_back(zeros_for(threads, exchange.reader.layout, tile.element));
+  for_each_piece(threads, op, exchange, payload, [&](ArrayRef<Piece> pieces) {
+    for (auto [tile, piece, result] : llvm::zip(payload, pieces, results))
       read_piece(threads, exchange.reader, piece, tile.element, result);
   });
   return results;
@@ -141,11 +141,11 @@ SmallVector<Registers> pass_through(Threads& threads, Operation* op, const Excha
 
 void emit_rearrangement(Threads& threads, Operation* op) {
   Value source = op->getOperand(0), result = op->getResult(0);
-  if (const std::optional<Exchange> exchange = exchange_of(op, threads.crew)) {
+  if (const std::optional<Exchange> exchange = exchange_of(op, threads.cta)) {
     remark(op, "through shared memory");
-    const Cargo cargo{getElementTypeOrSelf(source),
-                      llvm::map_to_vector<1>(op->getOperands(), [&](Value part) { return threads.get(part); })};
-    return threads.set(result, pass_through(threads, op, *exchange, cargo)[0]);
+    const Payload payload{getElementTypeOrSelf(source),
+                          llvm::map_to_vector<1>(op->getOperands(), [&](Value part) { return threads.get(part); })};
+    return threads.set(result, pass_through(threads, op, *exchange, payload)[0]);
   }
   if (isa<tile::PermuteOp, tile::ReshapeOp>(op)) return threads.set(result, threads.get(source));
 
@@ -156,7 +156,7 @@ void emit_rearrangement(Threads& threads, Operation* op) {
       add_registers(registers, threads, part, concat.getAxis(), begin);
       begin += tile::shape_of(part)[concat.getAxis()];
     }
-    // A register that no part has is surplus, and any value will do.
+    // A register that no part has is padding, and any value will do.
     return rename(threads, op, [&](const Coordinates& position) {
       return (registers.contains(position) ? registers.find(position) : registers.begin())->second;
     });

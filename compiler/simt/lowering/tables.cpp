@@ -6,7 +6,7 @@
 namespace inlay::simt {
 namespace {
 
-/// The cells that a thread's indices name, as `i32`; -1 where an index is surplus or not below `extent`.
+/// The cells that a thread's indices name, as `i32`; -1 where an index is padding or not below `extent`.
 Registers cells_of(Threads& threads, Value indices, int64_t extent, int64_t stride, Extents other_strides) {
   llvm::IRBuilderBase& builder = threads.builder;
   const Layout& layout = layout_of(indices);
@@ -35,8 +35,8 @@ std::pair<llvm::Value*, llvm::Value*> locate(Threads& threads, llvm::Value* cell
 }  // namespace
 
 void emit_lookup(Threads& threads, tile::LookupOp lookup) {
-  const Exchange exchange = *exchange_of(lookup, threads.crew);
-  const Placement& table = exchange.writers[0];
+  const Exchange exchange = *exchange_of(lookup, threads.cta);
+  const CellMap& table = exchange.writers[0];
   const unsigned axis = lookup.getAxis();
   const Registers cells =
       cells_of(threads, lookup.getIndices(), table.shape[axis], table.strides[axis], exchange.reader.strides);
@@ -52,7 +52,7 @@ void emit_lookup(Threads& threads, tile::LookupOp lookup) {
 }
 
 void emit_histogram(Threads& threads, tile::HistogramOp histogram) {
-  const Exchange exchange = *exchange_of(histogram, threads.crew);
+  const Exchange exchange = *exchange_of(histogram, threads.cta);
   Value source = histogram.getSource();
   const Registers cells = cells_of(threads, source, exchange.cells, 1, Coordinates(tile::shape_of(source).size(), 0));
   Type element = histogram.getType().getElementType();

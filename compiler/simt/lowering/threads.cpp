@@ -25,7 +25,7 @@ Registers elements_of(llvm::IRBuilderBase& builder, llvm::Value* vector) {
 }  // namespace
 
 Threads::Threads(func::FuncOp kernel, Arithmetic& arithmetic)
-    : kernel(kernel), crew(crew_of(kernel)), arithmetic(arithmetic), builder(arithmetic.builder) {}
+    : kernel(kernel), cta(cta_of(kernel)), arithmetic(arithmetic), builder(arithmetic.builder) {}
 
 LogicalResult Threads::emit_kernel(ArrayRef<llvm::Value*> slots) {
   for (auto [argument, slot] : llvm::zip(kernel.getArguments(), slots)) {

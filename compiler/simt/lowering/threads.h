@@ -5,9 +5,9 @@
 #pragma once
 
 #include "analysis/indices.h"
+#include "analysis/remarks.h"
 #include "codegen/atomics.h"
 #include "dialect/simt.h"
-#include "driver/remarks.h"
 
 namespace inlay::simt {
 
@@ -58,7 +58,7 @@ class Threads {
   void set(Value value, Registers registers) { values_[value] = std::move(registers); }
 
   /// A scalar is held like a tile of one element.
-  Layout layout(Value value) const { return tile::is_tile(value) ? layout_of(value) : Layout::replicated(crew); }
+  Layout layout(Value value) const { return tile::is_tile(value) ? layout_of(value) : Layout::replicated(cta); }
 
   /// Neighbouring elements as one integer or vector of `i32`, as they lie in memory, and back.
   llvm::Value* pack(ArrayRef<llvm::Value*> elements);
@@ -75,7 +75,7 @@ class Threads {
 
   llvm::Value* is_owner(const Layout& layout);
 
-  /// Whether the register at `position` holds an element, and is not surplus; along `only`, or along all axes.
+  /// Whether the register at `position` holds an element, and is not padding; along `only`, or along all axes.
   llvm::Value* holds_element(const Layout& layout, Extents shape, Extents position, std::optional<int> only = {});
 
   llvm::Value* shared_at(int64_t offset);
@@ -98,7 +98,7 @@ class Threads {
   void fail(Operation* op, const Twine& why);
 
   func::FuncOp kernel;
-  const Crew crew;
+  const Cta cta;
   Arithmetic& arithmetic;
   llvm::IRBuilderBase& builder;
   IndexAnalysis indices;

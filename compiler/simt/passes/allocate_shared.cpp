@@ -1,14 +1,14 @@
 // Divides shared memory, and so decides how deep the rings are.
 //
-//   | staged buffers, and scratch above the live ones | bulk stores | rings | small scratch | barriers |
+//   | `local_alloc` buffers, and scratch above the live ones | TMA stores | rings | small scratch | barriers |
 //
 // All start with the least they can work with. What is left goes first to a double buffer for the rings of the
-// innermost loops, then to scratch, then to more slots, and last to bulk stores. A small scratch area is its
+// innermost loops, then to scratch, then to more slots, and last to TMA stores. A small scratch area is its
 // operation's own, which spares the barrier that sharing would need.
 #include "analysis/box.h"
-#include "simt/buffers.h"
+#include "simt/analysis/buffers.h"
+#include "simt/analysis/scratch.h"
 #include "simt/passes/passes.h"
-#include "simt/scratch.h"
 
 namespace inlay::simt {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t default_stages = 4;
 constexpr int64_t small_scratch_bytes = 512, all_small_scratch_bytes = 1024;
 
-/// More scratch than this would keep other programs off the core, which costs more than working in pieces.
+/// More scratch than this would keep other programs off the SM, which costs more than working in pieces.
 constexpr int64_t ample_scratch_bytes = 48 * 1024;
 
 int loop_depth(Operation* op) {
@@ -28,7 +28,7 @@ int loop_depth(Operation* op) {
 struct Ring {
   explicit Ring(RingOp op) : op(op) {
     for (Operation* user : op->getUsers()) {
-      if (!isa<TakeOp>(user)) continue;
+      if (!isa<ConsumerWaitOp>(user)) continue;
       if (loop_depth(user) > depth) takes = 0;
       depth = std::max(depth, loop_depth(user));
       takes += loop_depth(user) == depth;
@@ -37,13 +37,13 @@ struct Ring {
 
   RingOp op;
   int depth = 0;
-  int64_t takes = 0;  ///< In one turn of its innermost loops, which is what a stage holds.
+  int64_t takes = 0;  ///< In one iteration of its innermost loops, which is what a stage holds.
 };
 
 class Allocator {
  public:
   explicit Allocator(func::FuncOp kernel) : kernel_(kernel), options_(Options::of(kernel)) {
-    shared_ = place_buffers(kernel, [&](Operation* op, SharedRange range, int64_t top) { note(op, range, top); });
+    shared_ = allocate_buffers(kernel, [&](Operation* op, SharedRange range, int64_t top) { note(op, range, top); });
     for (const Scratch& scratch : scratches_) shared_ = std::max(shared_, scratch.top + scratch.need.least);
   }
 
@@ -59,7 +59,7 @@ class Allocator {
     widen_scratch();
     if (options_.stages == 0) deepen(default_stages, true);
     deepen(2, false);
-    widen_bulk_stores();
+    widen_tma_stores();
     assign();
     return success();
   }
@@ -73,16 +73,16 @@ class Allocator {
 
   void note(Operation* op, SharedRange buffer, int64_t top) {
     if (buffer.bytes > 0) buffer.give_to(op);
-    has_reserves_ |= isa<ReserveOp>(op);
+    has_reserves_ |= isa<AllocSlotsOp>(op);
     if (auto ring = dyn_cast<RingOp>(op)) {
       rings_.emplace_back(ring);
       deepest_ = std::max(deepest_, rings_.back().depth);
     }
-    if (isa<BulkStoreOp>(op)) {
-      bulk_stores_.push_back(op);
-      bulk_bytes_ = std::max(bulk_bytes_, SharedRange::of(op).bytes);
+    if (isa<TmaStoreOp>(op)) {
+      tma_stores_.push_back(op);
+      tma_store_bytes_ = std::max(tma_store_bytes_, SharedRange::of(op).bytes);
     }
-    const ScratchNeed need = scratch_need(op, crew_of(kernel_));
+    const ScratchNeed need = scratch_need(op, cta_of(kernel_));
     if (need.wanted == 0) return;
     const bool is_small = need.wanted <= small_scratch_bytes && small_bytes_ + need.wanted <= all_small_scratch_bytes;
     (is_small ? small_ : scratches_).push_back({op, need, top});
@@ -90,10 +90,10 @@ class Allocator {
   }
 
   bool is_streaming(const Ring& ring) const { return ring.depth > 0 && ring.depth == deepest_; }
-  int64_t alignment() const { return rings_.empty() && bulk_stores_.empty() ? vector_bytes : buffer_alignment; }
+  int64_t alignment() const { return rings_.empty() && tma_stores_.empty() ? vector_bytes : buffer_alignment; }
 
   int64_t total() {
-    int64_t bytes = llvm::alignTo(shared_, alignment()) + bulk_bytes_ + small_bytes_;
+    int64_t bytes = llvm::alignTo(shared_, alignment()) + tma_store_bytes_ + small_bytes_;
     for (Ring& ring : rings_) bytes += ring.op.getSlots() * (ring.op.getSlotBytes() + slot_barrier_bytes);
     return bytes;
   }
@@ -119,13 +119,14 @@ class Allocator {
     }
   }
 
-  /// A tile that leaves all at once keeps no warp waiting for the copy engine.
-  void widen_bulk_stores() {
-    for (Operation* store : bulk_stores_) {
-      auto tile = cast<BulkStoreOp>(store).getValue().getType();
+  /// A tile that leaves all at once keeps no warp waiting for TMA.
+  void widen_tma_stores() {
+    for (Operation* store : tma_stores_) {
+      auto tile = cast<TmaStoreOp>(store).getValue().getType();
       const int64_t whole =
-          llvm::alignTo(tile.getNumElements() * tile::element_bytes(tile), crew_of(kernel_).warps * buffer_alignment);
-      if (total() + whole - bulk_bytes_ <= options_.shared_bytes) bulk_bytes_ = std::max(bulk_bytes_, whole);
+          llvm::alignTo(tile.getNumElements() * tile::element_bytes(tile), cta_of(kernel_).warps * buffer_alignment);
+      if (total() + whole - tma_store_bytes_ <= options_.shared_bytes)
+        tma_store_bytes_ = std::max(tma_store_bytes_, whole);
     }
   }
 
@@ -135,8 +136,8 @@ class Allocator {
     }
     int64_t end = llvm::alignTo(shared_, alignment());
     auto next = [&](int64_t bytes) { return SharedRange{std::exchange(end, end + bytes), bytes}; };
-    const SharedRange bulk = next(bulk_bytes_);
-    for (Operation* store : bulk_stores_) bulk.give_to(store);
+    const SharedRange bulk = next(tma_store_bytes_);
+    for (Operation* store : tma_stores_) bulk.give_to(store);
     for (Ring& ring : rings_) {
       next(ring.op.getSlots() * ring.op.getSlotBytes()).give_to(ring.op);
       remark(ring.op, Twine(ring.op.getSlots()) + " x " + Twine(ring.op.getSlotBytes()) + " bytes of shared memory");
@@ -158,8 +159,8 @@ class Allocator {
   Options options_;
   SmallVector<Scratch> scratches_, small_;
   SmallVector<Ring> rings_;
-  SmallVector<Operation*> bulk_stores_;
-  int64_t shared_ = 0, bulk_bytes_ = 0, small_bytes_ = 0;
+  SmallVector<Operation*> tma_stores_;
+  int64_t shared_ = 0, tma_store_bytes_ = 0, small_bytes_ = 0;
   int deepest_ = 0;
   bool has_reserves_ = false;
 };

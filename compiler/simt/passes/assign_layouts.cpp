@@ -11,7 +11,7 @@ namespace {
 
 class Assigner {
  public:
-  explicit Assigner(func::FuncOp kernel) : crew_(crew_of(kernel)), choice_(kernel, crew_) {}
+  explicit Assigner(func::FuncOp kernel) : cta_(cta_of(kernel)), choice_(kernel, cta_) {}
 
   /// Decides everything before it changes anything, since the choice is made for the kernel as it stands.
   void run(func::FuncOp kernel) {
@@ -40,13 +40,12 @@ class Assigner {
     }
     if (auto mma = dyn_cast<MmaOp>(op)) {
       if (mma.getLhsLayout()) need(mma.getLhsMutable(), mma.getLhsLayout()->getValue());
-      if (mma.getRhsLayout()) need(mma.getRhsMutable(), mma.getRhsLayout()->getValue());
       need(mma.getAccMutable(), mma.getAccLayout().getValue());
       return make(mma, mma.getAccLayout().getValue());
     }
-    if (auto await = dyn_cast<AwaitOp>(op)) {
+    if (auto wait = dyn_cast<MmaWaitOp>(op)) {
       // Nothing may stand between a product and its wait.
-      return make(await, await.getSource().getDefiningOp<MmaOp>().getAccLayout().getValue());
+      return make(wait, wait.getSource().getDefiningOp<MmaOp>().getAccLayout().getValue());
     }
     for (Value result : op->getResults()) make(result);
     if (op->hasTrait<OpTrait::Elementwise>() ||
@@ -89,7 +88,7 @@ class Assigner {
     Layout own = common_layout(reduce.getOperands());
     if (reduce->getParentOfType<LoopLikeOpInterface>()) return own;
     ArrayRef<int64_t> shape = tile::shape_of(reduce.getResult(0));
-    Layout dealt = Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
+    Layout dealt = Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, cta_);
     dealt.registers.push_back({tile::shape_of(reduce.getOperand(0))[axis], axis, 1});
     const int64_t results = count(own.collapsed(axis).registers), accesses = simt::count(own.warps, axis) * results;
     return accesses > 2 * (count(own.registers) + count(dealt.registers) + results) ? dealt.merged() : own;
@@ -145,7 +144,7 @@ class Assigner {
     return copy;
   }
 
-  Crew crew_;
+  Cta cta_;
   LayoutChoice choice_;
   std::vector<std::pair<Value, Layout>> made_;
   std::vector<std::pair<OpOperand*, Layout>> needed_;

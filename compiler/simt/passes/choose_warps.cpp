@@ -6,7 +6,7 @@ namespace inlay::simt {
 namespace {
 
 /// A width of 5120 is 20 vectors for each lane, which 8 warps cannot share out. Gives a count that leaves no slot
-/// surplus and no vector narrower: the same, or half of it, or else the nearest.
+/// padding and no vector narrower: the same, or half of it, or else the nearest.
 int64_t fitted(Type tile, int64_t warps, int64_t most_warps, int64_t lanes) {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
   const int inner = static_cast<int>(shape.size()) - 1;
@@ -34,7 +34,7 @@ LogicalResult choose_warps(func::FuncOp kernel) {
     return kernel.emitError("a program has 1 to ")
            << most_warps << " warps on " << options.target << ", not " << options.warps;
   }
-  if (options.warps > 0) return check_shares(kernel);
+  if (options.warps > 0) return check_unrolling(kernel);
 
   int64_t elements = 1;
   bool multiplies = false;
@@ -57,7 +57,7 @@ LogicalResult choose_warps(func::FuncOp kernel) {
   if (!multiplies && largest_load && largest_load.getNumElements() == elements)
     options.warps = fitted(largest_load, options.warps, most_warps, options.lanes);
   options.attach_to(kernel);
-  return check_shares(kernel);
+  return check_unrolling(kernel);
 }
 
 }  // namespace inlay::simt

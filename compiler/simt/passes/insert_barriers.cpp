@@ -4,8 +4,8 @@
 // it can. An operation with scratch memory has a barrier inside, between writing and reading. Rings and
 // copies have their own.
 #include "passes/passes.h"
-#include "simt/buffers.h"
-#include "simt/hazards.h"
+#include "simt/analysis/buffers.h"
+#include "simt/analysis/hazards.h"
 #include "simt/passes/passes.h"
 
 namespace inlay::simt {
@@ -27,8 +27,8 @@ class Barriers {
  private:
   void visit(Operation* op, Pending& pending) {
     if (isa<BarrierOp>(op)) return pending.clear();
-    if (isa<CopyOp, StashOp>(op)) return;
-    if (auto split = dyn_cast<SplitOp>(op)) return visit(split.getConsumers(), pending);
+    if (isa<AsyncCopyOp, ThreadAsyncCopyOp>(op)) return;
+    if (auto split = dyn_cast<WarpSpecializeOp>(op)) return visit(split.getConsumers(), pending);
     if (isa<LoopLikeOpInterface>(op)) return visit_loop(op, pending);
     if (auto branch = dyn_cast<scf::IfOp>(op)) {
       Pending otherwise = pending;
@@ -37,8 +37,8 @@ class Barriers {
       pending.set_union(otherwise);
       return;
     }
-    const bool has_scratch = SharedRange::of(op).bytes > 0 && !isa<StageOp, ReserveOp, RingOp, BulkStoreOp>(op);
-    if (!has_scratch && !isa<StageOp, ReserveOp, MmaOp>(op) && !accessed_root(op)) return;
+    const bool has_scratch = SharedRange::of(op).bytes > 0 && !isa<LocalAllocOp, AllocSlotsOp, RingOp, TmaStoreOp>(op);
+    if (!has_scratch && !isa<LocalAllocOp, AllocSlotsOp, MmaOp>(op) && !accessed_root(op)) return;
 
     // An ordered atomic speaks for the accesses of all threads, before it and after.
     auto atomic = dyn_cast<tile::AtomicOp>(op);
@@ -53,11 +53,12 @@ class Barriers {
     pending.insert(op);
   }
 
-  /// Goes round until a turn leaves nothing new pending. Any turn may be the last, and so may none. An inner loop
-  /// goes on from where it stopped in the last turn of its outer one, or each level of a nest would double the time.
+  /// Goes round until an iteration leaves nothing new pending. Any iteration may be the last, and so may none. An inner
+  /// loop goes on from where it stopped in the last iteration of its outer one, or each level of a nest would double
+  /// the time.
   void visit_loop(Operation* loop, Pending& pending) {
-    const bool is_new = !between_turns_.contains(loop);
-    Pending& known = between_turns_[loop];
+    const bool is_new = !between_iterations_.contains(loop);
+    Pending& known = between_iterations_[loop];
     for (bool grew = known.set_union(pending) || is_new; grew;) {
       grew = false;
       Pending turn = known;
@@ -74,16 +75,16 @@ class Barriers {
       if (accessed_root(later) && SharedRange::of(earlier).bytes == 0) return true;
     }
     if (accessed_root(earlier) && accessed_root(later) && hazards_.between(earlier, later)) return true;
-    if (isa<MmaOp>(later)) return isa<StageOp>(earlier) && llvm::is_contained(earlier->getUsers(), later);
-    if (isa<BulkStoreOp>(later)) return false;  // Each warp has its own memory for those.
+    if (isa<MmaOp>(later)) return isa<LocalAllocOp>(earlier) && llvm::is_contained(earlier->getUsers(), later);
+    if (isa<TmaStoreOp>(later)) return false;  // Each warp has its own memory for those.
     const SharedRange written = SharedRange::of(later);
     auto is_overwritten = [&](Operation* holder) { return holder && SharedRange::of(holder).overlaps(written); };
-    if (!isa<MmaOp, UnstashOp>(earlier)) return is_overwritten(earlier);
+    if (!isa<MmaOp, ThreadLocalLoadOp>(earlier)) return is_overwritten(earlier);
     return llvm::any_of(earlier->getOperands(), [&](Value operand) { return is_overwritten(holder_of(operand)); });
   }
 
   Hazards hazards_;
-  std::map<Operation*, Pending> between_turns_;
+  std::map<Operation*, Pending> between_iterations_;
 };
 
 }  // namespace

@@ -23,7 +23,7 @@ int64_t elements(Value tile) { return llvm::product_of(tile::shape_of(tile)); }
 
 }  // namespace
 
-LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
+LayoutChoice::LayoutChoice(func::FuncOp kernel, Cta cta) : cta_(cta) {
   SmallVector<Operation*> ops;
   kernel.walk([&](Operation* op) { ops.push_back(op); });
   for (Operation* op : ops) classify(op);
@@ -32,11 +32,8 @@ LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
     if (mma) choose(mma, mma.getAccLayout().getValue());
   }
   for (Operation* op : ops) {
-    if (isa<tile::DotOp>(op)) choose(op->getResult(0), Layout::blocked(tile::shape_of(op->getResult(0)), crew_));
-    if (auto mma = dyn_cast<MmaOp>(op)) {
-      if (mma.getLhsLayout()) choose(mma.getLhs(), mma.getLhsLayout()->getValue());
-      if (mma.getRhsLayout()) choose(mma.getRhs(), mma.getRhsLayout()->getValue());
-    }
+    if (isa<tile::DotOp>(op)) choose(op->getResult(0), Layout::blocked(tile::shape_of(op->getResult(0)), cta_));
+    if (auto mma = dyn_cast<MmaOp>(op); mma && mma.getLhsLayout()) choose(mma.getLhs(), mma.getLhsLayout()->getValue());
   }
 
   struct Wish {
@@ -52,7 +49,7 @@ LayoutChoice::LayoutChoice(func::FuncOp kernel, Crew crew) : crew_(crew) {
       wishes.push_back({tile, coalesced(box, tile), box.aligned});
     }
     if (isa<tile::GatherOp, tile::ScatterOp>(op)) {
-      const Runs runs(op, indices_);
+      const Contiguity runs(op, indices_);
       if (Value tile = kept_among(op); tile && runs.width > 1)
         wishes.push_back({tile, coalesced(runs, tile), runs.width});
     }
@@ -82,7 +79,7 @@ void LayoutChoice::classify(Operation* op) {
   };
   for (Value result : op->getResults()) unite(result);
   if (op->hasTrait<OpTrait::Elementwise>() ||
-      isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp, AwaitOp>(op)) {
+      isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp, MmaWaitOp>(op)) {
     unite(llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults())));
   } else if (isa<tile::DotOp, MmaOp>(op)) {
     unite({op->getOperand(2), op->getResult(0)});
@@ -133,17 +130,17 @@ Layout LayoutChoice::of(Value tile) const {
     if (auto chosen = chosen_.find(classes_.getLeaderValue(tile)); chosen != chosen_.end()) return chosen->second;
   }
   ArrayRef<int64_t> shape = tile::shape_of(tile);
-  return Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, crew_);
+  return Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, cta_);
 }
 
 Layout LayoutChoice::coalesced(const Box& box, Value tile) const {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
-  return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, crew_);
+  return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, cta_);
 }
 
-Layout LayoutChoice::coalesced(const Runs& runs, Value tile) const {
+Layout LayoutChoice::coalesced(const Contiguity& runs, Value tile) const {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
-  return Layout::coalesced(shape, runs.width > 1 ? runs.axis : shape.size() - 1, runs.width, crew_);
+  return Layout::coalesced(shape, runs.width > 1 ? runs.axis : shape.size() - 1, runs.width, cta_);
 }
 
 Value LayoutChoice::kept_among(Operation* op) const {
@@ -156,7 +153,7 @@ Value LayoutChoice::kept_among(Operation* op) const {
 Layout LayoutChoice::for_all_tiles(Operation* op) {
   if (Value kept = kept_among(op)) return of(kept);
   Value mask = op->getOperands().back();  // Only a scatter can have nothing but cheap tiles, and not be cheap.
-  return coalesced(Runs(op, indices_), mask);
+  return coalesced(Contiguity(op, indices_), mask);
 }
 
 Layout LayoutChoice::for_access(Operation* access, Value tile) {
@@ -164,7 +161,7 @@ Layout LayoutChoice::for_access(Operation* access, Value tile) {
   Layout best = coalesced(box, tile);
   if (is_cheap(tile)) return best;
   Layout own = of(tile);
-  if (!box.contiguous || elements(tile) <= 2 * crew_.threads()) return own;
+  if (!box.contiguous || elements(tile) <= 2 * cta_.threads()) return own;
   const int64_t enough = sector_bytes / (isa<tile::LoadOp>(access) ? 2 : 1) / tile::element_bytes(tile.getType());
   return own.run(*box.contiguous) >= std::min(enough, best.run(*box.contiguous)) ? own : best;
 }

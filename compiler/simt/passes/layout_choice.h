@@ -10,14 +10,14 @@
 #include <llvm/ADT/EquivalenceClasses.h>
 
 #include "analysis/box.h"
-#include "analysis/runs.h"
-#include "simt/rearrangements.h"
+#include "analysis/contiguity.h"
+#include "simt/analysis/rearrangements.h"
 
 namespace inlay::simt {
 
 class LayoutChoice {
  public:
-  LayoutChoice(func::FuncOp kernel, Crew crew);
+  LayoutChoice(func::FuncOp kernel, Cta cta);
 
   bool is_cheap(Value tile) const { return cheap_depth_.contains(tile); }
 
@@ -32,13 +32,13 @@ class LayoutChoice {
 
  private:
   Value kept_among(Operation* op) const;
-  Layout coalesced(const Runs& runs, Value tile) const;
+  Layout coalesced(const Contiguity& runs, Value tile) const;
   void classify(Operation* op);
   void unite(ValueRange values);
   void choose(Value tile, const Layout& layout);
   Layout coalesced(const Box& box, Value tile) const;
 
-  Crew crew_;
+  Cta cta_;
   IndexAnalysis indices_;
   DenseMap<Value, int> cheap_depth_;
   llvm::EquivalenceClasses<Value> classes_;

@@ -7,7 +7,7 @@
 namespace inlay::simt {
 
 LogicalResult choose_warps(func::FuncOp kernel);
-LogicalResult check_shares(func::FuncOp kernel);  ///< The last step of `choose_warps`.
+LogicalResult check_unrolling(func::FuncOp kernel);  ///< The last step of `choose_warps`.
 LogicalResult assign_layouts(func::FuncOp kernel);
 LogicalResult defer_sums(func::FuncOp kernel);
 LogicalResult allocate_shared(func::FuncOp kernel);
@@ -23,7 +23,7 @@ inline ArrayRef<KernelPass> plain_passes() {
 }
 
 /// The threads that hold tiles, once the warps are chosen.
-inline Crew crew_of(func::FuncOp kernel) {
+inline Cta cta_of(func::FuncOp kernel) {
   const Options options = Options::of(kernel);
   return {options.lanes, std::max<int64_t>(options.warps, 1)};
 }

@@ -69,7 +69,7 @@ func.func @f(%t: tensor<8xf32, #a>) {
 
 func.func @f(%t: tensor<4x8xf32>) {
   // expected-error @below {{needs a buffer of its tile's elements, with room for them}}
-  %0 = simt.stage %t : tensor<4x8xf32> -> !simt.buffer<8, 4, f32>
+  %0 = simt.local_alloc %t : tensor<4x8xf32> -> !simt.buffer<8, 4, f32>
   return
 }
 
@@ -107,7 +107,7 @@ func.func @f(%b: !simt.buffer<16, 16, f16>, %c: tensor<16x16xf32>) {
 
 func.func @f(%v: !tile.view<2, f16>, %i: i64, %t: tensor<4x8xf32>) {
   // expected-error @below {{needs the elements of}}
-  simt.bulk_store %v[%i, %i], %t : !tile.view<2, f16>, tensor<4x8xf32>
+  simt.tma_store %v[%i, %i], %t : !tile.view<2, f16>, tensor<4x8xf32>
   return
 }
 
@@ -115,7 +115,7 @@ func.func @f(%v: !tile.view<2, f16>, %i: i64, %t: tensor<4x8xf32>) {
 
 func.func @f() {
   // expected-error @below {{must be the last thing that a kernel does}}
-  simt.split producer {
+  simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
     %0 = tile.program_id 0
@@ -128,11 +128,11 @@ func.func @f() {
 
 func.func @f(%v: !tile.view<2, f16>, %i: i64) {
   %r = simt.ring 1 of 512
-  simt.split producer {
+  simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
     // expected-error @below {{belongs to the producer}}
-    simt.fill %r, %v[%i, %i] as !simt.buffer<16, 16, f16> : !tile.view<2, f16>
+    simt.tma_load %r, %v[%i, %i] as !simt.buffer<16, 16, f16> : !tile.view<2, f16>
   }
   return
 }
@@ -141,9 +141,9 @@ func.func @f(%v: !tile.view<2, f16>, %i: i64) {
 
 func.func @f(%v: !tile.view<2, f16>, %i: i64) {
   %r = simt.ring 1 of 512
-  simt.split producer {
+  simt.warp_specialize producer {
     // expected-error @below {{needs the elements of}}
-    simt.fill %r, %v[%i, %i] as !simt.buffer<16, 16, bf16> : !tile.view<2, f16>
+    simt.tma_load %r, %v[%i, %i] as !simt.buffer<16, 16, bf16> : !tile.view<2, f16>
   } consumers {
     %0 = tile.program_id 0
   }
@@ -155,18 +155,18 @@ func.func @f(%v: !tile.view<2, f16>, %i: i64) {
 func.func @f() {
   %r = simt.ring 1 of 512
   // expected-error @below {{belongs to the consumers}}
-  simt.release %r
+  simt.consumer_release %r
   return
 }
 
 // -----
 
 func.func @f(%r: !simt.ring) {
-  simt.split producer {
+  simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
     // expected-error @below {{needs the result of a simt.ring}}
-    simt.release %r
+    simt.consumer_release %r
   }
   return
 }
@@ -175,11 +175,11 @@ func.func @f(%r: !simt.ring) {
 
 func.func @f() {
   %r = simt.ring 1 of 512
-  simt.split producer {
+  simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
     // expected-error @below {{needs a larger slot}}
-    %0 = simt.take %r : !simt.buffer<32, 16, f16>
+    %0 = simt.consumer_wait %r : !simt.buffer<32, 16, f16>
   }
   return
 }
@@ -188,7 +188,7 @@ func.func @f() {
 
 func.func @f(%v: !tile.view<2, f16>, %i: i64, %b: !simt.buffer<16, 16, f16>) {
   // expected-error @below {{needs a matrix that fits its buffer}}
-  simt.copy %v[%i, %i], [32, 16] to %b : !tile.view<2, f16>, !simt.buffer<16, 16, f16>
+  simt.async_copy %v[%i, %i], [32, 16] to %b : !tile.view<2, f16>, !simt.buffer<16, 16, f16>
   return
 }
 
@@ -196,7 +196,7 @@ func.func @f(%v: !tile.view<2, f16>, %i: i64, %b: !simt.buffer<16, 16, f16>) {
 
 func.func @f(%b: !simt.buffer<2, 16, f32>) {
   // expected-error @below {{must give the one row of its buffer}}
-  %0 = simt.fetch %b : !simt.buffer<2, 16, f32> -> tensor<16xf32>
+  %0 = simt.local_load %b : !simt.buffer<2, 16, f32> -> tensor<16xf32>
   return
 }
 
@@ -204,6 +204,6 @@ func.func @f(%b: !simt.buffer<2, 16, f32>) {
 
 func.func @f(%v: !tile.view<1, f16>, %i: i64, %b: !simt.buffer<16, 8, f16>) {
   // expected-error @below {{needs a tile whose registers fill whole rows of its buffer}}
-  simt.stash %v[%i] as tensor<128xf16> to %b : !tile.view<1, f16>, !simt.buffer<16, 8, f16>
+  simt.thread_async_copy %v[%i] as tensor<128xf16> to %b : !tile.view<1, f16>, !simt.buffer<16, 8, f16>
   return
 }

@@ -6,11 +6,11 @@
 // RUN: cat %t/*/*/*.mlir | FileCheck %s
 // RUN: sh -ec 'for stage in %t/*/*/*.mlir; do inlay-opt $stage > %t/once; inlay-opt %t/once | cmp - %t/once; done'
 
-// RUN: inlay-opt %t/hopper/*/*-use-bulk-stores.mlir --allocate-shared > %t/by_hand
+// RUN: inlay-opt %t/hopper/*/*-use-tma-stores.mlir --allocate-shared > %t/by_hand
 // RUN: inlay-opt %t/hopper/*/*-allocate-shared.mlir | diff - %t/by_hand
 
-// CHECK-DAG: simt.split
-// CHECK-DAG: simt.bulk_store
+// CHECK-DAG: simt.warp_specialize
+// CHECK-DAG: simt.tma_store
 // CHECK-DAG: tile.atomic
 func.func @count(%p: i64, %m: i1) {
   %v = tile.view %p, [%p], [%p] : !tile.view<1, i64>

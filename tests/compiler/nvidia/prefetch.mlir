@@ -6,24 +6,24 @@
 !view = !tile.view<2, f16>
 
 // AMPERE-LABEL: @a_loop_fetches_ahead
-// AMPERE: %[[SLOTS:.*]] = simt.reserve 3
+// AMPERE: %[[SLOTS:.*]] = simt.alloc_slots 3
 // AMPERE: scf.for
-// AMPERE: simt.copy
-// AMPERE: simt.await_copies pending 1
+// AMPERE: simt.async_copy
+// AMPERE: simt.async_wait pending 1
 // AMPERE: scf.for
 // AMPERE: simt.barrier
 // AMPERE: scf.if
-// AMPERE: simt.copy
+// AMPERE: simt.async_copy
 // AMPERE: %[[FULL:.*]] = simt.slot %[[SLOTS]]
 // AMPERE-NEXT: simt.mma %arg2, %[[FULL]]
-// AMPERE: simt.await_copies pending 1
+// AMPERE: simt.async_wait pending 1
 // AMPERE-NEXT: scf.yield
 
 // TURING-LABEL: @a_loop_fetches_ahead
 // TURING: %[[FIRST:.*]] = scf.if
 // TURING: tile.load
 // TURING: scf.for {{.*}}, %[[WAITING:.*]] = %[[FIRST]])
-// TURING-NEXT: simt.stage %[[WAITING]]
+// TURING-NEXT: simt.local_alloc %[[WAITING]]
 // TURING: scf.if
 // TURING: tile.load
 // TURING: simt.mma
@@ -42,7 +42,7 @@ func.func @a_loop_fetches_ahead(%p: i64 {tile.multiple = 16}, %c: !sums, %a: !ha
 }
 
 // AMPERE-LABEL: @not_from_what_the_loop_writes
-// AMPERE-NOT: simt.reserve
+// AMPERE-NOT: simt.alloc_slots
 // AMPERE: scf.for
 // AMPERE-NEXT: tile.load
 func.func @not_from_what_the_loop_writes(%p: i64 {tile.multiple = 16}, %c: !sums, %a: !half) -> !sums

@@ -4,24 +4,24 @@
 !view = !tile.view<1, f16>
 
 // CHECK-LABEL: @two_loads_of_a_box_share_a_copy
-// CHECK: simt.reserve 3 {{.*}}buffer<128, 8, f16>
-// CHECK: %[[STEADY:.*]] = simt.reserve 1
-// CHECK-NOT: simt.reserve
+// CHECK: simt.alloc_slots 3 {{.*}}buffer<128, 8, f16>
+// CHECK: %[[STEADY:.*]] = simt.alloc_slots 1
+// CHECK-NOT: simt.alloc_slots
 // CHECK: scf.if
-// CHECK-NEXT: simt.stash {{.*}} to %[[STEADY]]
+// CHECK-NEXT: simt.thread_async_copy {{.*}} to %[[STEADY]]
 // CHECK: scf.for
-// CHECK: simt.stash
-// CHECK: simt.await_copies pending 1
+// CHECK: simt.thread_async_copy
+// CHECK: simt.async_wait pending 1
 // CHECK: scf.for
-// CHECK: simt.stash
-// CHECK-NOT: {{simt.stash|simt.barrier}}
-// CHECK: simt.unstash
+// CHECK: simt.thread_async_copy
+// CHECK-NOT: {{simt.thread_async_copy|simt.barrier}}
+// CHECK: simt.thread_local_load
 // CHECK-NOT: simt.barrier
-// CHECK: simt.unstash {{.*}} from %[[STEADY]]
+// CHECK: simt.thread_local_load {{.*}} from %[[STEADY]]
 // CHECK: tile.store
 // CHECK-NOT: simt.barrier
-// CHECK: simt.unstash
-// CHECK: simt.await_copies pending 1
+// CHECK: simt.thread_local_load
+// CHECK: simt.async_wait pending 1
 func.func @two_loads_of_a_box_share_a_copy(%p: i64 {tile.multiple = 16}, %q: i64 {tile.multiple = 16})
     attributes {inlay.target = "sm_80", inlay.warps = 4, inlay.stages = 3} {
   %start = arith.constant 0 : i64

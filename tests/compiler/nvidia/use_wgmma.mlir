@@ -4,18 +4,18 @@
 !sums = tensor<64x64xf32>
 
 // CHECK: @a_computed_lhs_stays_in_registers{{.*}} inlay.warps = 4
-// CHECK-NEXT: %[[RHS:.*]] = simt.stage %arg1
+// CHECK-NEXT: %[[RHS:.*]] = simt.local_alloc %arg1
 // CHECK-NEXT: %[[STARTED:.*]] = simt.mma %arg0, %[[RHS]], %arg2 {{.*}} lhs_layout = {{.*}}, rhs_transposed}
-// CHECK-NEXT: simt.await %[[STARTED]] pending 0
+// CHECK-NEXT: simt.mma_wait %[[STARTED]] pending 0
 func.func @a_computed_lhs_stays_in_registers(%a: !half, %b: !half, %c: !sums) -> !sums {
-  %turned = tile.permute %b, [1, 0] : !half -> !half
-  %0 = tile.dot %a, %turned, %c : !half, !half -> !sums
+  %transposed = tile.permute %b, [1, 0] : !half -> !half
+  %0 = tile.dot %a, %transposed, %c : !half, !half -> !sums
   return %0 : !sums
 }
 
 // CHECK-LABEL: @a_column_major_load_is_staged_once_as_it_lies
 // CHECK: tile.permute
-// CHECK-NEXT: %[[BOTH:.*]] = simt.stage
+// CHECK-NEXT: %[[BOTH:.*]] = simt.local_alloc
 // CHECK-NEXT: simt.mma %[[BOTH]], %[[BOTH]], {{.*}} lhs_transposed, rhs_transposed}
 func.func @a_column_major_load_is_staged_once_as_it_lies(%p: i64 {tile.multiple = 16}, %c: !sums) -> !sums {
   %one = arith.constant 1 : i64

@@ -32,17 +32,17 @@ func.func @in_pieces_if_need_be(%t: !rows) attributes {inlay.shared_bytes = 1024
 #acc = #simt.layout<registers [32 on 1 by 1] lanes [32 on 0 by 1] warps []>
 
 // CHECK-LABEL: @a_buffer_lasts_until_its_product_is_awaited
-// CHECK-NEXT: simt.stage {{.*}} simt.offset = 0
+// CHECK-NEXT: simt.local_alloc {{.*}} simt.offset = 0
 // CHECK-NEXT: simt.mma
 // CHECK-NEXT: simt.convert {{.*}} simt.offset = 4096
-// CHECK-NEXT: simt.await
-// CHECK-NEXT: simt.stage {{.*}} simt.offset = 0
+// CHECK-NEXT: simt.mma_wait
+// CHECK-NEXT: simt.local_alloc {{.*}} simt.offset = 0
 func.func @a_buffer_lasts_until_its_product_is_awaited(%t: !rows) {
-  %b = simt.stage %t : !rows -> !buffer
+  %b = simt.local_alloc %t : !rows -> !buffer
   %0 = simt.mma %b, %b, %t {acc_layout = #acc} : !buffer, !buffer -> !rows
   %1 = simt.convert %t : !rows -> !columns
-  %2 = simt.await %0 pending 0 : !rows
-  %c = simt.stage %2 : !rows -> !buffer
+  %2 = simt.mma_wait %0 pending 0 : !rows
+  %c = simt.local_alloc %2 : !rows -> !buffer
   return
 }
 
@@ -53,12 +53,12 @@ func.func @a_buffer_lasts_until_its_product_is_awaited(%t: !rows) {
 func.func @only_rings_in_loops_grow(%n: i64) attributes {inlay.shared_bytes = 20480} {
   %once = simt.ring 1 of 4096
   %often = simt.ring 1 of 4096
-  simt.split producer {
+  simt.warp_specialize producer {
   ^bb0:
   } consumers {
-    %a = simt.take %once : !buffer
+    %a = simt.consumer_wait %once : !buffer
     scf.for %i = %n to %n step %n : i64 {
-      %b = simt.take %often : !buffer
+      %b = simt.consumer_wait %often : !buffer
     }
   }
   return
@@ -67,7 +67,7 @@ func.func @only_rings_in_loops_grow(%n: i64) attributes {inlay.shared_bytes = 20
 //--- refused.mlir
 // expected-error @below {{its tiles need 4096 bytes of shared memory, and sm_90a has 4000: make them smaller}}
 func.func @f(%t: tensor<32x32xf32>) attributes {inlay.target = "sm_90a", inlay.shared_bytes = 4000} {
-  %b = simt.stage %t : tensor<32x32xf32> -> !simt.buffer<32, 32, f32>
+  %b = simt.local_alloc %t : tensor<32x32xf32> -> !simt.buffer<32, 32, f32>
   return
 }
 
@@ -76,11 +76,11 @@ func.func @f(%t: tensor<32x32xf32>) attributes {inlay.target = "sm_90a", inlay.s
 // expected-error @below {{12 stages need 49344 bytes of shared memory, and sm_90a has 49152: use fewer}}
 func.func @f(%n: i64) attributes {inlay.target = "sm_90a", inlay.stages = 12} {
   %ring = simt.ring 1 of 4096
-  simt.split producer {
+  simt.warp_specialize producer {
   ^bb0:
   } consumers {
     scf.for %i = %n to %n step %n : i64 {
-      %b = simt.take %ring : !simt.buffer<32, 32, f32>
+      %b = simt.consumer_wait %ring : !simt.buffer<32, 32, f32>
     }
   }
   return

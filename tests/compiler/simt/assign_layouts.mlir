@@ -33,9 +33,9 @@ func.func @a_transposed_copy_converts_once_outside_the_loop(%p: i64, %i: i64, %x
   %one = arith.constant 1 : i64
   %v = tile.view %p, [%i, %i], [%i, %one] : !tile.view<2, f32>
   %t = tile.load %v[%i, %i], %x : !tile.view<2, f32> -> tensor<32x32xf32>
-  %turned = tile.permute %t, [1, 0] : tensor<32x32xf32> -> tensor<32x32xf32>
+  %transposed = tile.permute %t, [1, 0] : tensor<32x32xf32> -> tensor<32x32xf32>
   scf.for %j = %one to %i step %one : i64 {
-    tile.store %v[%j, %i], %turned : !tile.view<2, f32>, tensor<32x32xf32>
+    tile.store %v[%j, %i], %transposed : !tile.view<2, f32>, tensor<32x32xf32>
   }
   return
 }

@@ -88,18 +88,18 @@ func.func @sums_commute_but_a_release_waits_for_them(%p: i64, %x: f32, %m: i1) {
 !buffer = !simt.buffer<32, 32, f32>
 
 // CHECK-LABEL: @shared_memory_is_written_then_read_then_reused
-// CHECK-NEXT: simt.stage
+// CHECK-NEXT: simt.local_alloc
 // CHECK-NEXT: simt.barrier
 // CHECK-NEXT: simt.mma
-// CHECK-NEXT: simt.await
+// CHECK-NEXT: simt.mma_wait
 // CHECK-NEXT: simt.barrier
 // CHECK-NEXT: simt.convert
 // CHECK-NEXT: simt.barrier
 // CHECK-NEXT: simt.convert
 func.func @shared_memory_is_written_then_read_then_reused(%t: !rows) -> !rows {
-  %b = simt.stage %t : !rows -> !buffer
+  %b = simt.local_alloc %t : !rows -> !buffer
   %0 = simt.mma %b, %b, %t {acc_layout = #rows} : !buffer, !buffer -> !rows
-  %1 = simt.await %0 pending 0 : !rows
+  %1 = simt.mma_wait %0 pending 0 : !rows
   %2 = simt.convert %1 : !rows -> !columns
   %3 = simt.convert %2 : !columns -> !rows
   return %3 : !rows

@@ -1,6 +1,6 @@
 // RUN: split-file %s %t
 // RUN: not inlay-opt %t/early.mlir --defer-sums 2>&1 | FileCheck %s --check-prefix=EARLY
-// RUN: not inlay-opt %t/early.mlir --use-bulk-stores 2>&1 | FileCheck %s --check-prefix=EARLY
+// RUN: not inlay-opt %t/early.mlir --use-tma-stores 2>&1 | FileCheck %s --check-prefix=EARLY
 // RUN: not inlay-opt %t/early.mlir --allocate-shared 2>&1 | FileCheck %s --check-prefix=EARLY
 // RUN: not inlay-opt %t/early.mlir --insert-barriers 2>&1 | FileCheck %s --check-prefix=EARLY
 // RUN: not inlay-opt %t/late.mlir --assign-layouts 2>&1 | FileCheck %s --check-prefix=LATE

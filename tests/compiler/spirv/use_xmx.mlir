@@ -1,10 +1,10 @@
-// RUN: inlay-opt %s --use-xmx --spread-products --mlir-print-local-scope | FileCheck %s
+// RUN: inlay-opt %s --use-xmx --spread-dots --mlir-print-local-scope | FileCheck %s
 
 !half = tensor<64x64xf16>
 !sums = tensor<64x64xf32>
 
 // CHECK: @a_computed_lhs_stays_in_registers{{.*}} inlay.warps = 8
-// CHECK-NEXT: %[[RHS:.*]] = simt.stage %arg1 {{.*}} -> !simt.buffer<64, 72, f16>
+// CHECK-NEXT: %[[RHS:.*]] = simt.local_alloc %arg1 {{.*}} -> !simt.buffer<64, 72, f16>
 // CHECK-NEXT: simt.mma %arg0, %[[RHS]], %arg2
 // CHECK-SAME: lhs_layout = #simt.layout<registers [8 on 0 by 1, 4 on 1 by 16] lanes [16 on 1 by 1] warps [8 on 0 by 8]>
 func.func @a_computed_lhs_stays_in_registers(%a: !half, %b: !half, %c: !sums) -> !sums
@@ -14,7 +14,7 @@ func.func @a_computed_lhs_stays_in_registers(%a: !half, %b: !half, %c: !sums) ->
 }
 
 // CHECK-LABEL: @a_load_is_staged_once_and_the_warps_form_a_block
-// CHECK: %[[BOTH:.*]] = simt.stage
+// CHECK: %[[BOTH:.*]] = simt.local_alloc
 // CHECK-NEXT: simt.mma %[[BOTH]], %[[BOTH]], {{.*}} warps [2 on 0 by 32, 2 on 1 by 32]>
 func.func @a_load_is_staged_once_and_the_warps_form_a_block(%v: !tile.view<2, f16>, %i: i64, %c: !sums) -> !sums
     attributes {inlay.target = "pvc", inlay.lanes = 16, inlay.shared_bytes = 131072} {

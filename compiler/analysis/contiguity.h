@@ -1,0 +1,31 @@
+// Finds the indexed accesses that can move vectors.
+//
+// Cut an axis of a tile into runs of some width. If the integers of each run go up by a constant step, and it is known
+// what divides the first, that survives arithmetic which is not affine, such as adding a row's offset from a table:
+//
+//   arange(8), in runs of 4                        0 1 2 3 | 4 5 6 7      step 1, multiple 4
+//   that, plus 64 * starts[row]                                           step 1, multiple 4
+//   that, less than a multiple of 4                                       step 0: the mask is uniform
+#pragma once
+
+#include "analysis/indices.h"
+#include "analysis/window.h"
+
+namespace inlay {
+
+/// How a gather or a scatter meets memory.
+struct Contiguity {
+  /// Builds what it needs before `access`.
+  Contiguity(Operation* access, IndexAnalysis& indices);
+
+  Window window;
+
+  /// Runs of `width` elements along this axis of the tile are contiguous and aligned in memory.
+  unsigned axis = 0;
+  int64_t width = 1;
+
+  /// Whether the mask and the bounds are known to take each run whole or not at all.
+  bool unbroken = true;
+};
+
+}  // namespace inlay

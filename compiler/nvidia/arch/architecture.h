@@ -1,0 +1,34 @@
+// The architecture that a kernel is compiled for, and the facts that hold on all of them.
+#pragma once
+
+#include <inlay/architectures.h>
+
+#include "support/compilation.h"
+
+namespace inlay::nvidia {
+
+using compiler::InstructionSet;
+
+inline constexpr int64_t warp_lanes = 32;
+inline constexpr int64_t word_bytes = 4;
+inline constexpr int64_t sm_registers = 64 * 1024, sm_schedulers = 4;
+
+/// A kernel that is run through single passes may name no target, and is then taken to be for the oldest.
+inline const InstructionSet& instructions_of(func::FuncOp kernel) {
+  const compiler::Architecture* architecture = compiler::find_architecture(Options::of(kernel).target);
+  return (architecture ? architecture : compiler::architectures)->instructions;
+}
+
+inline bool is_f8(Type element) { return isa<Float8E4M3FNType, Float8E5M2Type>(element); }
+
+/// The K of one `mma.sync` on such operands, or 0 if there is none.
+inline int64_t mma_k(const InstructionSet& instructions, Type element) {
+  const compiler::MmaShapes& k = instructions.mma_k;
+  if (element.isF16()) return k.f16;
+  if (element.isBF16()) return k.bf16;
+  if (element.isF32()) return k.tf32;
+  if (element.isInteger(8)) return k.i8;
+  return is_f8(element) ? k.f8 : 0;
+}
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,161 @@
+// Products that a warpgroup starts together and waits later.
+#include "nvidia/emit/hopper_threads.h"
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+namespace {
+
+/// How wgmma is told of an operand in shared memory. All distances count 16 bytes.
+///
+///   bits 0-13    the address
+///   bits 16-29   from panel to panel, which only matters if they lie along the product's rows or columns
+///   bits 32-45   from 8 rows to the next 8
+///   bits 62-63   the swizzle: 1, 2 or 3 for 128, 64 or 32 bytes
+class Descriptor {
+ public:
+  /// Of the part of a buffer that starts at the product's row or column `first`.
+  Descriptor(Threads& threads, Value buffer, bool is_k_major, llvm::Value* first)
+      : builder_(threads.builder),
+        panels_(cast<BufferType>(buffer.getType())),
+        element_bytes_(tile::element_bytes(element_of(buffer))),
+        is_k_major_(is_k_major) {
+    const int64_t step = is_k_major ? panels_.swizzle : 2 * panels_.bytes / panels_.swizzle;
+    llvm::Value* address =
+        builder_.CreateAdd(threads.scalar(buffer), builder_.CreateMul(first, builder_.getInt32(step)));
+    const int64_t between_panels = is_k_major ? 1 : panels_.bytes >> 4;
+    low_ = builder_.CreateOr(builder_.CreateLShr(builder_.CreateAnd(address, 0x3ffff), 4), between_panels << 16);
+  }
+
+  /// From `across` rows or columns further, and from `k` on.
+  llvm::Value* at(int64_t across, int64_t k) const {
+    const int64_t offset =
+        is_k_major_ ? panels_.offset(across, element_bytes_ * k) : panels_.offset(k, element_bytes_ * across);
+    const uint64_t high = 8 * panels_.swizzle >> 4 | (8 - llvm::Log2_64(panels_.swizzle)) << 30;
+    llvm::Value* low = builder_.CreateAdd(low_, builder_.getInt32(offset >> 4));
+    return builder_.CreateOr(builder_.CreateZExt(low, builder_.getInt64Ty()), high << 32);
+  }
+
+  /// The instruction's last immediates.
+  std::string transposition() const { return element_bytes_ != 2 ? "" : is_k_major_ ? ", 0" : ", 1"; }
+
+ private:
+  llvm::IRBuilderBase& builder_;
+  Panels panels_;
+  int64_t element_bytes_;
+  bool is_k_major_;
+  llvm::Value* low_;
+};
+
+}  // namespace
+
+void HopperThreads::emit_mma(MmaOp mma) {
+  const Layout& layout = layout_of(mma);
+  const int64_t columns = layout.cover(1) / count(layout.warps, 1), block_rows = warp_rows * count(layout.warps, 0);
+  const int64_t k_extent = mma.k_extent(), step = mma_k_bytes / tile::element_bytes(element_of(mma.getRhs()));
+
+  // Where this warp's part of the product starts; its warpgroup's is at a multiple of 64 rows.
+  const Layout warps{.warps = layout.warps};
+  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed(), coordinate(warps, 1));
+  std::optional<Descriptor> left;
+  if (!tile::is_tile(mma.getLhs())) {
+    llvm::Value* first = builder.CreateAnd(coordinate(warps, 0), static_cast<uint32_t>(-wgmma_rows));
+    left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed(), first);
+  }
+  // The signs of both factors, which integers lack, and then whether each is transposed.
+  const std::string immediates =
+      (element_of(mma).isF32() ? ", 1, 1" : "") + (left ? left->transposition() : "") + right.transposition();
+
+  // Passing registers through an empty statement keeps LLVM from computing them after the fence.
+  const Registers fragments = left ? Registers() : ptx("", {}, words_of(get(mma.getLhs())));
+  auto issue = [&](int64_t block, int64_t column, int64_t begin, int64_t end, MutableArrayRef<llvm::Value*> acc,
+                   bool afresh) {
+    for (int64_t k = begin; k < end; k += step) {
+      Registers inputs = left ? Registers{left->at(block * block_rows, k)}
+                              : Registers(ArrayRef(fragments).slice((block * k_extent + k) / step * 4, 4));
+      inputs.push_back(right.at(column, k));
+      const bool fresh = afresh && k == begin;
+      const size_t size = acc.size();
+      const std::string text = llvm::formatv(
+          "wgmma.mma_async.sync.aligned.m64n{0}k{1}.{2}.{3}.{4} {5}, {6}, ${7}, {8}{9};", 2 * size, step,
+          type_name(mma, mma), type_name(mma, mma.getLhs()), type_name(mma, mma.getRhs()), operand_list(0, size),
+          left ? "$" + std::to_string(size) : operand_list(size, 4), size + inputs.size() - 1, int{!fresh}, immediates);
+      llvm::copy(ptx(text, inputs, acc, fresh), acc.begin());
+    }
+  };
+
+  Registers acc = get(mma.getAcc());
+  auto for_each_part = [&](int64_t widest, function_ref<void(int64_t, int64_t, MutableArrayRef<llvm::Value*>)> visit) {
+    for (int64_t block = 0; block < layout.cover(0) / block_rows; ++block) {
+      for (int64_t column = 0; column < columns; column += widest)
+        visit(block, column,
+              MutableArrayRef(acc).slice((block * columns + column) / 2, std::min(columns - column, widest) / 2));
+    }
+  };
+  if (promotes_accumulator(mma)) {
+    for_each_part(promoted_columns, [&](int64_t block, int64_t column, MutableArrayRef<llvm::Value*> part) {
+      for (int64_t k = 0; k < k_extent; k += promotion_interval) {
+        Registers narrow(part.begin(), part.end());
+        ptx("wgmma.fence.sync.aligned;");
+        issue(block, column, k, std::min(k + promotion_interval, k_extent), narrow, true);
+        ptx("wgmma.commit_group.sync.aligned;");
+        for (auto [sum, term] : llvm::zip(part, ptx("wgmma.wait_group.sync.aligned 0;", {}, narrow)))
+          sum = builder.CreateFAdd(sum, term);
+        llvm::copy(ptx("", {}, part), part.begin());
+      }
+    });
+    return set(mma, acc);
+  }
+
+  const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat()) || matchPattern(mma.getAcc(), m_Zero());
+  constexpr int64_t longest_chain = 8;
+  // A chain of products in the very same registers would take LLVM quadratic time, so now and then they are renamed.
+  if (mma.getAcc().getDefiningOp<MmaWaitOp>() && ++chained_mmas_ % longest_chain == 0) {
+    for (llvm::Value*& sum : acc) sum = ptx("mov.b32 $0, $1;", sum, sum, /*fresh=*/true)[0];
+  }
+  if (!starts_at_zero && !isa<BlockArgument>(mma.getAcc())) acc = ptx("", {}, acc);
+  ptx("wgmma.fence.sync.aligned;");
+  for_each_part(wgmma_max_columns, [&](int64_t block, int64_t column, MutableArrayRef<llvm::Value*> part) {
+    issue(block, column, 0, k_extent, part, starts_at_zero);
+  });
+  ptx("wgmma.commit_group.sync.aligned;");
+  set(mma, acc);
+}
+
+void HopperThreads::emit_mma_wait(MmaWaitOp wait) {
+  const std::string text = llvm::formatv("wgmma.wait_group.sync.aligned {0};", wait.getPending());
+  const Registers acc = get(wait.getSource());
+  Operation* product = wait.getSource().getDefiningOp<MmaOp>();
+  Operation* before = wait->getPrevNode();
+  const bool follows_product =
+      product && product == (isa_and_present<PingPongArriveOp>(before) ? before->getPrevNode() : before);
+  if (wait.getPending() > 0 && follows_product) {
+    ptx(text);
+    return set(wait, acc);  // They are still in flight.
+  }
+  if (wait.getPending() == 0 && product && !follows_product) {
+    // ptxas would lift the wait above the work that stands before it, unless a block ends here: a loop of one
+    // iteration.
+    ptx("{ .reg .pred never; again: bar.warp.sync 0xffffffff; setp.eq.s32 never, $0, -1; @never bra.uni again; }",
+        warp_index());
+  }
+  set(wait, ptx(text, {}, acc));
+}
+
+// Each warpgroup waits at a barrier of its own, at which the one before it only arrives.
+constexpr int64_t first_ping_pong_barrier = 2;
+
+void HopperThreads::ping_pong_wait() {
+  ptx("bar.sync $0, " + Twine(2 * warpgroup_threads) + ";",
+      builder.CreateAdd(warpgroup(), builder.getInt32(first_ping_pong_barrier)));
+}
+
+void HopperThreads::ping_pong_arrive() {
+  llvm::Value* next = builder.CreateURem(builder.CreateAdd(warpgroup(), builder.getInt32(1)),
+                                         builder.getInt32(cta.warps / warpgroup_warps));
+  ptx("bar.arrive $0, " + Twine(2 * warpgroup_threads) + ";",
+      builder.CreateAdd(next, builder.getInt32(first_ping_pong_barrier)));
+}
+
+}  // namespace inlay::nvidia

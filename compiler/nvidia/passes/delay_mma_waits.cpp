@@ -1,0 +1,116 @@
+// Leaves a loop's last product in flight until the first of the next iteration has started.
+//
+//   for (...) { take; acc = mma_wait(mma(acc), 0); release }
+//
+// becomes
+//
+//   for (...) { take; acc = mma_wait(mma(acc), 1); if (not the first iteration) release }
+//   acc = mma_wait(acc, 0); if (there was an iteration) release
+//
+// If the first product is another one, its wait serves both, and the accumulator must not be needed before that.
+// Warpgroups then ping-pong with such pairs, as in overlap_mmas.cpp.
+//
+// Two slots of a ring are then held at once, so this runs when their number is known.
+#include "nvidia/passes/passes.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+/// The carried value that a product's result becomes, if nothing else uses that.
+BlockArgument carried_as(scf::ForOp loop, MmaWaitOp wait) {
+  if (!wait->hasOneUse() || *wait->user_begin() != loop.getBody()->getTerminator()) return nullptr;
+  return loop.getRegionIterArg(wait->use_begin()->getOperandNumber());
+}
+
+/// A product is not left in flight over what could overwrite its operands: its own next iteration, if they are in
+/// registers, or any use of shared memory, if they were staged.
+bool may_stay_in_flight(scf::ForOp loop, MmaOp last, bool is_alone) {
+  return llvm::all_of(ValueRange(last->getOperands()).take_front(2), [&](Value operand) {
+    if (tile::is_tile(operand)) return !is_alone;
+    return operand.getDefiningOp<ConsumerWaitOp>() || (is_alone && loop.isDefinedOutsideOfLoop(operand));
+  });
+}
+
+/// A warpgroup has the tensor cores from the last product round to the first, unless it could meet a barrier on the
+/// way.
+void ping_pong(scf::ForOp loop, MmaOp first, MmaOp last) {
+  for (Operation& op : *loop.getBody()) {
+    const bool is_on_the_way = op.isBeforeInBlock(first) || last->isBeforeInBlock(&op);
+    if (is_on_the_way && !isa<ConsumerWaitOp>(op) && !stays_in_registers(&op)) return;
+  }
+  OpBuilder builder(loop.getContext());
+  for (auto [before, after] : {std::pair<Operation*, Operation*>(loop, first), {last, loop}}) {
+    builder.setInsertionPoint(before);
+    PingPongWaitOp::create(builder, before->getLoc());
+    builder.setInsertionPointAfter(after);
+    PingPongArriveOp::create(builder, after->getLoc());
+  }
+}
+
+void postpone(scf::ForOp loop, const RegisterBudget& registers) {
+  SmallVector<MmaOp> products;
+  loop.walk([&](MmaOp mma) { products.push_back(mma); });
+  auto is_plain = [&](MmaOp mma) {
+    return mma->getParentOp() == loop && isa<MmaWaitOp>(mma->getNextNode()) && !promotes_accumulator(mma);
+  };
+  if (products.empty() || !llvm::all_of(products, is_plain)) return;
+  MmaOp first = products.front(), last = products.back();
+  auto first_wait = cast<MmaWaitOp>(first->getNextNode()), last_wait = cast<MmaWaitOp>(last->getNextNode());
+  BlockArgument acc = carried_as(loop, last_wait);
+  const bool is_alone = first == last;
+  if (!acc || !may_stay_in_flight(loop, last, is_alone) || (!is_alone && !fit_together(first, last, registers))) return;
+  auto comes_in_time = [&](OpOperand& use) {
+    if (is_alone) return &use == &last.getAccMutable();
+    return first_wait->isBeforeInBlock(loop.getBody()->findAncestorOpInBlock(*use.getOwner()));
+  };
+  const auto releases = llvm::filter_to_vector(
+      loop.getOps<ConsumerReleaseOp>(), [&](ConsumerReleaseOp release) { return last->isBeforeInBlock(release); });
+  if (!llvm::all_of(acc.getUses(), comes_in_time) ||
+      !llvm::all_of(releases, [](ConsumerReleaseOp release) { return has_spare_slot(release.getRing()); })) {
+    return;
+  }
+
+  OpBuilder builder(loop.getContext());
+  Location at = last.getLoc();
+  auto finish = [&](Value acc) {
+    auto wait = MmaWaitOp::create(builder, at, acc.getType(), acc, 0);
+    acc.replaceAllUsesExcept(wait, wait);
+  };
+  auto release_if_before = [&](Value bound) {
+    Value any = Scalars{builder, at}.less(loop.getLowerBound(), bound);
+    OpBuilder inside = scf::IfOp::create(builder, at, any).getThenBodyBuilder();
+    for (ConsumerReleaseOp release : releases) inside.clone(*release);
+  };
+
+  builder.setInsertionPointAfter(first_wait);
+  if (is_alone) {
+    last_wait.setPending(1);
+  } else {
+    finish(acc);
+    last_wait.replaceAllUsesWith(last.getResult());
+  }
+  release_if_before(loop.getInductionVar());
+
+  builder.setInsertionPointAfter(loop);
+  finish(loop.getTiedLoopResult(acc));
+  release_if_before(loop.getUpperBound());
+  // A barrier in the loop no longer says that all warps are done with a `local_alloc` buffer.
+  if (last.getLhs().getDefiningOp<LocalAllocOp>() || last.getRhs().getDefiningOp<LocalAllocOp>())
+    BarrierOp::create(builder, at);
+  for (ConsumerReleaseOp release : releases) release.erase();
+  if (is_alone) return;
+  last_wait.erase();
+  if (registers.moved && loop->getParentOfType<WarpSpecializeOp>()) ping_pong(loop, first, last);
+}
+
+}  // namespace
+
+LogicalResult delay_mma_waits(func::FuncOp kernel) {
+  const RegisterBudget registers(cta_of(kernel).warps);
+  kernel.walk([&](scf::ForOp loop) { postpone(loop, registers); });
+  return success();
+}
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,60 @@
+// Waits for a product only where its result is needed, or where its iteration of the loop ends.
+//
+//   a = mma_wait(mma(..), 0); release       a = mma(..); work
+//   work                          ==>    b = mma(..)
+//   b = mma_wait(mma(..), 0)                a = mma_wait(a, 1); release; b = mma_wait(b, 0)
+//
+// The releases of its buffers go along. Barriers were placed as if each product ended where it starts, so one that
+// reads a `local_alloc` buffer is not left in flight past any use of shared memory.
+#include "nvidia/passes/passes.h"
+#include "simt/analysis/buffers.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+void sink(MmaWaitOp wait, MmaOp product, const RegisterBudget& registers) {
+  llvm::SmallDenseSet<Value> rings;
+  bool reads_staged = false;
+  for (Value operand : product->getOperands()) {
+    if (auto take = operand.getDefiningOp<ConsumerWaitOp>()) rings.insert(take.getRing());
+    reads_staged |= holder_of(operand) != nullptr;
+  }
+  auto can_pass = [&](Operation* op) {
+    if (llvm::any_of(wait->getUsers(), [&](Operation* user) { return op->isAncestor(user); })) return false;
+    if (auto take = dyn_cast<ConsumerWaitOp>(op)) return !rings.contains(take.getRing());
+    if (auto next = dyn_cast<MmaOp>(op)) return !promotes_accumulator(next) && fit_together(product, next, registers);
+    if (isa<BarrierOp, LocalAllocOp, TmaStoreOp>(op)) return !reads_staged;
+    return isa<ConsumerReleaseOp, LocalLoadOp, PingPongWaitOp, PingPongArriveOp>(op) || stays_in_registers(op);
+  };
+
+  SmallVector<Operation*> moving{wait};
+  Operation* stop = wait->getNextNode();
+  for (Operation* op = stop; op->getNextNode() && can_pass(op); op = op->getNextNode()) {
+    if (auto release = dyn_cast<ConsumerReleaseOp>(op); release && rings.contains(release.getRing()))
+      moving.push_back(op);
+    if (isa<MmaOp>(op)) wait.setPending(wait.getPending() + 1);
+    // Passing these alone would hide no work, and a row that is read before the wait holds all its registers.
+    if (!isa<ConsumerWaitOp, LocalLoadOp, tile::ReshapeOp, tile::BroadcastOp>(op)) stop = op->getNextNode();
+  }
+  for (Operation* op : moving) op->moveBefore(stop);
+}
+
+}  // namespace
+
+LogicalResult sink_mma_waits(func::FuncOp kernel) {
+  SmallVector<MmaWaitOp> waits;
+  kernel.walk([&](MmaWaitOp wait) {
+    if (wait.getPending() == 0 && wait->getParentOfType<WarpSpecializeOp>() && isa<scf::ForOp>(wait->getParentOp()))
+      waits.push_back(wait);
+  });
+  const RegisterBudget registers(cta_of(kernel).warps);
+  for (MmaWaitOp wait : llvm::reverse(waits)) {
+    auto product = wait.getSource().getDefiningOp<MmaOp>();
+    if (product && !promotes_accumulator(product)) sink(wait, product, registers);
+  }
+  return success();
+}
+
+}  // namespace inlay::nvidia

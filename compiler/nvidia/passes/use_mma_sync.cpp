@@ -1,0 +1,91 @@
+// Turns each `tile.dot` that a warp's own tensor-core instructions can do into a `simt.mma`, and chooses the warps.
+//
+// The right operand goes to shared memory. So is the left, unless each warp has whole rows of the product and
+// either computed the operand or has no room for it. A product whose buffers do not fit stays a `tile.dot`.
+#include "nvidia/passes/operands.h"
+#include "nvidia/passes/passes.h"
+#include "simt/analysis/buffers.h"
+#include "simt/analysis/warp_tiling.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+/// The more accumulators a warp has, the fewer operands it reads for each. These leave it a quarter of its registers.
+constexpr int64_t accumulators_per_thread = 192;
+
+int64_t warps_for(func::FuncOp kernel, ArrayRef<tile::DotOp> dots, bool whole_rows, bool is_volta) {
+  int64_t largest_tile = 0, blocks = 0;
+  kernel.walk([&](Operation* op) {
+    for (Type type : op->getResultTypes())
+      largest_tile = std::max(largest_tile, llvm::product_of(tile::shape_of(type)));
+  });
+  // Products that do not continue another's accumulators may be held together, as scores and their weighted values are.
+  SmallVector<int64_t> acc{0};
+  for (tile::DotOp dot : dots) {
+    ArrayRef<int64_t> shape = tile::shape_of(dot);
+    if (!dot.getAcc().getDefiningOp<tile::DotOp>()) acc.push_back(shape[0] * shape[1]);
+    blocks = std::max<int64_t>(blocks, shape[0] * (whole_rows ? 1 : llvm::divideCeil(shape[1], 32)) / warp_rows);
+  }
+  llvm::sort(acc, std::greater());
+  const int64_t held = std::max(llvm::sum_of(ArrayRef(acc).take_front(2)), largest_tile);
+  const int64_t needed = llvm::divideCeil(held, warp_lanes * accumulators_per_thread);
+  // Volta's operands take twice the registers, so its warps get smaller parts.
+  const int64_t usual = is_volta ? 2 * sm_schedulers : sm_schedulers;
+  return std::max<int64_t>(llvm::PowerOf2Ceil(needed), std::clamp<int64_t>(blocks, 1, usual));
+}
+
+bool rewrite(tile::DotOp dot, const WarpTiling& tiling, bool is_volta, bool lhs_in_shared, OperandBuffers& buffers) {
+  const int64_t k_extent = tile::shape_of(dot.getRhs())[0];
+  const Operand left =
+      lhs_in_shared ? buffers.stage(dot.getLhs(), {tiling.down * tiling.rows, k_extent}, 1) : Operand{dot.getLhs()};
+  const Operand right = buffers.stage(dot.getRhs(), {k_extent, tiling.across * tiling.columns}, 0);
+
+  auto attribute = [&](const Layout& strip, int64_t parts) {
+    return LayoutAttr::get(dot.getContext(), tiling.spread(strip, parts));
+  };
+  const Layout acc = is_volta ? volta_fragment(tiling.columns) : warp_fragment(tiling.columns);
+  const int64_t per_word = word_bytes / tile::element_bytes(dot.getLhs().getType());
+  OpBuilder builder(dot);
+  auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix, dot.getAcc(),
+                           attribute(acc, tiling.across),
+                           lhs_in_shared ? nullptr : attribute(warp_fragment(k_extent, per_word), 1), left.transposed,
+                           right.transposed, dot.getIsUnsigned());
+  return replace_if_room(dot, mma, "mma.sync");
+}
+
+}  // namespace
+
+LogicalResult use_mma_sync(func::FuncOp kernel) {
+  if (failed(require_no_layouts(kernel))) return failure();
+  Options options = Options::of(kernel);
+  const bool is_volta = !instructions_of(kernel).has_ldmatrix;
+  SmallVector<tile::DotOp> dots;
+  kernel.walk([&](tile::DotOp dot) {
+    if (!misses(dot, "tensor cores", obstacle_to_tensor_cores(dot))) dots.push_back(dot);
+  });
+  if (dots.empty()) return success();
+  const bool whole_rows = wants_whole_rows(kernel);
+  const int64_t most_warps = options.max_threads / options.lanes;
+  if (options.warps == 0) {
+    options.warps = std::min(warps_for(kernel, dots, whole_rows, is_volta), most_warps);
+    options.attach_to(kernel);
+  }
+  if (options.warps < 0 || options.warps > most_warps) return success();  // `choose_warps` has the message.
+
+  OperandBuffers buffers;
+  for (tile::DotOp dot : dots) {
+    const WarpTiling tiling =
+        WarpTiling::choose(tile::shape_of(dot), {warp_rows, warp_rows}, options.warps, whole_rows);
+    // Volta's accumulators do not lie like its operands.
+    const bool may_hold_lhs = tiling.across == 1 && !is_volta;
+    const bool lhs_in_shared = !may_hold_lhs || comes_from_memory(dot.getLhs());
+    if (lhs_in_shared && rewrite(dot, tiling, is_volta, true, buffers)) continue;
+    if (!may_hold_lhs || !rewrite(dot, tiling, is_volta, false, buffers)) misses(dot, "tensor cores", lack_of_room());
+  }
+  erase_unused(kernel);
+  return success();
+}
+
+}  // namespace inlay::nvidia

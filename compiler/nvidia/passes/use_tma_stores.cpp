@@ -1,0 +1,93 @@
+// Lets a product leave by TMA. For a store, that spares a conversion to another layout and its barriers; for an
+// `atomic_add` of a box whose result is unused, an instruction for every element.
+//
+// Each warp sends its own part through shared memory of its own, and goes on without waiting. So the access must be
+// the only one to its origin. If a store repeats and an element may come from another warp the next time, all warps
+// first see the last one land.
+#include "nvidia/passes/passes.h"
+#include "passes/passes.h"
+#include "simt/analysis/buffers.h"
+#include "simt/analysis/hazards.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+/// For all warps together; a wider tile leaves in turns, unless memory is left over.
+constexpr int64_t most_staging_bytes = 32 * 1024;
+
+class Rewriter {
+ public:
+  explicit Rewriter(func::FuncOp kernel) : accesses_(kernel), warps_(cta_of(kernel).warps) {}
+
+  void rewrite(tile::StoreOp store) {
+    auto convert = store.getValue().getDefiningOp<ConvertOp>();
+    if (!convert || tile::element_bytes(convert.getType()) != 2) return;
+    const bool may_overlap = store->getParentOfType<LoopLikeOpInterface>() && !Hazards().is_on_grid(store);
+    TmaStoreOp bulk = replace(store, store.getOffsets(), convert.getSource());
+    if (!bulk || !may_overlap) return;
+    OpBuilder builder(bulk);
+    AsyncWaitOp::create(builder, bulk.getLoc(), 0);
+    BarrierOp::create(builder, bulk.getLoc());
+  }
+
+  void rewrite(tile::AtomicOp atomic) {
+    if (atomic.getKind() != tile::AtomicKind::add || !atomic.use_empty() || !getElementTypeOrSelf(atomic).isF32() ||
+        !matchPattern(atomic.getMask(), m_One()) || atomic.getIndices().size() != 2 ||
+        tile::shape_of(atomic).size() != 2) {
+      return;
+    }
+    OpBuilder builder(atomic);
+    SmallVector<Value> offsets;
+    for (auto [axis, index] : llvm::enumerate(atomic.getIndices())) {
+      const std::optional<Affine> affine = indices_.affine({builder, atomic.getLoc()}, index);
+      if (!affine || affine->steps[axis] != 1 || affine->steps[1 - axis] != 0) return;
+      offsets.push_back(affine->base);
+    }
+    replace(atomic, offsets, atomic.getValue());
+  }
+
+ private:
+  TmaStoreOp replace(Operation* access, ValueRange offsets, Value tile) {
+    if (!is_in_fragments(tile)) return nullptr;
+    if (!accesses_.is_alone(access)) {
+      misses(access, "TMA",
+             Obstacle{"the kernel has another access to this tensor, or an atomic with an order",
+                      "give each access a parameter of its own"});
+      return nullptr;
+    }
+    const Panels panels = warp_panels(tile);
+    const int64_t panel_bytes = llvm::alignTo(panels.bytes, buffer_alignment);
+    const int64_t at_once = std::min(panels.count, most_staging_bytes / (warps_ * panel_bytes));
+    OpBuilder builder(access);
+    auto bulk = TmaStoreOp::create(builder, access->getLoc(), access->getOperand(0), offsets, tile,
+                                   isa<tile::AtomicOp>(access));
+    SharedRange{0, warps_ * at_once * panel_bytes}.give_to(bulk);
+    const Box box(bulk, indices_);
+    MaybeObstacle obstacle = at_once > 0 ? obstacle_to_tensor_map(box) : lack_of_room();
+    if (!obstacle && box.contiguous != 1U) obstacle = {"its last axis is not the contiguous one", "swap the operands"};
+    const bool suits = !misses(access, "TMA", obstacle);
+    if (suits) remark(access, "TMA, from shared memory, each warp by itself");
+    (suits ? access : bulk)->erase();
+    return suits ? bulk : nullptr;
+  }
+
+  const Accesses accesses_;
+  IndexAnalysis indices_;
+  int64_t warps_;
+};
+
+}  // namespace
+
+LogicalResult use_tma_stores(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
+  Rewriter rewriter(kernel);
+  kernel.walk([&](Operation* op) {
+    TypeSwitch<Operation*>(op).Case<tile::StoreOp, tile::AtomicOp>([&](auto access) { rewriter.rewrite(access); });
+  });
+  erase_unused(kernel);
+  return success();
+}
+
+}  // namespace inlay::nvidia
