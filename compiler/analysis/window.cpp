@@ -3,6 +3,12 @@
 #include "dialect/scalars.h"
 
 namespace inlay {
+namespace {
+
+/// The indices of a slice stay below this, which is round so that it hides no alignment of the bounds.
+constexpr int64_t max_reach = INT64_MAX - INT32_MAX;
+
+}  // namespace
 
 Window::Axis& Window::kept(unsigned view_axis) {
   return *llvm::find_if(axes, [&](const Axis& axis) { return axis.kept == view_axis; });
@@ -29,10 +35,13 @@ Window window_of(OpBuilder& builder, Location at, Value view) {
   if (auto narrow = view.getDefiningOp<tile::NarrowOp>()) {
     Window window = window_of(builder, at, narrow.getView());
     Window::Axis& axis = window.kept(narrow.getAxis());
-    // The end is clipped before it moves, so that any integer will do. An empty axis has equal bounds, whose
-    // distances from an origin are equal even if they wrap.
-    Value end = scalars.min(narrow.getEnd(), scalars.subtract(axis.upper, axis.origin));
-    end = scalars.add(axis.origin, scalars.max(end, scalars.subtract(axis.lower, axis.origin)));
+    // The end is clipped before it moves, so that any integer will do, and to what an index can reach. So only an
+    // empty axis has an origin that wraps. Its bounds are equal, and so are their distances from any origin.
+    Value first = scalars.subtract(axis.lower, axis.origin);
+    Value reach = scalars.add(scalars.min(narrow.getBegin(), scalars.constant(0)), scalars.constant(max_reach));
+    Value end = scalars.min(scalars.min(narrow.getEnd(), reach), scalars.subtract(axis.upper, axis.origin));
+    end = scalars.select(scalars.less(narrow.getBegin(), end), scalars.max(end, first), first);
+    end = scalars.add(axis.origin, end);
     axis.origin = scalars.add(axis.origin, narrow.getBegin());
     axis.lower = scalars.max(axis.lower, axis.origin);
     axis.upper = scalars.max(axis.lower, end);

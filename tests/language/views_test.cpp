@@ -1,4 +1,5 @@
 // Loads and stores: bounds on every side, strides, alignment, and the order of accesses.
+#include <array>
 #include <cmath>
 
 #include "support/array.h"
@@ -53,6 +54,37 @@ TEST_P(Views, StridedBoxes) {
   check_boxes({24, 20}, {16, 16}, f32, {{1, 24}}, 4, device());
   check_boxes({9, 20}, {7, 7}, f64, {{3, 29}}, 4, device());
   check_boxes({9, 20}, {4, 16}, i32, {{-20, -1}}, 2, device());
+}
+
+// Three nested slices, whose origins add up past either end of `int64_t`, against the same in 128 bits.
+TEST_P(Views, SlicesDoNotWrap) {
+  const Kernel kernel("nested_slices", [](View x, View cases, View y) {
+    const View own = cases.select(0, program_id(0));
+    for (int level = 0; level < 3; ++level) x = x.slice(0, own.at({2 * level}), own.at({2 * level + 1}));
+    y.select(0, program_id(0)).store({0}, x.load({own.at({6})}, {1}, -1));
+  });
+  constexpr int64_t size = 8, far = int64_t{1} << 62;
+  const std::array<int64_t, 7> begins = {INT64_MIN, -far - 2, -far, 0, 2, far, INT64_MAX};
+  std::vector<int64_t> cases;
+  std::vector<float> want;
+  for (size_t number = 0; number < 7 * 7 * 7 * 7; ++number) {
+    __int128 index = begins[number % 7];
+    const std::array<int64_t, 3> firsts = {begins[number / 7 % 7], begins[number / 49 % 7], begins[number / 343]};
+    for (int64_t first : firsts) cases.insert(cases.end(), {first, INT64_MAX});
+    cases.push_back(begins[number % 7]);
+    bool is_inside = index >= 0;
+    for (int level = 2; level >= 0; --level) {
+      index += firsts[level];
+      is_inside &= index >= 0 && index < INT64_MAX - INT32_MAX;
+    }
+    const bool is_reached = is_inside && index < size && cases.back() != INT64_MAX;
+    want.push_back(is_reached ? static_cast<float>(index) : -1);
+  }
+  const int64_t count = std::ssize(want);
+  const Tensor y = Tensor::zeros({count, 1}, f32, device());
+  kernel({.grid = {count}}, Tensor::from(std::vector<float>{0, 1, 2, 3, 4, 5, 6, 7}, {size}, device()),
+         Tensor::from(cases, {count, 7}, device()), y);
+  EXPECT_EQ(y.to_vector<float>(), want);
 }
 
 TEST_P(Views, AlignedOffsetsKeepTheBounds) {
