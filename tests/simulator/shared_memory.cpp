@@ -55,8 +55,7 @@ std::byte* SharedMemory::access(uint64_t address, uint32_t size, const Access& a
       const bool replica = !ordered && data && earlier.kind == Access::write && !is_asynchronous(earlier) &&
                            std::memcmp(data, &bytes_[address], size) == 0;
       if (!ordered && !replica) report(address, earlier, "race");
-      if (has_own_proxy(access) && !is_asynchronous(earlier) && earlier.kind != Access::read &&
-          earlier.time > clock.fenced[earlier.agent])
+      if (has_own_proxy(access) && !is_asynchronous(earlier) && earlier.time > clock.fenced[earlier.agent])
         report(address, earlier, "missing fence.proxy.async");
       if (ordered && access.kind == Access::write) record.bytes &= ~bytes;
     }

@@ -22,7 +22,7 @@ constexpr int mbarriers = stores + 32, count = 256;
 
 struct Clock {
   std::array<uint32_t, agent::count> time{};
-  /// The times up to which warps' writes have passed a `fence.proxy.async`.
+  /// The times up to which warps' accesses have passed a `fence.proxy.async`.
   std::array<uint32_t, agent::copies> fenced{};
 
   void join(const Clock& other) {

@@ -180,6 +180,15 @@ TEST_F(Simulator, ReportsMistakesWithBulkLoads) {
   EXPECT_THAT(report(replaced(load_box, "{4,", "{3,")), HasSubstr("multiple of 16 bytes"));
 }
 
+TEST_F(Simulator, ABulkLoadNeedsAProxyFenceAfterThreadsHaveReadItsBytes) {
+  const std::string read = "ld.shared.b32 %r0, [%s]; fence.proxy.async.shared::cta;";
+  const std::string twice = load_box + await_box + read +
+                            replaced(load_box, "@%first mbarrier.init.shared.b64 [%s+8192], 1;") +
+                            replaced(await_box, ", 0;", ", 1;");
+  EXPECT_EQ(report(twice), "");
+  EXPECT_THAT(report(replaced(twice, "fence.proxy.async.shared::cta;")), HasSubstr("missing fence.proxy.async"));
+}
+
 TEST_F(Simulator, ClipsBulkStoresAndReportsMistakesWithThem) {
   const std::string store_box = R"(mad.lo.u32 %r0, %t, 16, %s; st.shared.v4.b32 [%r0], {9, 9, 9, 9};
     fence.proxy.async.shared::cta; bar.sync 0;

@@ -111,7 +111,10 @@ void HopperThreads::emit_consumer_wait(ConsumerWaitOp take) {
 
 void HopperThreads::emit_consumer_release(ConsumerReleaseOp release) {
   const Ring& ring = rings_[release.getRing()];
-  if (ring.is_read_by_threads) ptx("bar.warp.sync 0xffffffff;");  // One lane speaks for the reads of all.
+  if (ring.is_read_by_threads) {
+    ptx("fence.proxy.async.shared::cta;");  // TMA's next write is in another proxy than these reads.
+    ptx("bar.warp.sync 0xffffffff;");       // One lane speaks for the reads of all.
+  }
   ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
       {is_first_lane(), barrier_of(ring, advance(ring, ring.held).first, false)});
 }
