@@ -20,6 +20,11 @@ ops::Packing packing_of(const InlayPacking* packing) {
           tensor_of(packing->places, "places")};
 }
 
+ops::Pooling pooling_named(const char* name) {
+  return static_cast<ops::Pooling>(
+      choose("pooling", name, {"mean", "first", "max", "last", "mean_sqrt_len", "weighted_mean"}));
+}
+
 ops::OutputOptions into(const DLTensor* out, void* stream) {
   const Tensor result = tensor_of(out, "out");
   return {stream_of(stream, result.device()), result};
@@ -69,8 +74,7 @@ InlayStatus inlay_embed(int lookups, const DLTensor* const* tables, const DLTens
 InlayStatus inlay_pool(const DLTensor* packed, const DLTensor* starts, const char* pooling, bool normalize,
                        const DLTensor* out, void* stream) {
   return guarded([&] {
-    const auto kind =
-        static_cast<ops::Pooling>(choose("pooling", pooling ? pooling : "mean", {"mean", "first", "max"}));
+    const ops::Pooling kind = pooling ? pooling_named(pooling) : ops::Pooling::mean;
     const ops::OutputOptions output = into(out, stream);
     ops::pool(tensor_of(packed, "packed"), tensor_of(starts, "starts"), {kind, normalize, output.stream, output.out});
   });
@@ -103,6 +107,23 @@ InlayStatus inlay_encoder_forward(const InlayEncoder* encoder, const InlayEncode
       encoder->encoder.forward(ids, maybe(given.mask), options);
     }
   });
+}
+
+InlayStatus inlay_encoder_embed(const InlayEncoder* encoder, const InlayEmbed* embed, void* stream) {
+  return guarded([&] {
+    const InlayEmbed given = options_at(embed, "embed");
+    const auto& [model, device] = required(encoder, "encoder");
+    model.embed(tensor_of(given.ids, "ids"), maybe(given.mask),
+                {.pooling = given.pooling ? std::optional(pooling_named(given.pooling)) : std::nullopt,
+                 .normalize = if_given(given.normalize, given.has_normalize),
+                 .prompt_length = if_given(given.prompt_length, given.has_prompt_length),
+                 .stream = stream_of(stream, device),
+                 .out = tensor_of(given.out, "out")});
+  });
+}
+
+InlayStatus inlay_encoder_embedding_width(const InlayEncoder* encoder, int64_t* width) {
+  return guarded([&] { required(width, "width") = required(encoder, "encoder").encoder.embedding_width(); });
 }
 
 void inlay_encoder_free(InlayEncoder* encoder) { delete encoder; }

@@ -41,18 +41,23 @@ int main(int argc, char** argv) try {
     std::fprintf(stderr, "usage: embed FOLDER \"ID ID ...\"...\n");
     return 2;
   }
-  std::vector<int64_t> ids, lengths;
-  for (int i = 2; i < argc; ++i) {
-    const std::vector<int64_t> own = parse_ids(argv[i]);
-    ids.insert(ids.end(), own.begin(), own.end());
-    lengths.push_back(std::ssize(own));
+  std::vector<std::vector<int64_t>> sequences;
+  for (int i = 2; i < argc; ++i) sequences.push_back(parse_ids(argv[i]));
+  const size_t length = std::ranges::max(sequences, {}, std::ranges::size).size();
+  std::vector<int64_t> ids, mask;
+  for (const std::vector<int64_t>& sequence : sequences) {
+    for (size_t i = 0; i < length; ++i) {
+      ids.push_back(i < sequence.size() ? sequence[i] : 0);
+      mask.push_back(i < sequence.size());
+    }
   }
 
   const Device device = Device::best();
   const auto encoder = ops::Encoder::load(argv[1], {.dtype = device.target().has_matrix(f16) ? f16 : f32});
-  auto on_host = [](const std::vector<int64_t>& list) { return Tensor::from(list, {list.size()}, Device::cpu()); };
-  const auto [hidden, starts] = encoder.forward_packed(on_host(ids), on_host(lengths));
-  const Tensor sentences = ops::pool(hidden, starts, {.pooling = ops::Pooling::mean, .normalize = true});
+  auto on_host = [&](const std::vector<int64_t>& list) {
+    return Tensor::from(list, {sequences.size(), length}, Device::cpu());
+  };
+  const Tensor sentences = encoder.embed(on_host(ids), on_host(mask), {.normalize = true});
 
   print_rows("embeddings", sentences, 8);
   print_rows("similarities", ops::linear(sentences, sentences), argc);

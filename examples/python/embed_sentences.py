@@ -21,12 +21,11 @@ def main() -> None:
     encoder = inlay.Encoder(arguments.folder)
     tokenizer = Tokenizer.from_str((arguments.folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
     tokenizer.enable_padding()
-    if encoder.max_length:
-        tokenizer.enable_truncation(encoder.max_length)
+    tokenizer.no_truncation()  # `embed` knows the model's limit.
     batch = tokenizer.encode_batch(arguments.sentences)
     ids, mask = numpy.array([each.ids for each in batch]), numpy.array([each.attention_mask for each in batch])
 
-    embeddings = numpy.from_dlpack(encoder.embed(ids, mask).to("cpu"))
+    embeddings = numpy.from_dlpack(encoder.embed(ids, mask, normalize=True).to("cpu"))
     for cosines, sentence in zip(embeddings @ embeddings.T, arguments.sentences, strict=True):
         print(*(f"{cosine:6.3f}" for cosine in cosines), "", sentence)
 

@@ -12,11 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
 std::set<std::string> shards_in(const fs::path& index) {
   const Settings settings(index);
   std::set<std::string> paths;

@@ -11,12 +11,12 @@ namespace {
 
 using namespace encoding;
 
-/// Checks what needs no look at the values, and those too if the host is to count the tokens. Gives the packed rows.
-int64_t admit(Arguments& arguments, const Model& model, Batch& batch, const EncodeOptions& options) {
+/// Checks what needs no look at the values.
+void check_tensors(Arguments& arguments, const Batch& batch, bool are_on_device) {
   auto check = [&](const char* name, const std::optional<Tensor>& tensor, bool is_like_ids, bool is_integer = true) {
     if (!tensor) return;
     Arguments anywhere = arguments.on_any_device();
-    Arguments& own = options.max_tokens ? arguments : anywhere;
+    Arguments& own = are_on_device ? arguments : anywhere;
     is_integer ? own.integers(name, *tensor) : own.placed(name, *tensor);
     if (is_like_ids) own.exactly(name, *tensor, batch.ids.shape(), tensor->dtype());
     if (std::ranges::max(tensor->shape()) > max_tokens || tensor->elements() > max_tokens)
@@ -26,9 +26,30 @@ int64_t admit(Arguments& arguments, const Model& model, Batch& batch, const Enco
   check("token_types", batch.token_types, true);
   check("mask", batch.mask, true, false);
   check("lengths", batch.lengths, false);
+}
+
+/// Checks the values too if the host is to count the tokens. Gives the number of packed rows.
+int64_t admit(Arguments& arguments, const Model& model, Batch& batch, const EncodeOptions& options) {
+  check_tensors(arguments, batch, options.max_tokens.has_value());
   if (!options.max_tokens) return check_and_upload(arguments, model, batch, options.stream);
   arguments.in_range("max_tokens", static_cast<double>(*options.max_tokens), 0, max_tokens + 1);
   return *options.max_tokens;
+}
+
+/// The packed hidden states of a padded batch that is on the model's device.
+std::pair<Tensor, Packing> run_padded(const Model& model, const Batch& batch, int64_t rows, const Stream& stream) {
+  const int64_t sequences = batch.ids.shape()[0], length = batch.ids.shape()[1];
+  const Packing packing = batch.mask ? Packing::of_mask(*batch.mask, {rows, stream})
+                                     : Packing::of_lengths(Tensor::full({sequences}, length, i32, model.device, stream),
+                                                           length, {rows, stream});
+  Tokens tokens(model, packing.starts, rows, stream);
+  tokens.fill_in(model, batch, packing.rows, stream);
+  return {run_layers(model, tokens, stream), packing};
+}
+
+const SentenceModules& modules_of(const Arguments& arguments, const Model& model) {
+  if (!model.modules) arguments.refuse(model.modules_problem);
+  return *model.modules;
 }
 
 }  // namespace
@@ -47,16 +68,34 @@ Tensor Encoder::forward(const Tensor& ids, const std::optional<Tensor>& mask, co
   arguments.ranked("ids", ids, 2, "[batch, length]");
   Batch batch = {.ids = ids, .token_types = options.token_types, .mask = mask};
   const Stream& stream = options.stream;
-  const PackingOptions room = {admit(arguments, *model_, batch, options), stream};
-  const int64_t sequences = ids.shape()[0], length = ids.shape()[1];
+  const int64_t rows = admit(arguments, *model_, batch, options), sequences = ids.shape()[0], length = ids.shape()[1];
   const Tensor out = arguments.result("out", options.out, {sequences, length, width()}, model_->dtype, stream);
+  const auto [hidden, packing] = run_padded(*model_, batch, rows, stream);
+  return unpack(hidden, packing, {.stream = stream, .out = out});
+}
 
-  const Packing packing =
-      mask ? Packing::of_mask(*batch.mask, room)
-           : Packing::of_lengths(Tensor::full({sequences}, length, i32, model_->device, stream), length, room);
-  Tokens tokens(*model_, packing.starts, *room.max_tokens, stream);
-  tokens.fill_in(*model_, batch, packing.rows, stream);
-  return unpack(run_layers(*model_, tokens, stream), packing, {.stream = stream, .out = out});
+Tensor Encoder::embed(const Tensor& ids, const std::optional<Tensor>& mask, const EmbedOptions& options) const {
+  Arguments arguments("Encoder::embed", model_->device);
+  arguments.ranked("ids", ids, 2, "[batch, length]");
+  const SentenceModules plain = {
+      .poolings = {options.pooling.value_or(Pooling::mean)}, .normalizes = true, .width = width()};
+  const SentenceModules& modules = options.pooling ? plain : modules_of(arguments, *model_);
+  if (!modules.default_prompt.empty() && !options.prompt_length) {
+    arguments.refuse("the model puts the prompt \"" + modules.default_prompt +
+                     "\" before each text: tokenize that too and give its prompt_length, or give 0 to use none");
+  }
+  const int64_t prompt_length = options.prompt_length.value_or(0);
+  arguments.in_range("prompt_length", static_cast<double>(prompt_length), 0, max_tokens);
+  const Stream& stream = options.stream;
+  const Tensor out = arguments.result("out", options.out, {ids.shape()[0], modules.width}, model_->dtype, stream);
+
+  Batch batch = {.ids = ids, .mask = mask};
+  check_tensors(arguments, batch, false);
+  if (modules.truncation) truncate(batch.ids, batch.mask, *modules.truncation);
+  const auto [hidden, packing] =
+      run_padded(*model_, batch, check_and_upload(arguments, *model_, batch, stream), stream);
+  run_modules(modules, hidden, packing.starts, prompt_length, options.normalize, out, stream);
+  return out;
 }
 
 PackedStates Encoder::forward_packed(const Tensor& ids, const Tensor& lengths, const EncodeOptions& options) const {
@@ -71,6 +110,7 @@ PackedStates Encoder::forward_packed(const Tensor& ids, const Tensor& lengths, c
   Tokens tokens(*model_, starts_within(*batch.lengths, most, most, stream), rows, stream);
   tokens.fill_in(*model_, batch, std::nullopt, stream);
   const Tensor hidden = run_layers(*model_, tokens, stream);
+  if (options.max_tokens) clear_rows(hidden, tokens.starts.select(0, lengths.elements()), stream);
   if (options.out) options.out->copy_from(hidden, stream);
   return {options.out.value_or(hidden), tokens.starts};
 }
@@ -78,10 +118,7 @@ PackedStates Encoder::forward_packed(const Tensor& ids, const Tensor& lengths, c
 int64_t Encoder::width() const { return model_->config.width; }
 int64_t Encoder::vocabulary() const { return model_->config.vocabulary; }
 
-std::optional<int64_t> Encoder::max_length() const {
-  const Config& config = model_->config;
-  if (config.positions == 0) return std::nullopt;
-  return config.positions - (config.padding_id ? *config.padding_id + 1 : 0);
-}
+int64_t Encoder::embedding_width() const { return modules_of(Arguments("Encoder::embedding_width"), *model_).width; }
+std::optional<int64_t> Encoder::max_length() const { return model_->config.max_length(); }
 
 }  // namespace inlay::ops

@@ -17,8 +17,8 @@ struct Keys {
 };
 
 template <class T>
-const T& pick(const Settings& settings, const std::string& key, const std::vector<std::pair<std::string, T>>& table,
-              const std::optional<std::string>& fallback = {}) {
+T pick(const Settings& settings, const std::string& key, const std::vector<std::pair<std::string, T>>& table,
+       const std::optional<std::string>& fallback = {}) {
   std::vector<std::string> names;
   names.reserve(table.size());
   for (const auto& [name, value] : table) names.push_back(name);
@@ -27,15 +27,15 @@ const T& pick(const Settings& settings, const std::string& key, const std::vecto
 
 Activation activation_of(const Settings& settings, const std::string& key, const std::string& fallback) {
   using enum Activation;
-  static const std::vector<std::pair<std::string, Activation>> activations = {{"gelu", gelu},
-                                                                              {"gelu_python", gelu},
-                                                                              {"gelu_new", gelu_tanh},
-                                                                              {"gelu_fast", gelu_tanh},
-                                                                              {"gelu_pytorch_tanh", gelu_tanh},
-                                                                              {"relu", relu},
-                                                                              {"silu", silu},
-                                                                              {"swish", silu},
-                                                                              {"tanh", tanh}};
+  const std::vector<std::pair<std::string, Activation>> activations = {{"gelu", gelu},
+                                                                       {"gelu_python", gelu},
+                                                                       {"gelu_new", gelu_tanh},
+                                                                       {"gelu_fast", gelu_tanh},
+                                                                       {"gelu_pytorch_tanh", gelu_tanh},
+                                                                       {"relu", relu},
+                                                                       {"silu", silu},
+                                                                       {"swish", silu},
+                                                                       {"tanh", tanh}};
   return pick(settings, key, activations, fallback);
 }
 
@@ -46,7 +46,7 @@ Config any_family(const Settings& settings, const Keys& keys = {}, const std::st
                    .width = settings.integer(keys.width, 1, max_size),
                    .inner_width = settings.integer(keys.inner_width, 1, max_size),
                    .heads = settings.integer(keys.heads, 1, max_size),
-                   .positions = settings.integer("max_position_embeddings", 1, max_size, 512),
+                   .positions = settings.integer("max_position_embeddings", 1, max_size, default_positions),
                    .token_types = settings.integer("type_vocab_size", 0, max_size, 2),
                    .eps = settings.positive("layer_norm_eps", 1e-12),
                    .activation = activation_of(settings, keys.activation, "gelu")};
@@ -145,7 +145,7 @@ Config deberta(const Settings& settings) {
 }  // namespace
 
 Config read_config(const std::string& path) {
-  static const std::vector<std::pair<std::string, Config (*)(const Settings&)>> families = {
+  const std::vector<std::pair<std::string, Config (*)(const Settings&)>> families = {
       {"bert", bert},         {"distilbert", distilbert}, {"roberta", roberta},   {"xlm-roberta", roberta},
       {"camembert", roberta}, {"albert", albert},         {"deberta-v2", deberta}};
   const Settings settings(path);

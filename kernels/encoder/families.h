@@ -8,6 +8,9 @@
 
 namespace inlay::ops::encoding {
 
+/// What `transformers` takes for an absent `max_position_embeddings`.
+inline constexpr int64_t default_positions = 512;
+
 /// Tensors' names lack their ".weight" or ".bias". Those of a layer also lack the layer's own.
 struct LayerNames {
   std::string query, key, value, attended, attended_norm, inner, outer, outer_norm;
@@ -39,6 +42,12 @@ struct Config {
   std::optional<RelativeConfig> relative;
   int64_t convolution_size = 0;  ///< Of a convolution of the embeddings, which is added to the first layer's result.
   Activation convolution_activation = Activation::none;
+
+  /// The most tokens in a sequence; nothing if positions are only relative.
+  std::optional<int64_t> max_length() const {
+    if (positions == 0) return std::nullopt;
+    return positions - (padding_id ? *padding_id + 1 : 0);
+  }
 };
 
 /// Throws, naming the key, for a family or an option that the encoder lacks.

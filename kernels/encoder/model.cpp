@@ -91,8 +91,16 @@ class Reader {
 }  // namespace
 
 Model::Model(const std::string& folder, const EncoderLoadOptions& options)
-    : config(read_config(std::filesystem::path(folder) / "config.json")), dtype(options.dtype), device(options.device) {
-  const Reader reader(config, folder, options);
+    : dtype(options.dtype), device(options.device) {
+  const std::filesystem::path own_folder = transformer_folder(folder);
+  config = read_config(own_folder / "config.json");
+  try {
+    modules = read_modules(folder, config, device);
+  } catch (const Error& error) {
+    modules_problem = error.what();
+  }
+
+  const Reader reader(config, own_folder, options);
   auto table = [&](const std::string& name, int64_t rows) {
     return rows > 0 ? std::optional(reader.table("embeddings." + name, rows, config.embedding_width)) : std::nullopt;
   };

@@ -4,6 +4,7 @@
 #include <inlay/ops/encoder.h>
 
 #include "encoder/relative.h"
+#include "encoder/sentences.h"
 
 namespace inlay::ops::encoding {
 
@@ -31,6 +32,10 @@ struct Model {
   std::optional<Affine> widening;
   std::vector<Layer> layers;
   Affine convolution, convolution_norm;  ///< The first takes a token's neighbours side by side.
+
+  /// A folder whose modules cannot be run still gives hidden states, so the reason is kept for `embed` to throw.
+  std::optional<SentenceModules> modules;
+  std::string modules_problem;
 };
 
 }  // namespace inlay::ops::encoding

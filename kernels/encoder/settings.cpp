@@ -14,7 +14,9 @@ namespace {
 using nlohmann::json;
 
 constexpr uintmax_t max_file_bytes = 64 << 20;
-constexpr size_t max_shown = 80;
+constexpr size_t max_shown = 120;
+
+bool is_list_of_objects(const json& value) { return value.is_array() && std::ranges::all_of(value, &json::is_object); }
 
 std::string read_text(const std::string& path) {
   std::error_code problem;
@@ -27,14 +29,34 @@ std::string read_text(const std::string& path) {
   return text;
 }
 
-/// The parser skips a UTF-8 byte-order mark by itself.
-json parse(const std::string& text) {
-  const bool is_big_endian = text.starts_with("\xFE\xFF");
-  if (!is_big_endian && !text.starts_with("\xFF\xFE")) return json::parse(text);
-  std::u16string wide;
-  auto byte = [&](size_t at) { return static_cast<uint8_t>(text[at ^ size_t{is_big_endian}]); };
-  for (size_t at = 2; at + 1 < text.size(); at += 2) wide += static_cast<char16_t>(byte(at) | byte(at + 1) << 8);
-  return json::parse(wide);
+/// Python writes `Infinity`, `-Infinity` and `NaN`, which JSON lacks. They become strings.
+std::string quote_special_numbers(std::string_view text) {
+  static constexpr std::string_view specials[] = {"Infinity", "-Infinity", "NaN"};
+  std::string quoted;
+  for (bool in_string = false; !text.empty();) {
+    const auto* special =
+        std::ranges::find_if(specials, [&](auto each) { return !in_string && text.starts_with(each); });
+    const bool is_special = special != std::end(specials);
+    const std::string_view token = is_special ? *special : text.substr(0, text[0] == '\\' ? 2 : 1);
+    in_string ^= token == "\"";
+    quoted.append(is_special, '"').append(token).append(is_special, '"');
+    text.remove_prefix(token.size());
+  }
+  return quoted;
+}
+
+std::shared_ptr<const json> read_json(const std::string& path) {
+  const std::string text = read_text(path), start = text.substr(0, 8);
+  if (text.starts_with("version https://git-lfs"))
+    throw Error(path + " is a Git LFS pointer: `git lfs pull` fetches the file");
+  if (const auto zeros = std::ranges::count(start, '\0'); zeros > 0 && zeros < std::ssize(start))
+    throw Error(path + " is encoded in " + (zeros > 4 ? "UTF-32" : "UTF-16") + ": save it as UTF-8");
+  try {
+    return std::make_shared<json>(json::parse(quote_special_numbers(text)));
+  } catch (const json::exception& error) {
+    const std::string reason = error.what();
+    throw Error(path + " is not JSON: " + reason.substr(reason.find(' ') + 1, 2 * max_shown));
+  }
 }
 
 std::string one_of(const std::vector<std::string>& choices) {
@@ -45,24 +67,52 @@ std::string one_of(const std::vector<std::string>& choices) {
 
 }  // namespace
 
-Settings::Settings(const std::string& path) : path_(path) {
-  const std::string text = read_text(path);
-  if (text.starts_with("version https://git-lfs"))
-    throw Error(path + " is a Git LFS pointer: `git lfs pull` fetches the file");
-  try {
-    object_ = std::make_shared<json>(parse(text));
-  } catch (const json::exception& error) {
-    const std::string reason = error.what();
-    throw Error(path + " is not JSON: " + reason.substr(reason.find(' ') + 1, 2 * max_shown));
-  }
+bool is_there(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+Settings::Settings(std::string path, std::shared_ptr<const json> object)
+    : path_(std::move(path)), object_(std::move(object)), absent_(std::make_shared<json>()) {}
+
+Settings::Settings(const std::string& path) : Settings(path, read_json(path)) {
   if (!object_->is_object()) throw Error(path + " is not a JSON object");
 }
 
-const json& Settings::at(const std::string& key) const {
-  static const json absent;
-  const auto found = object_->find(key);
-  return found == object_->end() ? absent : *found;
+Settings Settings::if_present(const std::string& path) {
+  return is_there(path) ? Settings(path) : Settings(path, std::make_shared<json>());
 }
+
+std::vector<Settings> Settings::list_in(const std::string& path) {
+  const std::shared_ptr<const json> list = read_json(path);
+  if (!is_list_of_objects(*list)) throw Error(path + " is not a JSON list of objects");
+  return Settings(path, list).items(*list);
+}
+
+Settings Settings::object(const std::string& key) const {
+  if (!has(key)) return {path_, absent_};
+  if (!at(key).is_object()) refuse(key, "an object");
+  return {path_, {object_, &at(key)}};
+}
+
+std::vector<Settings> Settings::objects(const std::string& key) const {
+  if (has(key) && !is_list_of_objects(at(key))) refuse(key, "a list of objects");
+  return items(at(key));
+}
+
+std::vector<Settings> Settings::items(const json& list) const {
+  std::vector<Settings> all;
+  for (const json& item : list) all.push_back({path_, {object_, &item}});
+  return all;
+}
+
+const json& Settings::at(const std::string& key) const {
+  const auto found = object_->find(key);
+  return found == object_->end() ? *absent_ : *found;
+}
+
+bool Settings::empty() const { return object_->empty(); }
+bool Settings::has(const std::string& key) const { return !at(key).is_null(); }
 
 void Settings::refuse(const std::string& key, const std::string& wanted) const {
   const json& value = at(key);
@@ -80,6 +130,20 @@ int64_t Settings::integer(const std::string& key, int64_t least, int64_t most, s
     refuse(key, least == most ? std::to_string(least)
                               : "an integer from " + std::to_string(least) + " to " + std::to_string(most));
   return static_cast<int64_t>(number);
+}
+
+std::optional<int64_t> Settings::limit(const std::string& key) const {
+  const json& value = at(key);
+  if (value.is_null() || value == "Infinity" || (value.is_number() && value.get<double>() > INT32_MAX))
+    return std::nullopt;
+  return integer(key, 1, INT32_MAX);
+}
+
+std::string Settings::text(const std::string& key, const std::optional<std::string>& fallback) const {
+  const json& value = at(key);
+  if (value.is_null() && fallback) return *fallback;
+  if (!value.is_string()) refuse(key, "a text");
+  return value;
 }
 
 double Settings::positive(const std::string& key, double fallback) const {
@@ -103,6 +167,16 @@ size_t Settings::choice(const std::string& key, const std::vector<std::string>& 
   const auto found = std::ranges::find(choices, text);
   if (found == choices.end()) refuse(key, one_of(choices));
   return found - choices.begin();
+}
+
+std::vector<size_t> Settings::sequence(const std::string& key, const std::vector<std::string>& choices) const {
+  std::vector<size_t> chosen;
+  for (const json& item : at(key)) {
+    chosen.push_back(std::ranges::find(choices, item.is_string() ? item.get<std::string>() : "") - choices.begin());
+  }
+  if (chosen.empty() || std::ranges::max(chosen) == choices.size())
+    refuse(key, one_of(choices) + ", or a list of those");
+  return chosen;
 }
 
 std::vector<bool> Settings::subset(const std::string& key, const std::vector<std::string>& choices) const {

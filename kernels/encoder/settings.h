@@ -10,11 +10,30 @@
 
 namespace inlay::ops::encoding {
 
+bool is_there(const std::string& path);
+
 /// A key that is null counts as absent. One without a fallback must be there.
 class Settings {
  public:
   explicit Settings(const std::string& path);
 
+  /// Has no keys if the file is absent.
+  static Settings if_present(const std::string& path);
+
+  /// For a file that holds a list of objects.
+  static std::vector<Settings> list_in(const std::string& path);
+
+  bool empty() const;
+  bool has(const std::string& key) const;
+
+  /// A nested object, and a nested list of them. Each is empty if the key is absent.
+  Settings object(const std::string& key) const;
+  std::vector<Settings> objects(const std::string& key) const;
+
+  /// A positive integer, or nothing if it is absent or too large to limit anything.
+  std::optional<int64_t> limit(const std::string& key) const;
+
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   int64_t integer(const std::string& key, int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
   double positive(const std::string& key, double fallback) const;
   bool flag(const std::string& key, bool fallback) const;
@@ -22,6 +41,9 @@ class Settings {
   /// Which of `choices` the text is.
   size_t choice(const std::string& key, const std::vector<std::string>& choices,
                 const std::optional<std::string>& fallback = {}) const;
+
+  /// Likewise for each text of a list, in order. A text alone counts as a list of one.
+  std::vector<size_t> sequence(const std::string& key, const std::vector<std::string>& choices) const;
 
   /// For each of `choices`, whether it is in the list, which may be written as "a|b".
   std::vector<bool> subset(const std::string& key, const std::vector<std::string>& choices) const;
@@ -32,10 +54,14 @@ class Settings {
   [[noreturn]] void refuse(const std::string& key, const std::string& wanted) const;
 
  private:
+  Settings(std::string path, std::shared_ptr<const nlohmann::json> object);
+
+  std::vector<Settings> items(const nlohmann::json& list) const;
   const nlohmann::json& at(const std::string& key) const;
 
   std::string path_;
   std::shared_ptr<const nlohmann::json> object_;
+  std::shared_ptr<const nlohmann::json> absent_;  ///< A null.
 };
 
 }  // namespace inlay::ops::encoding

@@ -1,7 +1,6 @@
 // One row for each packed sequence. A program pools some columns; a second launch scales whole rows to length 1.
-#include <inlay/ops/packing.h>
-
 #include "arguments.h"
+#include "packing/starts.h"
 
 namespace inlay::ops {
 namespace {
@@ -11,22 +10,28 @@ constexpr int rows = 32, columns = 64, row_part = 1024;
 /// As in `torch.nn.functional.normalize`.
 constexpr float least_norm = 1e-12F;
 
-const Kernel pool_columns("pool", [](View packed, AnyView starts, AnyView out, Pooling pooling) {
+const Kernel pool_kernel("pool", [](View packed, AnyView starts, AnyView out, Tile skipped, Pooling pooling) {
   const Tile sequence = program_id(0), j = program_id(1) * columns;
-  const Tile begin = clamp(starts.at({sequence}).to(i64), 0, packed.extent(0));
-  const Tile most = pooling == Pooling::first ? min(begin + 1, packed.extent(0)) : packed.extent(0);
-  const Tile length = clamp(starts.at({sequence + 1}).to(i64), begin, most) - begin;
+  const Tile start = clamp(starts.at({sequence}).to(i64), 0, packed.extent(0));
+  Tile end = clamp(starts.at({sequence + 1}).to(i64), start, packed.extent(0)), begin = min(start + skipped, end);
+  if (pooling == Pooling::first) end = min(begin + 1, end);
+  if (pooling == Pooling::last) begin = max(begin, end - 1);
+  const Tile length = end - begin;
   const bool is_max = pooling == Pooling::max;
   const float nothing = is_max ? -inf : 0;
   Tile running = full({rows, columns}, nothing);
   for (Tile i : range(0, length, rows)) {
-    const Tile part = packed.slice(0, begin, begin + length).load({i, j}, {rows, columns}, nothing).to(f32);
+    Tile part = packed.slice(0, begin, end).load({i, j}, {rows, columns}, nothing).to(f32);
+    if (pooling == Pooling::weighted_mean) part *= (skipped + i + 1 + arange(rows)).to(f32).unsqueeze(1);
     running = is_max ? max(running, part) : running + part;
   }
-  out.store({sequence, j}, where(length > 0, is_max ? running.max(0) : running.sum(0) / length.to(f32), 0));
+  Tile divisor = length.to(f32);
+  if (pooling == Pooling::mean_sqrt_len) divisor = sqrt(divisor);
+  if (pooling == Pooling::weighted_mean) divisor *= skipped.to(f32) + (divisor + 1) / 2;
+  out.store({sequence, j}, where(length > 0, is_max ? running.max(0) : running.sum(0) / divisor, 0));
 });
 
-const Kernel normalize_rows("pool_normalize", [](AnyView pooled, AnyView out) {
+const Kernel normalize_kernel("pool_normalize", [](AnyView pooled, AnyView out) {
   const Range parts = range(0, pooled.extent(1), row_part);
   auto part = [&](const Tile& j) { return pooled.load({program_id(0), j}, {1, row_part}); };
   Tile squares = zeros({1, row_part});
@@ -36,6 +41,16 @@ const Kernel normalize_rows("pool_normalize", [](AnyView pooled, AnyView out) {
 });
 
 }  // namespace
+
+void pool_rows(const Tensor& packed, const Tensor& starts, int64_t skipped, Pooling pooling, const Tensor& out,
+               const Stream& stream) {
+  pool_kernel({.grid = {out.shape()[0], cdiv(out.shape()[1], columns)}, .stream = stream}, packed, starts, out, skipped,
+              pooling);
+}
+
+void normalize_rows(const Tensor& matrix, const Tensor& out, const Stream& stream) {
+  normalize_kernel({.grid = {out.shape()[0]}, .stream = stream}, matrix, out);
+}
 
 Tensor pool(const Tensor& packed, const Tensor& starts, const PoolOptions& options) {
   Arguments arguments("pool");
@@ -47,8 +62,8 @@ Tensor pool(const Tensor& packed, const Tensor& starts, const PoolOptions& optio
   const Stream& stream = options.stream;
   Tensor out = arguments.result("out", options.out, {batch, width}, packed.dtype(), stream);
   const Tensor pooled = options.normalize ? Tensor::empty(out.shape(), f32, out.device(), stream) : out;
-  pool_columns({.grid = {batch, cdiv(width, columns)}, .stream = stream}, packed, starts, pooled, options.pooling);
-  if (options.normalize) normalize_rows({.grid = {batch}, .stream = stream}, pooled, out);
+  pool_rows(packed, starts, 0, options.pooling, pooled, stream);
+  if (options.normalize) normalize_rows(pooled, out, stream);
   return out;
 }
 

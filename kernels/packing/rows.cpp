@@ -25,6 +25,12 @@ const Kernel pick("pick_rows",
                     out.store({i, j}, sum);
                   });
 
+const Kernel clear("clear_rows", [](AnyView matrix, AnyView first) {
+  constexpr int rows = tile_elements / most_columns;
+  const View tail = matrix.slice(0, first.at({}), matrix.extent(0));
+  tail.store({program_id(0) * rows, program_id(1) * most_columns}, zeros({rows, most_columns}));
+});
+
 void pick_rows(const std::vector<Tensor>& sources, const std::vector<Tensor>& lists, const Tensor& out, bool must_exist,
                const Stream& stream) {
   const int64_t width = out.shape()[1];
@@ -57,6 +63,12 @@ Tensor rearrange(std::string_view op, const std::string& name, const Tensor& sou
 
 void gather_rows(const Tensor& source, const Tensor& rows, const Tensor& out, const Stream& stream) {
   pick_rows({source}, {flat(rows, stream)}, out, false, stream);
+}
+
+void clear_rows(const Tensor& matrix, const Tensor& first, const Stream& stream) {
+  clear({.grid = {cdiv(matrix.shape()[0], tile_elements / most_columns), cdiv(matrix.shape()[1], most_columns)},
+         .stream = stream},
+        matrix, first);
 }
 
 Tensor pack(const Tensor& padded, const Packing& packing, const OutputOptions& options) {

@@ -1,13 +1,13 @@
 """BERT and its relatives, without padding."""
 
 import os
-from ctypes import Structure, byref, c_int64, c_void_p
+from ctypes import Structure, byref, c_bool, c_char_p, c_int64, c_void_p
 from typing import Literal
 
 from . import _c, _tensor
 from ._call import Call, Result
 from ._tensor import SupportsDLPack
-from .packing import Packing, Pooling, pack, pool
+from .packing import Pooling
 
 
 class InlayEncoderSizes(Structure):
@@ -16,6 +16,15 @@ class InlayEncoderSizes(Structure):
 
 class InlayEncode(_c.Options):
     _fields_ = [*_c.fields(c_void_p, "ids token_types out mask lengths"), ("max_tokens", c_int64)]
+
+
+class InlayEmbed(_c.Options):
+    _fields_ = [
+        *_c.fields(c_void_p, "ids mask out"),
+        ("pooling", c_char_p),
+        ("prompt_length", c_int64),
+        *_c.fields(c_bool, "has_prompt_length normalize has_normalize"),
+    ]
 
 
 class Encoder:
@@ -56,10 +65,37 @@ class Encoder:
         call.run("encoder_forward", self._handle, byref(encode))
         return out
 
+    @property
+    def embedding_width(self) -> int:
+        """The length of the vectors that `embed` gives with the folder's own modules."""
+        width = c_int64()
+        _c.call("encoder_embedding_width", self._handle, byref(width))
+        return width.value
+
     def embed(
-        self, ids: SupportsDLPack, mask: SupportsDLPack, *, pooling: Pooling = "mean", normalize: bool = True
+        self,
+        ids: SupportsDLPack,
+        mask: SupportsDLPack | None = None,
+        *,
+        pooling: Pooling | None = None,
+        normalize: bool | None = None,
+        prompt_length: int | None = None,
     ) -> Result:
-        """One row for each sequence of a padded batch."""
-        hidden = self(ids, mask)
-        packing = Packing.of_mask(Call.like(hidden).moved(mask))
-        return pool(pack(hidden, packing), packing.starts, pooling=pooling, normalize=normalize)
+        """One vector for each sequence of a padded batch, as sentence-transformers gives for the same folder.
+
+        `pooling` replaces the folder's modules, and then the vectors have length 1 unless `normalize` is False.
+        `prompt_length` counts the tokens at the start of each sequence that belong to a prompt, `[CLS]` included.
+        """
+        call = Call.like(ids, self.device)
+        width = self.embedding_width if pooling is None else self.width
+        out = call.empty((*call.view(ids).shape[:1], width), self.dtype)
+        embed = InlayEmbed(
+            *map(call.address, (ids, mask, out)),
+            pooling=None if pooling is None else _c.text(pooling),
+            prompt_length=_c.integer(prompt_length or 0),
+            has_prompt_length=prompt_length is not None,
+            normalize=bool(normalize),
+            has_normalize=normalize is not None,
+        )
+        call.run("encoder_embed", self._handle, byref(embed))
+        return out

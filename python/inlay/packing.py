@@ -11,7 +11,7 @@ from . import _c
 from ._call import Call, Result
 from ._tensor import SupportsDLPack
 
-Pooling = Literal["mean", "first", "max"]
+Pooling = Literal["mean", "first", "max", "last", "mean_sqrt_len", "weighted_mean"]
 
 
 class InlayPacking(Structure):

@@ -112,6 +112,21 @@ TEST_P(Encoders, ASequenceDoesNotDependOnItsNeighbours) {
   }
 }
 
+TEST_P(Encoders, RowsLeftOverAreZeros) {
+  const Encoder encoder = load("bert");
+  const Tensor ids = some_ids({7}).to(device()), lengths = host({2}, {3, 4}).to(device());
+  const Tensor hidden = encoder.forward_packed(ids, lengths, {.max_tokens = 30}).hidden;
+  EXPECT_TRUE(matches(Array(hidden.slice(0, 0, 7)), Array(encoder.forward_packed(ids, lengths).hidden)));
+  EXPECT_TRUE(matches(Array(hidden.slice(0, 7, 30)), Array::full({23, 32}, 0)));
+}
+
+TEST_P(Encoders, AResultMayNotOverlapTheIds) {
+  const Encoder encoder = load("bert", f32);
+  const Tensor out = Tensor::zeros({1, 2, 32}, f32, device()), ids = out.select(2, 5).bitcast(i32);
+  EXPECT_EQ(error_of([&] { encoder.forward(ids, {}, {.max_tokens = 2, .out = out}); }),
+            "Encoder::forward: out overlaps ids");
+}
+
 TEST_P(Encoders, RelativePositionsHaveNoLimit) {
   // Beyond 48 places all distances are alike, so a wider hole changes nothing.
   const Encoder encoder = load("deberta_v3");
@@ -247,10 +262,25 @@ class ModelFolder : public ::testing::Test {
 TEST_F(ModelFolder, ConfigLoadsAsEditorsSaveIt) {
   write_file(config, "\xEF\xBB\xBF{\"new\": [{}],\r\n" + std::regex_replace(text.substr(1), std::regex("\n"), "\r\n"));
   EXPECT_TRUE(loads());
-  std::string wide = "\xFF\xFE";
-  for (char letter : text) wide += {letter, '\0'};
-  write_file(config, wide);
+}
+
+TEST_F(ModelFolder, PythonsInfinityAndNanLoadUnderUnknownKeys) {
+  write_file(config, R"({"a": [Infinity, -Infinity, NaN], "b": "\\", "NaN \" NaN": {"c":NaN},)" + text.substr(1));
   EXPECT_TRUE(loads());
+  EXPECT_EQ(refusal_of(R"("layer_norm_eps": NaN)"),
+            R"(config.json has the layer_norm_eps "NaN", but it must be a positive number)");
+}
+
+TEST_F(ModelFolder, OtherEncodingsAreNamed) {
+  using namespace std::string_literals;
+  auto refusal_in = [&](std::string wide, const std::string& before, const std::string& after) {
+    for (char letter : text) wide.append(before).append(1, letter).append(after);
+    write_file(config, wide);
+    return refusal();
+  };
+  EXPECT_EQ(refusal_in("\xFF\xFE", "", "\0"s), "config.json is encoded in UTF-16: save it as UTF-8");
+  EXPECT_EQ(refusal_in("", "\0"s, ""), "config.json is encoded in UTF-16: save it as UTF-8");
+  EXPECT_EQ(refusal_in("\xFF\xFE\0\0"s, "", "\0\0\0"s), "config.json is encoded in UTF-32: save it as UTF-8");
 }
 
 TEST_F(ModelFolder, BadConfigsAreNamed) {

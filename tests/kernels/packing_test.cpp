@@ -97,16 +97,21 @@ TEST_P(Packing, PoolsEachSequenceByItself) {
   Array rows = Array::noise({80, 100}, f16, 1).map([](double value) { return value / 2 - 0.5; });
   std::fill(rows.values.begin() + 7500, rows.values.end(), NAN);
   const Tensor packed = tensor(rows, f32), bounds = Tensor::from(starts, {5}, device()).to(i32);
-  for (ops::Pooling pooling : {ops::Pooling::mean, ops::Pooling::first, ops::Pooling::max}) {
+  using enum ops::Pooling;
+  for (ops::Pooling pooling : {mean, first, max, last, mean_sqrt_len, weighted_mean}) {
     const Array want({4, 100}, [&](const Shape& at) {
       const int64_t begin = starts[at[0]], end = starts[at[0] + 1];
-      double sum = 0, top = -inf;
+      double sum = 0, weighted = 0, weights = 0, top = -inf;
       for (int64_t row = begin; row < end; ++row) {
         sum += rows[{row, at[1]}];
+        weighted += static_cast<double>(row - begin + 1) * rows[{row, at[1]}];
+        weights += static_cast<double>(row - begin + 1);
         top = std::max(top, rows[{row, at[1]}]);
       }
-      if (begin == end || pooling == ops::Pooling::mean) return sum / std::max<double>(end - begin, 1);
-      return pooling == ops::Pooling::max ? top : rows[{begin, at[1]}];
+      if (begin == end || pooling == mean) return sum / std::max<double>(end - begin, 1);
+      if (pooling == mean_sqrt_len) return sum / std::sqrt(end - begin);
+      if (pooling == weighted_mean) return weighted / weights;
+      return pooling == max ? top : rows[{pooling == first ? begin : end - 1, at[1]}];
     });
     EXPECT_TRUE(matches(Array(ops::pool(packed, bounds, {.pooling = pooling})), want, {1e-6}));
     const Array unit(want.shape, [&](const Shape& at) {

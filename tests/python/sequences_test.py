@@ -1,7 +1,9 @@
 """Packed sequences and the encoder in Python."""
 
 import json
+import shutil
 import struct
+import tempfile
 import unittest
 
 import numpy as np
@@ -9,6 +11,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import inlay
 from arrays import BUILD, close, get, noise, put
+
+
+def read_safetensors(name):
+    data = (BUILD / "test-models" / name).read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    dtypes = {"F32": "f4", "I32": "i4", "I64": "i8"}
+    return {
+        name: np.frombuffer(data[start:][slice(*entry["data_offsets"])], dtypes[entry["dtype"]])
+        .reshape(entry["shape"])
+        .copy()
+        for name, entry in json.loads(data[8:start]).items()
+        if name != "__metadata__"
+    }
 
 
 class Sequences(unittest.TestCase):
@@ -22,17 +37,7 @@ class Sequences(unittest.TestCase):
         close(inlay.pool(packed, packing.starts, pooling="max"), np.stack([table[1:3].max(0), table[5]]))
 
     def test_the_encoder_gives_what_transformers_does(self):
-        data = (BUILD / "test-models" / "bert.safetensors").read_bytes()
-        start = 8 + struct.unpack_from("<Q", data)[0]
-        saved = {
-            name: np.frombuffer(
-                data[start:][slice(*entry["data_offsets"])], {"F32": "f4", "I32": "i4", "I64": "i8"}[entry["dtype"]]
-            )
-            .reshape(entry["shape"])
-            .copy()
-            for name, entry in json.loads(data[8:start]).items()
-            if name != "__metadata__"
-        }
+        saved = read_safetensors("bert.safetensors")
         encoder, ids, mask = inlay.Encoder(BUILD / "test-models" / "bert"), saved["input_ids"], saved["attention_mask"]
         hidden = get(encoder(ids, mask, token_types=saved["token_type_ids"]))
         assert_allclose(hidden[mask == 1], saved["hidden"].reshape(-1, encoder.width), atol=1e-4)
@@ -40,4 +45,17 @@ class Sequences(unittest.TestCase):
         hidden = get(encoder(ids[:1], np.ones_like(ids[:1])))[0]
         close(encoder(ids[0], lengths=np.array([ids.shape[1]])), hidden)
         close(encoder.embed(ids[:1], np.ones_like(ids[:1]), normalize=False), hidden.mean(0)[None])
+        close(encoder.embed(ids[:1], pooling="max"), hidden.max(0)[None] / np.linalg.norm(hidden.max(0)))
         self.assertRaisesRegex(inlay.Error, "token id 24", encoder, np.array([[encoder.vocabulary]]))
+
+    def test_embeddings_are_those_of_sentence_transformers(self):
+        with tempfile.TemporaryDirectory() as folder:
+            for part in "bert", "sentences/newer":
+                shutil.copytree(BUILD / "test-models" / part, folder, dirs_exist_ok=True)
+            encoder = inlay.Encoder(folder)
+        saved = read_safetensors("sentences/newer.safetensors")
+        ids, mask = saved["input_ids"], saved["attention_mask"]
+        self.assertEqual(encoder.embedding_width, 6)
+        assert_allclose(get(encoder.embed(ids, mask, prompt_length=3)), saved["embeddings"], atol=1e-4)
+        assert_allclose(get(encoder.embed(ids, mask, prompt_length=3, normalize=True)), saved["unit"], atol=1e-4)
+        self.assertRaisesRegex(inlay.Error, "prompt_length", encoder.embed, ids, mask)

@@ -63,7 +63,15 @@ struct Lookup {
 ///     Tensor x = ops::embed({{words, ids}, {places, positions}});
 Tensor embed(const std::vector<Lookup>& lookups, const OutputOptions& options = {});
 
-enum class Pooling : uint8_t { mean, first, max };
+/// How `pool` makes one row of a sequence's rows.
+enum class Pooling : uint8_t {
+  mean,           ///< Their mean.
+  first,          ///< The first row, which for BERT is that of `[CLS]`.
+  max,            ///< The maximum of each column.
+  last,           ///< The last row.
+  mean_sqrt_len,  ///< Their sum, divided by the square root of their number.
+  weighted_mean,  ///< Their mean with the weights 1, 2, 3 and so on.
+};
 
 struct PoolOptions {
   Pooling pooling = Pooling::mean;
