@@ -91,12 +91,13 @@ Config albert(const Settings& settings) {
   config.embedding_width = settings.integer("embedding_size", 1, max_size, 128);
   config.widening = "encoder.embedding_hidden_mapping_in";
 
-  // The turns are shared out among groups of layers, and each turn runs its whole group.
-  const auto turns = std::ssize(std::exchange(config.layers, {}));
-  const auto groups = static_cast<double>(settings.integer("num_hidden_groups", 1, turns, 1));
-  const int64_t members = settings.integer("inner_group_num", 1, max_layers / turns, 1);
-  for (int64_t turn = 0; turn < turns; ++turn) {
-    const auto group = static_cast<int64_t>(static_cast<double>(turn) / (static_cast<double>(turns) / groups));
+  // The iterations are shared out among groups of layers, and each iteration runs its whole group.
+  const auto iterations = std::ssize(std::exchange(config.layers, {}));
+  const auto groups = static_cast<double>(settings.integer("num_hidden_groups", 1, iterations, 1));
+  const int64_t members = settings.integer("inner_group_num", 1, max_layers / iterations, 1);
+  for (int64_t iteration = 0; iteration < iterations; ++iteration) {
+    const auto group =
+        static_cast<int64_t>(static_cast<double>(iteration) / (static_cast<double>(iterations) / groups));
     for (int64_t i = 0; i < members; ++i) {
       config.layers.push_back("encoder.albert_layer_groups." + std::to_string(group) + ".albert_layers." +
                               std::to_string(i) + ".");

@@ -29,7 +29,7 @@ const Kernel relative("relative_attention", [](View q, View k, View v, View out,
     const Scores scores(context, sequence, job.head);
     const Tile queries = sequence.of_queries(q, job.head).load({job.first, 0}, {form.rows, form.key_size});
     RunningSoftmax softmax(context);
-    Tile sums = zeros({form.rows, form.value_size});
+    Tile acc = zeros({form.rows, form.value_size});
     for (Tile j : range(0, sequence.keys, form.keys)) {
       const Tile keys = sequence.of_keys(k, job.head).load({j, 0}, {form.keys, form.key_size});
       const Tile entries = entry_of(own.load({job.first}, {form.rows}).unsqueeze(1) - own.load({j}, {form.keys}));
@@ -42,10 +42,10 @@ const Kernel relative("relative_attention", [](View q, View k, View v, View out,
         if (query_table) products += dot(part_of(*query_table, first), keys.t()).gather(0, in_window);
       }
       const Block block = Block().with_queries(job.first, form.rows).with_keys(j, form.keys);
-      const Tile weights = softmax.weigh(scores.hide(scores.scale(products), block, std::nullopt), sums);
-      sums = dot(weights.to(v.dtype()), sequence.of_keys(v, job.head).load({j, 0}, {form.keys, form.value_size}), sums);
+      const Tile weights = softmax.weigh(scores.hide(scores.scale(products), block, std::nullopt), acc);
+      acc = dot(weights.to(v.dtype()), sequence.of_keys(v, job.head).load({j, 0}, {form.keys, form.value_size}), acc);
     }
-    sequence.of_queries(out, job.head).store({job.first, 0}, softmax.normalize(sums));
+    sequence.of_queries(out, job.head).store({job.first, 0}, softmax.normalize(acc));
   });
 });
 

@@ -1,4 +1,4 @@
-// The activations of `linear`, in few instructions: the tensor cores stand still while they run.
+// The activations of `linear`, in few instructions: the tensor cores are idle while they run.
 #pragma once
 
 #include <inlay/language.h>
@@ -14,7 +14,7 @@ inline Tile gate_by_tanh(const Tile& x, const Tile& u) {
   return fma(half, fast::tanh(u), half);
 }
 
-/// A minimax fit of x Phi(x), within 3e-5. Its polynomial turns round soon after 6, where tanh has long been 1.
+/// A minimax fit of x Phi(x), within 3e-5. Its polynomial falls again soon after 6, where tanh has long been 1.
 inline Tile rough_gelu(const Tile& x) {
   const Tile square = fmin(x * x, 36);
   return gate_by_tanh(x, x * fma(fma(square, -3.51516852e-4F, 3.70056464e-2F), square, 0.797507884F));

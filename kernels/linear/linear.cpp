@@ -1,4 +1,4 @@
-// A matrix product whose sums meet the bias, the activation and the residual while they are still in registers.
+// A matrix multiplication whose epilogue applies the bias, the activation and the residual to the accumulator.
 #include "arguments.h"
 #include "linear/activation.h"
 #include "linear/tiling.h"
@@ -9,30 +9,30 @@ namespace {
 
 using MaybeView = std::optional<View>;
 
-/// Tiles are numbered down bands of this many, so that the programs which run at once share operands in the cache.
-constexpr int band = 8;
+/// Tiles are numbered down groups of this many rows of them, so that concurrent programs share operands in L2.
+constexpr int group_size = 8;
 
-/// `weight` is `[inputs, outputs]` if it `is_turned`.
-const Kernel product("linear", [](View x, View weight, MaybeView bias, MaybeView residual,
-                                  std::optional<AnyView> needed, View out, bool is_turned, Activation activation,
-                                  LinearTiling tiling) {
-  const int rows = tiling.rows, columns = tiling.columns, depth = tiling.depth;
+/// `weight` is `[inputs, outputs]` if it `is_transposed`.
+const Kernel matmul("linear", [](View x, View weight, MaybeView bias, MaybeView residual, std::optional<AnyView> needed,
+                                 View out, bool is_transposed, Activation activation, LinearTiling tiling) {
+  const int rows = tiling.rows, columns = tiling.columns, block_k = tiling.block_k;
   const Tile height = needed ? clamp(needed->at({}).to(i64), 0, out.extent(0)) : out.extent(0);
   const Tile down = cdiv(height, rows).to(u32), across = cdiv(out.extent(1), columns).to(u32);
   for (Tile number : range(program_id(0), down.to(i64) * across, num_programs(0))) {
-    const Tile top = number.to(u32) / across / band * band;
-    const Tile band_height = min(down - top, band), in_band = number.to(u32) - top * across;
-    const Tile i = (top + in_band % band_height).to(i64) * rows, j = (in_band / band_height).to(i64) * columns;
+    const Tile top = number.to(u32) / across / group_size * group_size;
+    const Tile group_height = min(down - top, group_size), in_group = number.to(u32) - top * across;
+    const Tile i = (top + in_group % group_height).to(i64) * rows, j = (in_group / group_height).to(i64) * columns;
 
     const Tile shift = bias ? bias->load({j}, {columns}) : Tile();
-    Tile sums = zeros({rows, columns});
-    for (Tile k : range(0, x.extent(1), depth)) {
-      const Tile left = x.load({i, k}, {rows, depth});
-      sums = dot(left, is_turned ? weight.load({k, j}, {depth, columns}) : weight.load({j, k}, {columns, depth}).t(),
-                 sums);
+    Tile acc = zeros({rows, columns});
+    for (Tile k : range(0, x.extent(1), block_k)) {
+      const Tile left = x.load({i, k}, {rows, block_k});
+      acc = dot(left,
+                is_transposed ? weight.load({k, j}, {block_k, columns}) : weight.load({j, k}, {columns, block_k}).t(),
+                acc);
     }
 
-    Tile y = activate(bias ? sums + shift : sums, activation, out.dtype());
+    Tile y = activate(bias ? acc + shift : acc, activation, out.dtype());
     if (residual) y += residual->load({i, j}, {rows, columns});
     out.store({i, j}, y);
   }
@@ -60,15 +60,15 @@ Tensor linear_in_tiles(const Tensor& x, const Tensor& weight, const std::optiona
   const int64_t tiles = cdiv(rows, chosen.rows) * cdiv(columns, chosen.columns);
   if (tiles > Grid::max_programs) arguments.refuse("out, " + to_string(out) + ", makes over 2^31 tiles");
   const int leading = x.rank() - 1;
-  const bool is_turned = weight.strides()[0] < weight.strides()[1];
+  const bool is_transposed = weight.strides()[0] < weight.strides()[1];
   std::optional<Tensor> residual;
   if (options.residual) residual = as_matrix(*options.residual, leading, stream);
   write_as_matrix(out, leading, stream, [&](const Tensor& matrix) {
-    product({.grid = {chosen.persistent ? std::min<int64_t>(tiles, x.device().cores()) : tiles},
-             .stream = stream,
-             .stages = linear_stages(chosen, weight.shape()[1])},
-            as_matrix(x, leading, stream), is_turned ? weight.transposed(0, 1) : weight, bias, residual, options.rows,
-            matrix, is_turned, options.activation, chosen);
+    matmul({.grid = {chosen.persistent ? std::min<int64_t>(tiles, x.device().cores()) : tiles},
+            .stream = stream,
+            .stages = linear_stages(chosen, weight.shape()[1])},
+           as_matrix(x, leading, stream), is_transposed ? weight.transposed(0, 1) : weight, bias, residual,
+           options.rows, matrix, is_transposed, options.activation, chosen);
   });
   return out;
 }

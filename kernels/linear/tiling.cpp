@@ -11,7 +11,7 @@ std::vector<LinearTiling> linear_tilings(const Target& target, DType dtype) {
   if (target.is_cpu()) return {{64, 128, 128}};
   if (!target.has_matrix(dtype)) return {{64, 64, 16}};
   if (target.has_tensor_maps) {
-    // The smallest tile is deep, so that its stages keep enough bytes on their way to hide the memory's latency.
+    // The smallest tile has a long K, so that its stages keep enough bytes in flight to hide the memory's latency.
     return {{128, 256, 64, true}, {192, 192, 64, true}, {128, 192, 64, true},
             {128, 128, 64, true}, {128, 96, 64, true},  {64, 128, 128, true}};
   }
@@ -20,8 +20,8 @@ std::vector<LinearTiling> linear_tilings(const Target& target, DType dtype) {
 }
 
 LinearTiling best_linear_tiling(const Device& device, DType dtype, int64_t rows, int64_t columns) {
-  // In units of one result's products: what it costs a core to read a row of an operand, and the cache to supply it
-  // while all cores ask. Small tiles need more rows for each result.
+  // What it costs an SM to read one row of an operand, and L2 to supply it while all SMs ask. The unit is the MMA time
+  // of one element of the result. Small tiles read more rows for each element.
   constexpr double read_cost = 16, supply_cost = 85;
   auto time = [&](const LinearTiling& tiling) {
     const int64_t tiles = cdiv(rows, tiling.rows) * cdiv(columns, tiling.columns);
@@ -34,9 +34,9 @@ LinearTiling best_linear_tiling(const Device& device, DType dtype, int64_t rows,
 }
 
 int linear_stages(const LinearTiling& tiling, int64_t inputs) {
-  // Where tiles end often, the memory of a fourth stage does more good by letting a large one leave all at once.
-  constexpr int64_t short_product = 1024, large_tile = 128 * 256;
-  return tiling.persistent && inputs <= short_product && tiling.rows * tiling.columns >= large_tile ? 3 : 0;
+  // With a short K, epilogues are frequent, and a fourth stage's shared memory is better spent on storing a whole tile.
+  constexpr int64_t short_k = 1024, large_tile = 128 * 256;
+  return tiling.persistent && inputs <= short_k && tiling.rows * tiling.columns >= large_tile ? 3 : 0;
 }
 
 }  // namespace inlay::ops

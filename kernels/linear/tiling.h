@@ -8,8 +8,8 @@
 namespace inlay::ops {
 
 struct LinearTiling {
-  int rows, columns, depth;
-  bool persistent = false;  ///< Whether there is one program for each core, which takes tile after tile.
+  int rows, columns, block_k;
+  bool persistent = false;  ///< Whether there is one program for each SM, which takes tile after tile.
 
   bool operator==(const LinearTiling&) const = default;
 };
