@@ -10,6 +10,7 @@
 extern "C" {
 #endif
 
+/// What a function returns. After a failure, `inlay_last_error` has the message.
 typedef enum {
   INLAY_OK = 0,
   INLAY_ERROR = 1,  ///< A bad argument, or a failure of the device, which includes its running out of memory.
@@ -17,27 +18,34 @@ typedef enum {
   INLAY_UNEXPECTED = 3,  ///< Any other exception, as from a user's function.
 } InlayStatus;
 
-/// The message of this thread's last failure, which is valid until its next one.
+/// Gives the message of this thread's last failure. It is valid until the thread's next failure.
 const char* inlay_last_error(void);
+
+/// Gives the version of the library, as "MAJOR.MINOR.PATCH".
 const char* inlay_version(void);
 
 // Devices and memory.
 
-/// "cpu", "cuda:1"...; null for the best.
+/// Finds a device by a name such as "cpu" or "cuda:1". A null name gives the best device.
 InlayStatus inlay_device(const char* name, DLDevice* device);
+
+/// Waits until all work on the device is done.
 InlayStatus inlay_synchronize(DLDevice device);
 
-/// The caller frees the tensor by its deleter.
+/// Allocates a tensor without setting its elements. The caller frees it by its deleter.
 InlayStatus inlay_empty(DLDevice device, DLDataType dtype, int rank, const int64_t* shape, void* stream,
                         DLManagedTensor** tensor);
 
-/// Broadcasts and converts. Between devices, it waits for that of `from`.
+/// Copies `from` to `to`, broadcast and converted. The two may overlap. If they are on different devices, it waits for
+/// the device of `from`.
 InlayStatus inlay_copy(const DLTensor* from, const DLTensor* to, void* stream);
 
 // Users' functions.
 
+/// Says which field of an `InlayArgument` holds its value.
 typedef enum { INLAY_NONE, INLAY_TENSOR, INLAY_INTEGER, INLAY_REAL } InlayArgumentKind;
 
+/// An argument of an `inlay::Export`.
 typedef struct {
   InlayArgumentKind kind;
   const DLTensor* tensor;

@@ -1,8 +1,8 @@
 // Sequences of unequal length, without their padding.
 //
-//   padded  a b . .     packed  a b c d e     starts  0 2 2 5
-//           . . . .
-//           . c d e
+//     padded  a b . .     packed  a b c d e     starts  0 2 2 5
+//             . . . .
+//             . c d e
 #pragma once
 
 #include <inlay/stream.h>
@@ -14,51 +14,53 @@
 
 namespace inlay::ops {
 
+/// The options of an op that has no others.
 struct OutputOptions {
-  Stream stream = {};
-  std::optional<Tensor> out = {};  ///< Must not overlap an input.
+  Stream stream = {};              ///< The stream to work in.
+  std::optional<Tensor> out = {};  ///< Where to put the result, instead of a new tensor.
 };
 
-/// The `i32[batch + 1]` starts of sequences with these integer lengths, and their end. A negative length, or a sum past
-/// 2^31 - 1, fails the next synchronization.
+/// Gives the first row of each sequence and the end of the last, as `i32[batch + 1]`, from their integer lengths. A
+/// negative length, or a sum over 2^31 - 1, makes the next synchronization throw.
 Tensor prefix_sums(const Tensor& lengths, const OutputOptions& options = {});
 
+/// The options of `Packing::of_mask` and `Packing::of_lengths`.
 struct PackingOptions {
-  /// The number of packed rows. With it nothing waits for the device, so a graph can capture the work; more tokens than
-  /// this fail the next synchronization. Without it, the tokens are counted and there are just as many rows.
+  /// The number of packed rows. If it is given, the host does not wait for the device, so a CUDA graph can capture the
+  /// work, and more tokens than this make the next synchronization throw. By default there is one row for each token.
   std::optional<int64_t> max_tokens = {};
-  Stream stream = {};
+  Stream stream = {};  ///< The stream to work in.
 };
 
-/// Where the tokens of a padded batch are in its packed form, and back. All three tensors are `i32`.
+/// Maps the tokens of a padded batch to packed rows, and back. All three tensors are `i32`.
 ///
 ///     const ops::Packing packing = ops::Packing::of_mask(mask);
 ///     Tensor y = ops::unpack(layer(ops::pack(x, packing), packing.starts), packing);
 struct Packing {
-  /// `mask` is `[batch, length]` of any dtype, with 1 for a token and 0 for padding, in any pattern.
+  /// Packs by a `[batch, length]` mask of any dtype, which has 1 for a token and 0 for padding, in any pattern.
   static Packing of_mask(const Tensor& mask, const PackingOptions& options = {});
 
-  /// Sequence b has the first `lengths[b]` of `length` places.
+  /// Packs a batch that is padded on the right to `length`, and whose sequence b has `lengths[b]` tokens.
   static Packing of_lengths(const Tensor& lengths, int64_t length, const PackingOptions& options = {});
 
-  Tensor starts;  ///< `[batch + 1]`, as `attention` takes them.
+  Tensor starts;  ///< `[batch + 1]`: the first row of each sequence, as `attention` and `pool` take them.
   Tensor rows;    ///< `[batch, length]`: each token's packed row, and -1 for padding.
   Tensor places;  ///< `[rows]`: each row's `b * length + column`, and -1 past the last token.
 };
 
-/// `[batch, length, ...]` of any dtype to `[rows, ...]`. Rows past the last token are 0.
+/// Removes the padding: `[batch, length, ...]` of any dtype becomes `[rows, ...]`. Rows past the last token are 0.
 Tensor pack(const Tensor& padded, const Packing& packing, const OutputOptions& options = {});
 
-/// The way back. The padding is 0.
+/// Restores the padding, as zeros: `[rows, ...]` becomes `[batch, length, ...]`.
 Tensor unpack(const Tensor& packed, const Packing& packing, const OutputOptions& options = {});
 
-/// The rows of a `[rows, width]` table that some integers name.
+/// A `[rows, width]` table of embeddings, and the integers that pick its rows.
 struct Lookup {
   Tensor table, ids;
 };
 
-/// The sum of lookups whose ids have one shape: `[that shape..., width]`, in the dtype of the first table. An id
-/// outside its table fails the next synchronization.
+/// Looks up embeddings, and adds those of several tables. All the ids have one shape. The result has that shape and
+/// then `width`, in the dtype of the first table. An id outside its table makes the next synchronization throw.
 ///
 ///     Tensor x = ops::embed({{words, ids}, {places, positions}});
 Tensor embed(const std::vector<Lookup>& lookups, const OutputOptions& options = {});
@@ -73,14 +75,15 @@ enum class Pooling : uint8_t {
   weighted_mean,  ///< Their mean with the weights 1, 2, 3 and so on.
 };
 
+/// The options of `pool`.
 struct PoolOptions {
-  Pooling pooling = Pooling::mean;
-  bool normalize = false;  ///< To length 1, so that dot products are cosines.
-  Stream stream = {};
-  std::optional<Tensor> out = {};
+  Pooling pooling = Pooling::mean;  ///< How the rows are combined.
+  bool normalize = false;           ///< Scales each result to length 1, so that dot products are cosines.
+  Stream stream = {};               ///< The stream to work in.
+  std::optional<Tensor> out = {};   ///< Where to put the result, instead of a new tensor.
 };
 
-/// `[rows, width]` to one row for each sequence. An empty sequence gives zeros.
+/// Reduces packed `[rows, width]` to one row for each sequence. An empty sequence gives zeros.
 ///
 ///     Tensor sentences = ops::pool(hidden, starts, {.normalize = true});
 Tensor pool(const Tensor& packed, const Tensor& starts, const PoolOptions& options = {});
