@@ -21,6 +21,7 @@ struct AttentionCall {
                .bias = maybe(given.bias),
                .dropout = given.dropout,
                .seed = given.seed,
+               .device_seed = maybe(given.device_seed),
                .q_starts = maybe(given.q_starts),
                .k_starts = maybe(given.k_starts),
                .deterministic = given.deterministic,

@@ -1,4 +1,4 @@
-// The C API's norms and linear layer.
+// The C API's norms, dropout seeds and linear layer.
 #include <inlay/ops/linear.h>
 #include <inlay/ops/normalization.h>
 
@@ -14,6 +14,7 @@ ops::NormOptions options_of(const InlayNorm& norm, const Tensor& x, void* stream
   return {.eps = if_given(norm.eps, norm.has_eps).value_or(ops::NormOptions{}.eps),
           .dropout = norm.dropout,
           .seed = norm.seed,
+          .device_seed = maybe(norm.device_seed),
           .input_bias = maybe(norm.input_bias),
           .residual = maybe(norm.residual),
           .keep_sum = false,
@@ -53,14 +54,22 @@ InlayStatus inlay_norm_backward(const InlayNorm* norm, const InlayNormGradients*
     options.dinput_bias = maybe(places.dinput_bias);
     options.dresidual = maybe(places.dresidual);
     const bool is_fused = options.input_bias || options.residual || options.dropout > 0;
-    const ops::NormResult result = {.mean = maybe(given.mean).value_or(Tensor()),
+    const ops::NormResult result = {.out = maybe(given.out).value_or(Tensor()),
+                                    .mean = maybe(given.mean).value_or(Tensor()),
                                     .rstd = tensor_of(given.rstd, "rstd"),
-                                    .sum = is_fused ? tensor_of(given.sum, "sum") : x};
+                                    .sum = is_fused || given.sum ? tensor_of(given.sum, "sum") : x};
     if (given.rms) {
       ops::rms_norm_backward(grad_out, x, maybe(given.weight), result, options);
     } else {
       ops::layer_norm_backward(grad_out, x, maybe(given.weight), maybe(given.bias), result, options);
     }
+  });
+}
+
+InlayStatus inlay_draw_seed(const DLTensor* generator, const DLTensor* seed, void* stream) {
+  return guarded([&] {
+    const Tensor state = tensor_of(generator, "generator");
+    ops::draw_seed(state, {.stream = stream_of(stream, state.device()), .out = tensor_of(seed, "seed")});
   });
 }
 

@@ -6,77 +6,36 @@
 // operands of dv and dk as they stand. It adds its share of dq atomically. Where that is slow or must not be, a second
 // kernel holds queries and forms the scores again.
 #include <algorithm>
-#include <numbers>
 
-#include "attention/scores.h"
+#include "attention/repair.h"
+#include "attention/statistics.h"
 
 namespace inlay::ops {
 namespace {
 
 using namespace attending;
 
-/// For each query, what the exponents subtract and its delta, in `[2, head, padded queries]`. Every sequence starts a
-/// block there, so that no job of keys reads another sequence's.
-class Statistics {
- public:
-  /// The height of every tile divides this.
-  static constexpr int64_t padding = 128;
-
-  Statistics(const View& all_heads, const Form& form, const Sequence& sequence, const Tile& head)
-      : view_(all_heads(all, head, all)),
-        rows_(form.rows),
-        start_((sequence.first_query / padding + sequence.index) * padding) {}
-
-  enum Kind : uint8_t { offset, delta };
-
-  Tile load(Kind kind, const Block& block) const {
-    return view_(int{kind}, all).load({start_ + block.first_query}, {rows_}).unsqueeze(block.transposed ? 0 : 1);
-  }
-  void store(Kind kind, const Tile& first, const Tile& values) const {
-    view_(int{kind}, all).store({start_ + first}, values);
-  }
-
- private:
-  View view_;
-  int rows_;
-  Tile start_;
-};
-
-const Kernel prepare("attention_statistics", [](View grad_out, View out, AnyView lse, View statistics,
-                                                std::optional<View> dq_sums, Extras extras, Tiles numbers, Form form) {
-  for_each_job({extras, numbers, form}, [&](const Job& job) {
-    auto rows_of = [&](const View& tensor) {
-      return job.sequence.of_queries(tensor, job.head).load({job.first, 0}, {form.rows, form.value_size}).to(f32);
-    };
-    const Statistics own(statistics, form, job.sequence, job.head);
-    own.store(Statistics::delta, job.first, (rows_of(grad_out) * rows_of(out)).sum(1).squeeze(1));
-
-    // A huge `lse` is rounded by more than exponents can bear. Taken a little too small, it gives the largest score
-    // an exponent above 0, which `Gradients` cuts off. A query without keys gets weights of 0.
-    constexpr float most = std::numeric_limits<float>::max();
-    const Tile log_sum = job.sequence.of_rows(lse, job.head).load({job.first}, {form.rows}, -inf);
-    const Tile binary = clamp(log_sum * std::numbers::log2e_v<float>, -most, most);
-    const Tile offset = where(abs(binary) < 0x1p22f, binary, max(binary - abs(binary) * 0x1p-21f, -most));
-    own.store(Statistics::offset, job.first, where(log_sum == -inf, inf, offset));
-    if (dq_sums) job.sequence.of_queries(*dq_sums, job.head).store({job.first, 0}, zeros({form.rows, form.key_size}));
-  });
-});
-
 /// Of one block. `dp` is the gradient of the weights that dropout has left, and `ds` lacks the `gradient_scale`.
 struct Gradients {
   Gradients(const Context& context, const Scores& scores, const Statistics& statistics, const Block& block,
             const std::optional<Tile>& is_full, const Tile& products, const Tile& dp) {
-    const Tile scaled = scores.scale(products), s = scores.modify(scaled, block);
-    const Tile visible = scores.hide(s, block, is_full);
-    const Tile p = fast::exp2(min(fma(visible, context[Number::unit], -statistics.load(Statistics::offset, block)), 0));
+    const Form& form = context.form;
+    const Tile scaled = scores.scale(scores.cleared(products, block)), s = scores.modify(scaled, block);
+    Tile visible = scores.hide(s, block, is_full);
+    if (form.splits_lse) visible -= statistics.load(Statistics::maximum, block);
+    const Tile exponent = fma(visible, context[Number::unit], -statistics.load(Statistics::offset, block));
+    const Tile p = fast::exp2(form.splits_lse && form.has_repair ? exponent : min(exponent, 0));
     const Tile delta = statistics.load(Statistics::delta, block);
     ds = p * (scores.make_up_for_dropout(scores.drop(dp, block)) - delta) * derivative(s, scaled);
-    if (context.form.score) ds = where(p == 0, 0, ds);  // What is hidden may have any derivative.
+    if (form.score || form.is_repair) ds = where(p == 0, 0, ds);  // What is hidden may have any derivative.
     weights = scores.drop(p, block);
   }
 
   Tile weights, ds;
 };
+
+/// A factor of a gradient. A repair clears it whole, since a NaN that is not masked also arrives through `delta`.
+Tile operand(const Form& form, const Tile& tile) { return form.is_repair ? finite_or_zero(tile) : tile; }
 
 const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, View v, View statistics,
                                               std::optional<View> dq_sums, View dk, View dv, Extras extras,
@@ -84,8 +43,11 @@ const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, Vie
   const Context context{extras, numbers, form};
   for_each_job(context, [&](const Job& job) {
     const Sequence& sequence = job.sequence;
-    const Tile keys = sequence.of_keys(k, job.head).load({job.first, 0}, {form.keys, form.key_size});
-    const Tile values = sequence.of_keys(v, job.head).load({job.first, 0}, {form.keys, form.value_size});
+    auto own_rows = [&](const View& tensor, int size) {
+      return sequence.of_keys(tensor, job.head).load({job.first, 0}, {form.keys, size});
+    };
+    if (form.is_repair) exit_if(is_finite(own_rows(dk, form.key_size)).all());
+    const Tile keys = own_rows(k, form.key_size), values = operand(form, own_rows(v, form.value_size));
     const Tile group = context.count(Number::group);
     Tile key_sums = zeros(keys.shape()), value_sums = zeros(values.shape());
     for (Tile member : range(group)) {
@@ -104,7 +66,7 @@ const Kernel by_keys("attention_backward", [](View grad_out, View q, View k, Vie
         const Tile ds = gradients.ds.to(q.dtype());
         // In this order, the share of dq is on its way out while the tensor cores work on dk.
         const Tile share = dq_sums ? dot(ds.t(), keys) : Tile();
-        key_sums = dot(ds, queries, key_sums);
+        key_sums = dot(ds, operand(form, queries), key_sums);
         if (dq_sums) sequence.of_queries(*dq_sums, head).atomic_add({i, 0}, share);
       }
     }
@@ -119,8 +81,11 @@ const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v
   const Context context{extras, numbers, form};
   for_each_job(context, [&](const Job& job) {
     const Sequence& sequence = job.sequence;
-    const Tile queries = sequence.of_queries(q, job.head).load({job.first, 0}, {form.rows, form.key_size});
-    const Tile grad = sequence.of_queries(grad_out, job.head).load({job.first, 0}, {form.rows, form.value_size});
+    auto own_rows = [&](const View& tensor, int size) {
+      return sequence.of_queries(tensor, job.head).load({job.first, 0}, {form.rows, size});
+    };
+    if (form.is_repair) exit_if(is_finite(own_rows(dq, form.key_size)).all());
+    const Tile queries = own_rows(q, form.key_size), grad = own_rows(grad_out, form.value_size);
     const Tile key_head = job.head / context.count(Number::group);
     const Scores scores(context, sequence, job.head);
     const Statistics own(statistics, form, sequence, job.head);
@@ -131,9 +96,9 @@ const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v
       const Block block = Block().with_queries(job.first, form.rows).with_keys(j, form.keys);
       const Tile keys = sequence.of_keys(k, key_head).load({j, 0}, {form.keys, form.key_size});
       const Tile products = dot(queries, keys.t());
-      const Tile values = sequence.of_keys(v, key_head).load({j, 0}, {form.keys, form.value_size});
+      const Tile values = operand(form, sequence.of_keys(v, key_head).load({j, 0}, {form.keys, form.value_size}));
       const Gradients gradients(context, scores, own, block, blocks.is_full(at), products, dot(grad, values.t()));
-      sums = dot(gradients.ds.to(q.dtype()), keys, sums);
+      sums = dot(gradients.ds.to(q.dtype()), operand(form, keys), sums);
     }
     sequence.of_queries(dq, job.head).store({job.first, 0}, sums * context[Number::gradient_scale]);
   });
@@ -191,15 +156,14 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
   arguments.exactly("grad_out", grad_out, out_shape, q.dtype());
   arguments.floats("result.out", result.out, out_shape);
   arguments.exactly("result.lse", result.lse, lse_shape, f32);
-  const Tensor dq = arguments.output("dq", options.dq, q.shape(), q.dtype(), options.stream);
-  const Tensor dk = arguments.output("dk", options.dk, k.shape(), q.dtype(), options.stream);
-  const Tensor dv = arguments.output("dv", options.dv, v.shape(), q.dtype(), options.stream);
+  const Tensor dq = arguments.result("dq", options.dq, q.shape(), q.dtype(), options.stream);
+  const Tensor dk = arguments.result("dk", options.dk, k.shape(), q.dtype(), options.stream);
+  const Tensor dv = arguments.result("dv", options.dv, v.shape(), q.dtype(), options.stream);
 
   const int warps = choose_tiles(call, q.dtype());
   const Sizes& sizes = call.sizes;
-  const int64_t blocks = sizes.queries * (options.q_starts ? 1 : sizes.batch) / Statistics::padding + sizes.batch;
-  const Tensor statistics =
-      Tensor::empty({2, sizes.heads, blocks * Statistics::padding}, f32, call.device, options.stream);
+  call.form.splits_lse = call.should_split_lse(q.dtype());
+  call.form.has_repair = call.masks_may_hide_keys() || call.window_may_hide_keys();
   // TMA adds a share of dq at once, but large heads leave no registers for one.
   std::optional<Tensor> dq_sums;
   if (call.form.pipelined && std::max(sizes.key_size, sizes.value_size) <= 128 && !options.deterministic)
@@ -207,7 +171,7 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
 
   Call of_keys = call;
   deal_jobs(call, make_jobs(call), false);
-  call.run(prepare, 0, grad_out, result.out, result.lse, statistics, dq_sums);
+  const Tensor statistics = make_statistics(call, grad_out, q, k, result, dq_sums);
 
   of_keys.form.holds_keys = true;
   const int64_t key_jobs = make_jobs(of_keys);
@@ -223,6 +187,15 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
     make_block_mask(call, jobs);
     deal_jobs(call, jobs, call.form.pipelined);
     call.run(by_queries, 0, grad_out, q, k, v, statistics, dq);
+  }
+
+  if (call.form.has_repair) {
+    Call repair = repair_of(of_keys);
+    deal_jobs(repair, make_jobs(repair), false);
+    repair.run(by_keys, 0, grad_out, q, k, v, statistics, std::nullopt, dk, dv);
+    repair.form.holds_keys = false;
+    deal_jobs(repair, make_jobs(repair), false);
+    repair.run(by_queries, 0, grad_out, q, k, v, statistics, dq);
   }
   return {dq, dk, dv};
 }

@@ -7,6 +7,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "dropout/seed.h"
+
 namespace inlay::ops::attending {
 namespace {
 
@@ -25,7 +27,7 @@ Identified<Function> identify(const Function& function, const std::vector<Tensor
   const Tiles at = {trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32),
                     trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32)};
   result.store({}, function(trace.scalar_parameter(dtypes)..., at[0], at[1], at[2], at[3], views));
-  return {function, trace.finish()};
+  return {&function, trace.finish()};
 }
 
 /// With leading axes of extent 1, and then the first two of `shape`.
@@ -99,16 +101,17 @@ Call::Call(Arguments& arguments, const Tensor& q, const Sizes& sizes, const Atte
   // A block has 16 queries or keys at least.
   const double blocks = static_cast<double>(std::max(sizes.queries, sizes.keys)) / 16,
                batch = static_cast<double>(sizes.batch);
-  if (static_cast<double>(sizes.heads) * (options.q_starts ? blocks + batch : std::ceil(blocks) * batch) >
+  if (static_cast<double>(sizes.heads) * (options.q_starts ? blocks + batch + 2 : std::ceil(blocks) * batch) >
       Grid::max_programs)
     arguments.refuse(named("q", q) + ", and its keys make over 2^31 blocks of 16");
   (*this)[Number::queries] = sizes.queries;
   (*this)[Number::keys] = sizes.keys;
   (*this)[Number::group] = sizes.heads / std::max<int64_t>(sizes.key_heads, 1);
 
-  arguments.in_range("dropout", options.dropout, 0, 1);
+  check_dropout(arguments, options.dropout, options.device_seed, options.stream, device);
   form.has_dropout = options.dropout > 0;
   (*this)[Number::seed] = options.seed;
+  (*this)[Extra::seed] = seed_argument(options.dropout, options.device_seed);
   (*this)[Number::drop_below] = static_cast<int64_t>(options.dropout * 0x1p32);
   (*this)[Number::kept_scale] = static_cast<float>(1 / (1 - options.dropout));
 
@@ -161,7 +164,7 @@ void Call::take_scale(Arguments& arguments) {
   if (options.softcap != 0)
     arguments.in_range("softcap", options.softcap, std::max(least, std::abs(scale) / most), most);
   form.has_softcap = options.softcap != 0;
-  const bool is_added_to = options.alibi_slopes || form.score || (options.bias && options.bias->dtype() != boolean);
+  const bool is_added_to = adds_to_scores();
   form.has_factor = is_added_to || form.has_softcap || scale < least;
 
   const double factor = form.has_softcap ? scale / options.softcap : form.has_factor ? scale : 1;

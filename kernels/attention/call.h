@@ -12,10 +12,11 @@ namespace inlay::ops::attending {
 
 inline constexpr int64_t max_head_size = 256, max_length = (int64_t{1} << 31) - (1 << 21);
 
-/// A user's function, which is told from others by what it traces to.
+/// A user's function, which is told from others by what it traces to. Kernels keep their constants for ever, so this
+/// does not own the function, which is called only during the op's call.
 template <class Function>
 struct Identified {
-  Function function;
+  const Function* function = nullptr;
   std::string trace;
 
   explicit operator bool() const { return !trace.empty(); }
@@ -30,7 +31,11 @@ struct Form {
 
   bool holds_keys = false;  ///< Whether a job is a block of keys, which passes over the queries.
   bool persistent = false;  ///< Whether a program loops over jobs.
+  bool is_repair = false;   ///< Whether what is masked and not finite counts as zero. See repair.h.
+  bool has_repair = false;  ///< Backward: whether a repair follows, for which an overflow must stay visible.
+  bool splits_lse = false;  ///< Whether a row's largest score is kept apart from its sum, which it could swamp.
 
+  int key_alignment = 16;  ///< A window's blocks start at a multiple of this, which keeps a bias or a page aligned.
   bool causal = false, bounded_left = false, bounded_right = false;
   bool has_factor = false;  ///< Whether products are scaled before the softmax, and not inside it.
   bool has_softcap = false, exact_softcap = false, has_dropout = false;
@@ -65,7 +70,7 @@ enum class Number : uint8_t {
   count
 };
 
-enum class Extra : uint8_t { slopes, bias, jobs, block_mask, count };
+enum class Extra : uint8_t { slopes, bias, jobs, block_mask, seed, count };
 
 /// The user's tables follow the extras.
 using Extras = std::vector<std::optional<View>>;
@@ -109,6 +114,21 @@ class Call {
 
   /// Whether a block's scores need more registers than their products do.
   bool needs_more_registers() { return (*this)[Extra::bias] || form.score || form.mask || form.has_dropout; }
+
+  /// Whether a score can be far from its product, as an additive mask makes it.
+  bool adds_to_scores() const {
+    return options.alibi_slopes || options.score || (options.bias && options.bias->dtype() != boolean);
+  }
+
+  /// Whether the user's masks, or the window, may hide a key of a sequence from all its queries.
+  bool masks_may_hide_keys() const { return options.bias || options.score || options.mask; }
+  bool window_may_hide_keys() const {
+    return form.bounded_left && (options.k_starts || sizes.keys - sizes.queries > options.window.left);
+  }
+
+  /// Whether `form.splits_lse` is worth its cost. Bare products on tensor cores do without: they have no time to spare,
+  /// and the rounding of their 16-bit factors moves them thousands of times as far as that of `lse` does.
+  bool should_split_lse(DType dtype) const { return adds_to_scores() || !device.target().has_matrix(dtype); }
 
   /// Launches a kernel whose last parameters are `Extras`, `Tiles` and `Form`.
   void run(const auto& kernel, int warps, const auto&... tensors) const {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "attention/merge.h"
 #include "attention/softmax.h"
 
 namespace inlay::ops {
@@ -24,30 +25,41 @@ constexpr int64_t programs_per_sm = 4, programs_per_cpu_core = 16;
 /// A split of fewer keys costs more to merge than it saves.
 constexpr int64_t least_split_keys = 128;
 
-/// A sequence's keys or values of one head. Beyond `length` they are zeros, whatever the memory holds.
+/// A sequence's keys or values of one head. Before `first` and beyond `length` they are zeros, whatever the memory
+/// holds.
 struct Cache {
   Tile load(const View& cache, const Tile& j, int size) const {
-    if (!pages) return cache(batch, all, head, all).slice(0, 0, length).load({j, 0}, {form.keys, size});
+    if (!pages) return rows_of(cache(batch, all, head, all), j, j, size);
     if (page_size % form.keys != 0) {
       const Tile key = j + arange(form.keys).unsqueeze(1);
       return cache.gather({pages->gather({batch, key / page_size}), key % page_size, head, arange(size)}, 0,
-                          key < length);
+                          first ? key >= *first && key < length : key < length);
     }
     const Tile in_page = (j.to(u32) % page_size).to(i64);
     const View page = cache(pages->at({batch, j.to(u32) / page_size}), all, head, all);
-    return page.slice(0, 0, length - j + in_page).load({in_page, 0}, {form.keys, size});
+    return rows_of(page, in_page, j, size);
+  }
+
+  /// Key `j` is that `row` of `part`.
+  Tile rows_of(const View& part, const Tile& row, const Tile& j, int size) const {
+    const View written = part.slice(0, 0, pages ? length - j + row : length);
+    if (!first) return written.load({row, 0}, {form.keys, size});
+    const Tile begin = max(*first - j + row, 0);
+    return written.slice(0, begin, max_length).load({row - begin, 0}, {form.keys, size});
   }
 
   const std::optional<AnyView>& pages;
   int page_size;
   const Form& form;
   Tile batch, head, length;
+  std::optional<Tile> first;  ///< Where the window of the first query starts.
 };
 
-/// The grid is (key heads x blocks of rows, splits, batch). `outs` and `lses` have a first axis for the splits.
+/// The grid is (key heads x blocks of rows, splits, batch). `outs`, `lses` and `maxima` have a first axis for the
+/// splits.
 const Kernel decode("attention_decode", [](View q, View k, View v, AnyView lengths, std::optional<AnyView> pages,
-                                           int page_size, View outs, AnyView lses, Extras extras, Tiles numbers,
-                                           Form form) {
+                                           int page_size, View outs, AnyView lses, std::optional<AnyView> maxima,
+                                           Extras extras, Tiles numbers, Form form) {
   const Context context{extras, numbers, form};
   const Tile split = program_id(1), batch = program_id(2), group = context.count(Number::group);
   const Tile key_heads = k.extent(2).to(u32), key_head = program_id(0).to(u32) % key_heads;
@@ -58,19 +70,24 @@ const Kernel decode("attention_decode", [](View q, View k, View v, AnyView lengt
                           clamp(lengths.at({batch}).to(i64), 0, context.count(Number::keys).to(i64))};
   const Block rows{.query = (row / group).to(i64)};
 
+  if (form.is_repair) exit_if(is_finite(outs.gather({split, batch, rows.query, head, arange(form.value_size)})).all());
+
   const Scores scores(context, sequence, head);
   BlockRange blocks = scores.keys_in_reach((first_row / group).to(i64), ((first_row + form.rows - 1) / group).to(i64));
   const Tile share = cdiv(max(blocks.end - blocks.begin, 0), num_programs(1) * form.keys).to(u32).to(i64) * form.keys;
   blocks.begin = min(blocks.begin + split * share, max_length);
   blocks.end = min(blocks.end, blocks.begin + share);
 
-  const Cache cache{pages, page_size, form, batch, key_head, sequence.keys};
+  std::optional<Tile> first_key;
+  if (form.bounded_left) first_key = sequence.keys - sequence.queries - context.count(Number::left).to(i64);
+  const Cache cache{pages, page_size, form, batch, key_head, sequence.keys, first_key};
   const Attended result = attend(
       context, scores, blocks, q.gather({batch, rows.query, head, arange(form.key_size)}), rows,
       [&](const Tile& j) { return cache.load(k, j, form.key_size); },
       [&](const Tile& j) { return cache.load(v, j, form.value_size); });
   outs.scatter({split, batch, rows.query, head, arange(form.value_size)}, result.out);
   lses.scatter({split, batch, head, rows.query}, result.lse);
+  if (maxima) maxima->scatter({split, batch, head, rows.query}, result.maximum);
 });
 
 Shape stacked(int64_t parts, const Shape& shape) {
@@ -124,9 +141,10 @@ AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const T
   Call call(arguments, q, sizes, common);
   call.form.rows = rows_for(q, sizes.key_heads);
   call.form.keys = call.device.target().is_cpu() && page_size % cpu_tile_keys == 0 ? cpu_tile_keys : tile_keys;
+  call.form.key_alignment = call.form.keys;
   const auto [out_shape, lse_shape] = result_shapes(q, v_cache);
-  AttentionResult result = {arguments.output("out", options.out, out_shape, q.dtype(), options.stream),
-                            arguments.output("lse", options.lse, lse_shape, f32, options.stream)};
+  AttentionResult result = {arguments.result("out", options.out, out_shape, q.dtype(), options.stream),
+                            arguments.result("lse", options.lse, lse_shape, f32, options.stream)};
   if (result.lse.elements() == 0) return result;
 
   const int64_t tiles = tiles_for(q, sizes.key_heads);
@@ -136,9 +154,16 @@ AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const T
     return splits == 1 ? whole.broadcast(shape) : Tensor::empty(shape, f32, call.device, options.stream);
   };
   const Tensor outs = stack_for(result.out), lses = stack_for(result.lse);
-  decode({.grid = {tiles, splits, sizes.batch}, .stream = options.stream}, q, k_cache, v_cache, lengths,
-         options.page_table, page_size, outs, lses, call.extras, call.numbers, call.form);
-  if (splits > 1) merge_attention(outs, lses, {.stream = options.stream, .out = result.out, .lse = result.lse});
+  call.form.splits_lse = splits > 1 && call.should_split_lse(q.dtype());
+  const std::optional<Tensor> maxima = call.form.splits_lse ? std::optional(stack_for(result.lse)) : std::nullopt;
+  auto launch = [&] {
+    decode({.grid = {tiles, splits, sizes.batch}, .stream = options.stream}, q, k_cache, v_cache, lengths,
+           options.page_table, page_size, outs, lses, maxima, call.extras, call.numbers, call.form);
+  };
+  launch();
+  call.form.is_repair = call.masks_may_hide_keys();
+  if (call.form.is_repair) launch();
+  if (splits > 1) merge_splits(outs, lses, maxima, {.stream = options.stream, .out = result.out, .lse = result.lse});
   return result;
 }
 

@@ -15,6 +15,8 @@ const Kernel forward("attention", [](View q, View k, View v, View out, AnyView l
   const Context context{extras, numbers, form};
   for_each_job(context, [&](const Job& job) {
     const Sequence& sequence = job.sequence;
+    if (form.is_repair)
+      exit_if(is_finite(sequence.of_queries(out, job.head).load({job.first, 0}, {form.rows, form.value_size})).all());
     const Tile key_head = job.head / context.count(Number::group);
     const Scores scores(context, sequence, job.head);
     Attended result = attend(
@@ -60,35 +62,47 @@ void choose_tiles(Call& call, DType dtype) {
   }
 }
 
-void prepare(Call& call, DType dtype, std::optional<Tensor>& list) {
-  choose_tiles(call, dtype);
-  const int64_t jobs = make_jobs(call, list);
+/// Without a `shared_list` of jobs, the rows outside all packed sequences are written too.
+void launch(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const AttentionResult& result,
+            std::optional<Tensor>* shared_list, const AttentionResult* earlier = nullptr) {
+  choose_tiles(call, q.dtype());
+  // Starting where the window does spares a repair.
+  if (call.window_may_hide_keys() && !call.masks_may_hide_keys()) call.form.key_alignment = 1;
+  const int64_t jobs = shared_list ? make_jobs(call, *shared_list) : make_jobs(call);
   make_block_mask(call, jobs);
   // With TMA, a persistent program loads its next job while it stores the last.
   deal_jobs(call, jobs, call.form.pipelined);
+  if (earlier) return call.run(forward, 0, q, k, v, result.out, result.lse, earlier->out, earlier->lse);
+  call.run(forward, 0, q, k, v, result.out, result.lse, std::nullopt, std::nullopt);
+  if (!call.masks_may_hide_keys()) return;
+  Call repair = repair_of(call);
+  deal_jobs(repair, make_jobs(repair), false);
+  repair.run(forward, 0, q, k, v, result.out, result.lse, std::nullopt, std::nullopt);
+}
+
+AttentionResult check_and_launch(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                                 std::optional<Tensor>* shared_list) {
+  Arguments arguments("attention");
+  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
+  const auto [out_shape, lse_shape] = result_shapes(q, v);
+  AttentionResult result = {arguments.result("out", options.out, out_shape, q.dtype(), options.stream),
+                            arguments.result("lse", options.lse, lse_shape, f32, options.stream)};
+  launch(call, q, k, v, result, shared_list);
+  return result;
 }
 
 }  // namespace
 
 AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const Tensor& v,
                                         const AttentionOptions& options, std::optional<Tensor>& list) {
-  Arguments arguments("attention");
-  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
-  const auto [out_shape, lse_shape] = result_shapes(q, v);
-  const Tensor out = arguments.output("out", options.out, out_shape, q.dtype(), options.stream);
-  const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
-  prepare(call, q.dtype(), list);
-  call.run(forward, 0, q, k, v, out, lse, std::nullopt, std::nullopt);
-  return {out, lse};
+  return check_and_launch(q, k, v, options, &list);
 }
 
 void attending::attend_further(const AttentionResult& earlier, const Tensor& q, const Tensor& k, const Tensor& v,
                                const AttentionOptions& options) {
   Arguments arguments("attention");
   Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
-  std::optional<Tensor> list;
-  prepare(call, q.dtype(), list);
-  call.run(forward, 0, q, k, v, options.out.value(), options.lse.value(), earlier.out, earlier.lse);
+  launch(call, q, k, v, {options.out.value(), options.lse.value()}, nullptr, &earlier);
 }
 
 int64_t attending::rows_in_whole_waves(const Tensor& q, const Tensor& k, const Tensor& v,
@@ -102,8 +116,7 @@ int64_t attending::rows_in_whole_waves(const Tensor& q, const Tensor& k, const T
 }
 
 AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
-  std::optional<Tensor> list;
-  return attend_again(q, k, v, options, list);
+  return check_and_launch(q, k, v, options, nullptr);
 }
 
 }  // namespace inlay::ops

@@ -6,12 +6,12 @@
 namespace inlay::ops::attending {
 
 /// For calls that differ only in the values of `q`, `k` and `v`, as a model's layers do. The first one leaves its
-/// `list` of jobs for the others.
+/// `list` of jobs for the others. Rows outside all packed sequences are left as they are.
 AttentionResult attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
                              std::optional<Tensor>& list);
 
-/// Merges with the `earlier` result of `q` for other keys, without a pass of its own through memory. `options` has
-/// an `out`, which may be `f32`, and an `lse`. Both may be the earlier ones.
+/// Merges with the `earlier` result of `q` for other keys, without a pass of its own through memory. `options` has no
+/// masks but `causal`, and has an `out`, which may be `f32`, and an `lse`. Both may be the earlier ones.
 void attend_further(const AttentionResult& earlier, const Tensor& q, const Tensor& k, const Tensor& v,
                     const AttentionOptions& options);
 

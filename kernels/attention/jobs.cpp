@@ -14,29 +14,38 @@ constexpr int neighbours = 32;
 int block_size(const Form& form) { return form.holds_keys ? form.keys : form.rows; }
 
 /// Lists the blocks of some sequences, the costliest first. Sequence s and those after it never have more blocks than
-/// there are rows from `start / size + s` on, so programs need not know of each other.
+/// there are rows from `start / size + s` on, so programs need not know of each other. With `margins`, the
+/// rows before the first sequence and after the last count as two more sequences, whose index is -1.
 const Kernel list_blocks("attention_jobs", [](AnyView q_starts, AnyView k_starts, Tile queries, Tile keys, View list,
-                                              int size, bool of_keys) {
-  const Tile first = program_id(0) * neighbours, sequences = q_starts.extent(0) - 1;
-  auto span = [&](const View& starts, const Tile& tokens) {
-    const Tile begin = clamp(starts.load({first}, {neighbours}), 0, tokens.to(i32));
-    return Tiles{begin, clamp(starts.load({first + 1}, {neighbours}), begin, tokens.to(i32)) - begin};
+                                              int size, bool of_keys, bool margins) {
+  const Tile first = program_id(0) * neighbours, batch = q_starts.extent(0) - 1, own = arange(neighbours);
+  const Tile sequences = batch + 2 * int{margins}, index = first + own - int{margins};
+  const Tile is_sequence = index >= 0 && index < batch;
+  auto start_of = [&](const Tile& s, bool of_k) {
+    const Tile tokens = (of_k ? keys : queries).to(i32);
+    return clamp(where(margins && s > batch, tokens, (of_k ? k_starts : q_starts).gather({s})), 0, tokens);
   };
-  const Tiles spans[] = {span(q_starts, queries), span(k_starts, keys)};
-  const Tile blocks = cdiv(spans[of_keys][1], size), cost = spans[!of_keys][1], own = arange(neighbours);
+  auto span = [&](bool of_k) {
+    const Tile begin = start_of(index, of_k), length = max(start_of(index + 1, of_k) - begin, 0);
+    return Tiles{begin, of_k == of_keys ? length : where(is_sequence, length, 0)};
+  };
+  const Tiles spans[] = {span(false), span(true)};
+  const Tile blocks = cdiv(spans[of_keys][1], size), cost = spans[!of_keys][1];
   const Tile is_ahead = cost > cost.unsqueeze(1) || (cost == cost.unsqueeze(1) && own < own.unsqueeze(1));
   const Tile position = where(is_ahead, blocks, 0).sum(1).squeeze(1);
 
-  auto row_of = [&](const Tile& s) {
-    return clamp((of_keys ? k_starts : q_starts).at({s}), 0, of_keys ? keys : queries) / size + s;
-  };
+  auto row_of = [&](const Tile& s) { return start_of(s - int{margins}, of_keys).to(i64) / size + s; };
   const Tile begin = where(first == 0, 0, row_of(first)),
              end = where(first + neighbours < sequences, row_of(first + neighbours), list.extent(0));
   for (Tile row : range(0, end - begin, neighbours)) {
     const Tile block = row.to(i32) + own.unsqueeze(1) - position;
     // Under a causal mask, late queries and early keys cost the most.
-    const Tiles columns = {
-        first.to(i32) + own, of_keys ? block : blocks - 1 - block, spans[0][0], spans[0][1], spans[1][0], spans[1][1]};
+    const Tiles columns = {where(is_sequence, index.to(i32), -1),
+                           of_keys ? block : blocks - 1 - block,
+                           spans[0][0],
+                           spans[0][1],
+                           spans[1][0],
+                           spans[1][1]};
     for (size_t field = 0; field < columns.size(); ++field)
       list.slice(0, begin, end).store({row, field}, where(block >= 0 && block < blocks, columns[field], 0).sum(1));
   }
@@ -62,6 +71,29 @@ Job whole_job(const Context& context, const Tile& head_number, const Tile& rank)
           head_number % context.count(Number::heads),
           (context.form.holds_keys ? rank : blocks - 1 - rank).to(i64) * block_size(context.form),
           head_number * blocks + rank};
+}
+
+int64_t divide(Call& call, std::optional<Tensor>& list, bool margins) {
+  const Sizes& sizes = call.sizes;
+  const bool of_keys = call.form.holds_keys;
+  const int64_t heads = of_keys ? sizes.key_heads : sizes.heads, length = of_keys ? sizes.keys : sizes.queries;
+  const int size = block_size(call.form);
+  call[Number::heads] = heads;
+  call[Number::blocks] = cdiv(length, size);
+  call[Extra::block_mask].reset();
+  const std::optional<Tensor>& q_starts = call.options.q_starts;
+  if (!q_starts) return sizes.batch * heads * cdiv(length, size);
+  const int64_t sequences = sizes.batch + (margins ? 2 : 0);
+  if (sequences == 0) return 0;
+
+  const int64_t rows = length / size + sequences;
+  if (!list) {
+    list = Tensor::empty({rows, int{fields}}, i32, call.device, call.options.stream);
+    list_blocks({.grid = {cdiv(sequences, neighbours)}, .stream = call.options.stream}, *q_starts,
+                call.options.k_starts.value_or(*q_starts), sizes.queries, sizes.keys, *list, size, of_keys, margins);
+  }
+  call[Extra::jobs] = list;
+  return rows * heads;
 }
 
 }  // namespace
@@ -99,31 +131,11 @@ void for_each_job(const Context& context, const std::function<void(const Job&)>&
   }
 }
 
-int64_t make_jobs(Call& call, std::optional<Tensor>& list) {
-  const Sizes& sizes = call.sizes;
-  const bool of_keys = call.form.holds_keys;
-  const int64_t heads = of_keys ? sizes.key_heads : sizes.heads, length = of_keys ? sizes.keys : sizes.queries;
-  const int size = block_size(call.form);
-  call[Number::heads] = heads;
-  call[Number::blocks] = cdiv(length, size);
-  call[Extra::block_mask].reset();
-  const std::optional<Tensor>& q_starts = call.options.q_starts;
-  if (!q_starts) return sizes.batch * heads * cdiv(length, size);
-  if (sizes.batch == 0) return 0;
-
-  const int64_t rows = length / size + sizes.batch;
-  if (!list) {
-    list = Tensor::empty({rows, int{fields}}, i32, call.device, call.options.stream);
-    list_blocks({.grid = {cdiv(sizes.batch, neighbours)}, .stream = call.options.stream}, *q_starts,
-                call.options.k_starts.value_or(*q_starts), sizes.queries, sizes.keys, *list, size, of_keys);
-  }
-  call[Extra::jobs] = list;
-  return rows * heads;
-}
+int64_t make_jobs(Call& call, std::optional<Tensor>& list) { return divide(call, list, false); }
 
 int64_t make_jobs(Call& call) {
   std::optional<Tensor> list;
-  return make_jobs(call, list);
+  return divide(call, list, true);
 }
 
 void deal_jobs(Call& call, int64_t jobs, bool may_persist) {

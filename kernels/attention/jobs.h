@@ -37,10 +37,12 @@ struct Job {
 void for_each_job(const Context& context, const std::function<void(const Job&)>& work);
 
 /// Divides a call whose tiles are chosen into jobs, of the queries unless `form.holds_keys`. Gives their number. For
-/// packed sequences it launches a kernel that lists them.
+/// packed sequences it launches a kernel that lists them. The rows before the first sequence and after the last get
+/// jobs too, in which there is nothing to attend to, so their results and gradients are zeros.
 int64_t make_jobs(Call& call);
 
-/// Likewise, but takes the `list` of a call just like this one if there is one, and otherwise leaves its own there.
+/// Likewise without those jobs. It takes the `list` of a call just like this one if there is one, and otherwise leaves
+/// its own there.
 int64_t make_jobs(Call& call, std::optional<Tensor>& list);
 
 /// Sets the number of programs. If they `may_persist` and jobs outnumber the SMs, each takes several.

@@ -1,4 +1,6 @@
 // Combines attention to disjoint sets of keys: a softmax over the parts' `lse` weighs their outputs.
+#include "attention/merge.h"
+
 #include <algorithm>
 #include <bit>
 #include <numbers>
@@ -12,18 +14,26 @@ constexpr int64_t most_parts = 128, most_heads = 16, least_columns = 32;
 
 /// Each of `outs` is `[parts, batch, queries, head, size]`. A tile has some parts, heads and columns, and the grid is
 /// (tiles of a query, queries, batch).
-const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<AnyView> lses, View out, AnyView lse,
-                                         Shape tile) {
+const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<AnyView> lses,
+                                         std::optional<AnyView> maxima, View out, AnyView lse, Shape tile) {
   const int64_t parts = tile[0], heads = tile[1];
   const Tile across = cdiv(max(out.extent(3), 1), tile[2]).to(u32), own = program_id(0).to(u32);
   const Tile head = (own / across).to(i64) * heads, column = (own % across).to(i64) * tile[2], query = program_id(1),
              batch = program_id(2);
   Tile top = full({1, heads, 1}, std::numeric_limits<float>::lowest()), total = zeros(top.shape()),
        sums = zeros({1, heads, tile[2]});
+  auto column_of = [&](const View& stack, const Tile& part) {
+    return stack(all, batch, all, query).load({part, head}, {parts, heads}, -inf).unsqueeze(2);
+  };
+  Tile base = top;
+  if (maxima) {
+    for (Tile part : range(0, maxima->extent(0), parts)) base = max(base, column_of(*maxima, part).max(0));
+  }
   for (size_t stack = 0; stack < outs.size(); ++stack) {
     for (Tile part : range(0, outs[stack].extent(0), parts)) {
       const Tile values = outs[stack](all, batch, query, all, all).load({part, head, column}, tile).to(f32);
-      const Tile logs = lses[stack](all, batch, all, query).load({part, head}, {parts, heads}, -inf).unsqueeze(2);
+      Tile logs = column_of(lses[stack], part);
+      if (maxima) logs += column_of(*maxima, part) - base;
       const Tile new_top = max(top, logs.max(0));
       const Tile weights = fast::exp(logs - new_top), keep = fast::exp(top - new_top);
       sums = sums * keep + where(weights == 0, 0, weights * values).sum(0);
@@ -33,7 +43,8 @@ const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<Any
   }
   out(batch, query, all, all).store({head, column}, where(total == 0, 0, sums / total).squeeze(0));
   when(column == 0, [&] {
-    lse(batch, all, query).store({head}, (top + fast::log2(total) * std::numbers::ln2_v<float>).reshape({heads}));
+    const Tile log_sum = top + fast::log2(total) * std::numbers::ln2_v<float>;
+    lse(batch, all, query).store({head}, (maxima ? base + log_sum : log_sum).reshape({heads}));
   });
 });
 
@@ -44,9 +55,24 @@ Tensor unsqueezed(const Tensor& tensor, int axis) {
   return tensor.reshape(shape);
 }
 
-/// The stacks have been checked to be floats.
-AttentionResult merge_stacks(Arguments& arguments, std::vector<Tensor> outs, std::vector<Tensor> lses,
+/// Whether the kernel can write `result` while it reads the stacks. Where one program reads an element and then writes
+/// it, the result `may_be_a_part`.
+bool can_write_beside(const Tensor& result, const std::vector<Tensor>& stacks, bool may_be_a_part) {
+  const Footprint written(result);
+  for (const Tensor& stack : stacks) {
+    if (!written.overlaps(Footprint(stack))) continue;
+    for (int64_t i = 0; i < stack.shape()[0]; ++i) {
+      const Footprint part(stack.select(0, i));
+      if (written.overlaps(part) && !(may_be_a_part && written == part)) return false;
+    }
+  }
+  return true;
+}
+
+/// The stacks have been checked to be floats on one device.
+AttentionResult merge_stacks(std::vector<Tensor> outs, std::vector<Tensor> lses, const std::optional<Tensor>& maxima,
                              const MergeOptions& options) {
+  Arguments arguments("merge_attention", outs[0].device());
   const Shape shape = outs[0].shape().without(0);
   if ((shape.rank() != 3 && shape.rank() != 4) || shape[-1] > attending::max_head_size)
     arguments.refuse("a part's out, " + to_string(shape) + ", is no result of attention");
@@ -60,25 +86,40 @@ AttentionResult merge_stacks(Arguments& arguments, std::vector<Tensor> outs, std
         lses[i].shape()[0] != outs[i].shape()[0])
       arguments.refuse("each part needs an lse of f32" + to_string(lse_shape) + ", and the stack is " +
                        to_string(lses[i]));
-    if (is_packed) outs[i] = unsqueezed(outs[i], 1);
-    if (is_packed) lses[i] = unsqueezed(lses[i], 1);
   }
-  if (options.out) arguments.floats("out", *options.out);
-  const Tensor out = arguments.output("out", options.out, shape, options.out.value_or(outs[0]).dtype(), options.stream);
-  const Tensor lse = arguments.output("lse", options.lse, lse_shape, f32, options.stream);
+  if (options.out) arguments.on_any_device().floats("out", *options.out);
+  const Tensor out = arguments.result("out", options.out, shape, options.out.value_or(outs[0]).dtype(), options.stream);
+  const Tensor lse = arguments.result("lse", options.lse, lse_shape, f32, options.stream);
 
   // A stack is deep and has few rows, so it is cut into many narrow tiles.
   const int64_t size = std::max<int64_t>(cdiv(shape[-1], least_columns), 1) * least_columns, heads = shape[-2];
   const int64_t parts = std::min<int64_t>(std::bit_ceil<uint64_t>(outs[0].shape()[0]), most_parts);
   const Shape tile = parts > 1 ? Shape{parts, 1, least_columns}
                                : Shape{1, std::min<int64_t>(std::bit_ceil<uint64_t>(heads), most_heads), size};
+  const bool is_direct = can_write_beside(out, outs, true) && can_write_beside(out, lses, false) &&
+                         can_write_beside(lse, outs, false) && can_write_beside(lse, lses, size == tile[2]);
+  if (!is_direct) {
+    const Tensor own_out = Tensor::empty(shape, out.dtype(), out.device(), options.stream);
+    lse.copy_from(merge_stacks(outs, lses, maxima, {.stream = options.stream, .out = own_out}).lse, options.stream);
+    out.copy_from(own_out, options.stream);
+    return {out, lse};
+  }
+  for (size_t i = 0; is_packed && i < outs.size(); ++i) {
+    outs[i] = unsqueezed(outs[i], 1);
+    lses[i] = unsqueezed(lses[i], 1);
+  }
   merge({.grid = {cdiv(heads, tile[1]) * (size / tile[2]), shape[-3], is_packed ? 1 : shape[0]},
          .stream = options.stream},
-        outs, lses, is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, tile);
+        outs, lses, maxima, is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, tile);
   return {out, lse};
 }
 
 }  // namespace
+
+void attending::merge_splits(const Tensor& outs, const Tensor& log_sums, const std::optional<Tensor>& maxima,
+                             const MergeOptions& options) {
+  merge_stacks({outs}, {log_sums}, maxima, options);
+}
 
 AttentionResult merge_attention(const std::vector<AttentionResult>& parts, const MergeOptions& options) {
   Arguments arguments("merge_attention");
@@ -90,7 +131,7 @@ AttentionResult merge_attention(const std::vector<AttentionResult>& parts, const
     outs.push_back(unsqueezed(part.out, 0));
     lses.push_back(unsqueezed(part.lse, 0));
   }
-  return merge_stacks(arguments, std::move(outs), std::move(lses), options);
+  return merge_stacks(std::move(outs), std::move(lses), std::nullopt, options);
 }
 
 AttentionResult merge_attention(const Tensor& outs, const Tensor& lses, const MergeOptions& options) {
@@ -98,7 +139,7 @@ AttentionResult merge_attention(const Tensor& outs, const Tensor& lses, const Me
   arguments.floats("outs", outs);
   arguments.floats("lses", lses);
   if (outs.rank() == 0) arguments.refuse("outs, " + to_string(outs) + ", is no stack");
-  return merge_stacks(arguments, {outs}, {lses}, options);
+  return merge_stacks({outs}, {lses}, std::nullopt, options);
 }
 
 }  // namespace inlay::ops

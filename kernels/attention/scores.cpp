@@ -1,10 +1,13 @@
 #include "attention/scores.h"
 
+#include "attention/repair.h"
+#include "dropout/seed.h"
+
 namespace inlay::ops::attending {
 namespace {
 
-/// Ranges of keys start at a multiple of this, which keeps a bias aligned.
-constexpr int64_t key_alignment = 16;
+/// Adding this much or less to a score is a way to mask it. Models add -1e4, -1e9 or their dtype's minimum.
+constexpr float masking_bias = -1000;
 
 Tile positions(const Tile& first, int count, bool down) {
   return first + arange(count).reshape(down ? Shape{count, 1} : Shape{1, count});
@@ -34,8 +37,9 @@ Scores::Scores(const Context& context, const Sequence& sequence, const Tile& hea
       shift_(sequence.keys - sequence.queries),
       right_(form_.causal ? shift_ : shift_ + context.count(Number::right).to(i64)) {
   if (context[Extra::slopes]) slope_ = context[Extra::slopes]->gather({sequence.index, head}).to(f32);
+  const Tile seed = whole_seed(context[Number::seed], context[Extra::seed]);
   for (int side = 0; form_.has_dropout && side < 2; ++side)
-    dropout_keys_.push_back(random_bits(context[Number::seed], sequence.index << 32 | (2 * head.to(i64) + side)));
+    dropout_keys_.push_back(random_bits(seed, sequence.index << 32 | (2 * head.to(i64) + side)));
   for (auto i = static_cast<size_t>(Extra::count); i < context.extras.size(); ++i)
     tables_.push_back(*context.extras[i]);
 }
@@ -54,8 +58,8 @@ Tile Scores::modify(const Tile& scaled, const Block& block) const {
   if (context_[Extra::slopes]) s -= slope_ * abs((block.query + shift_).to(i32) - block.key.to(i32)).to(f32);
   if (has_bias) s += read_bias(block).to(f32);
   if (!form_.score) return s;
-  const Tile changed =
-      form_.score.function(s, sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_);
+  const Tile changed = (*form_.score.function)(s, sequence_.index.to(i32), head_.to(i32), block.query.to(i32),
+                                               block.key.to(i32), tables_);
   return changed.to(f32).broadcast(s.shape());
 }
 
@@ -81,7 +85,7 @@ std::optional<Tile> Scores::is_allowed(const Block& block) const {
   if (context_[Extra::bias] && context_[Extra::bias]->dtype() == boolean) allowed = read_bias(block);
   if (!form_.mask) return allowed;
   const Tile own =
-      form_.mask.function(sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_)
+      (*form_.mask.function)(sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_)
           .to(boolean);
   return allowed ? *allowed && own : own;
 }
@@ -93,6 +97,19 @@ Tile Scores::hide(const Tile& scores, const Block& block, const std::optional<Ti
   };
   is_full ? when(!*is_full, apply_masks) : apply_masks();
   return s;
+}
+
+Tile Scores::of(const Tile& products, const Block& block, const std::optional<Tile>& is_full) const {
+  return hide(modify(scale(cleared(products, block)), block), block, is_full);
+}
+
+Tile Scores::is_masked(const Block& block) const {
+  const Tile nothing = block.transposed ? zeros({form_.keys, form_.rows}) : zeros({form_.rows, form_.keys});
+  return hide(modify(nothing, block), block, std::nullopt) <= masking_bias || block.query >= sequence_.queries;
+}
+
+Tile Scores::cleared(const Tile& products, const Block& block) const {
+  return form_.is_repair ? where(is_masked(block), finite_or_zero(products), products) : products;
 }
 
 // Philox for every weight would cost several times the rest of the kernel. So it only keys each head, and a weight
@@ -111,7 +128,8 @@ Tile Scores::make_up_for_dropout(const Tile& sums) const {
 BlockRange Scores::keys_in_reach(const Tile& first, const Tile& last) const {
   BlockRange blocks(full({}, 0, i64), sequence_.keys, form_.keys);
   if (form_.bounded_left)
-    blocks.begin = max(first + shift_ - context_.count(Number::left).to(i64), 0) / key_alignment * key_alignment;
+    blocks.begin =
+        max(first + shift_ - context_.count(Number::left).to(i64), 0) / form_.key_alignment * form_.key_alignment;
   if (form_.causal || form_.bounded_right) blocks.end = min(last + right_ + 1, sequence_.keys);
   return blocks;
 }

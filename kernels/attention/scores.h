@@ -52,6 +52,15 @@ class Scores {
   Tile scale(const Tile& products) const;
   Tile modify(const Tile& scaled, const Block& block) const;
 
+  /// All the steps from products to the scores that the softmax takes.
+  Tile of(const Tile& products, const Block& block, const std::optional<Tile>& is_full) const;
+
+  /// Whether a query ignores a key, by any of the masks or because a large negative number is added to the score.
+  Tile is_masked(const Block& block) const;
+
+  /// In a repair, zeros in place of the masked products that are not finite.
+  Tile cleared(const Tile& products, const Block& block) const;
+
   /// Hidden scores become -inf.
   Tile hide(const Tile& scores, const Block& block, const std::optional<Tile>& is_full) const;
 

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "attention/repair.h"
 #include "attention/scores.h"
 
 namespace inlay::ops::attending {
@@ -40,12 +41,14 @@ class RunningSoftmax {
 
   Tile normalize(const Tile& sums) const { return sums * where(total_ == 0, 0, fast::rcp(total_)); }
 
-  Tile log_sum() const {
-    constexpr float ln2 = std::numbers::ln2_v<float>;
-    return fma(top_, scale_ * ln2, (fast::log2(total_) - error_) * ln2);
-  }
+  /// The logarithm of the sum of exp(score), and its two terms.
+  Tile log_sum() const { return fma(top_, scale_ * ln2, relative_log_sum()); }
+  Tile maximum() const { return top_ * (scale_ * ln2); }
+  Tile relative_log_sum() const { return (fast::log2(total_) - error_) * ln2; }
 
  private:
+  static constexpr float ln2 = std::numbers::ln2_v<float>;
+
   Tile scale_, power_of_two_;
   Tile large_, huge_;  ///< The scores from which each of those two fails.
   Tile top_, error_, total_;
@@ -53,6 +56,7 @@ class RunningSoftmax {
 
 struct Attended {
   Tile out, lse;
+  Tile maximum = {};  ///< With `form.splits_lse`, the largest score, to which `lse` is then relative.
 };
 
 /// The same queries' attention to the keys of both.
@@ -73,13 +77,21 @@ inline Attended attend(const Context& context, const Scores& scores, const Block
   auto score = [&](const Tile& at) {
     const Block block = rows.with_keys(blocks.position(at), form.keys);
     const Tile products = dot(queries, keys(block.first_key).t());
-    return scores.hide(scores.modify(scores.scale(products), block), block, blocks.is_full(at));
+    return scores.of(products, block, blocks.is_full(at));
   };
   auto weigh = [&](const Tile& block_scores, const Tile& at) {
     return scores.drop(softmax.weigh(block_scores, sums), rows.with_keys(blocks.position(at), form.keys))
         .to(queries.dtype());
   };
-  auto add = [&](const Tile& weights, const Tile& at) { sums = dot(weights, values(blocks.position(at)), sums); };
+  auto add = [&](const Tile& weights, const Tile& at) {
+    const Tile first = blocks.position(at);
+    Tile block_values = values(first);
+    if (form.is_repair) {
+      const Tile is_unused = scores.is_masked(rows.with_keys(first, form.keys)).all(0).t();
+      block_values = where(is_unused, finite_or_zero(block_values), block_values);
+    }
+    sums = dot(weights, block_values, sums);
+  };
 
   if (form.pipelined) {
     // Each iteration issues the next block's q k^T before the last block's p v, which then overlaps the softmax.
@@ -95,7 +107,9 @@ inline Attended attend(const Context& context, const Scores& scores, const Block
   } else {
     for (Tile at : range(blocks.begin, blocks.end, form.keys)) add(weigh(score(at), at), at);
   }
-  return {scores.make_up_for_dropout(softmax.normalize(sums)), softmax.log_sum()};
+  const Tile out = scores.make_up_for_dropout(softmax.normalize(sums));
+  if (form.splits_lse) return {out, softmax.relative_log_sum(), softmax.maximum()};
+  return {out, softmax.log_sum()};
 }
 
 }  // namespace inlay::ops::attending

@@ -122,8 +122,8 @@ AttentionResult KvCache::attend(const Tensor& q, const KvAttentionOptions& optio
   arguments.in_range("length", static_cast<double>(length), 0, static_cast<double>(cache.length + 1));
   if (stream.capturing()) arguments.refuse("a graph cannot capture a cache, whose length the host keeps");
   const auto [out_shape, lse_shape] = attending::result_shapes(q, cache.resident.v);
-  AttentionResult result = {arguments.output("out", options.out, out_shape, q.dtype(), stream),
-                            arguments.output("lse", options.lse, lse_shape, f32, stream)};
+  AttentionResult result = {arguments.result("out", options.out, out_shape, q.dtype(), stream),
+                            arguments.result("lse", options.lse, lse_shape, f32, stream)};
   if (result.out.elements() == 0) return result;
   const int64_t group = sizes.heads / sizes.key_heads;
 

@@ -7,7 +7,7 @@
 namespace inlay::ops {
 
 AttentionResult decode_within(int64_t room, const Tensor& q, const KeysAndValues& keys, DecodeOptions options) {
-  const int64_t split_bytes = (q.elements() + q.elements() / q.shape()[-1]) * size_of(f32);
+  const int64_t split_bytes = (q.elements() + 2 * q.elements() / q.shape()[-1]) * size_of(f32);
   options.splits = static_cast<int>(
       std::clamp<int64_t>(room / split_bytes, 1, attending::splits_for(q, keys.k.shape()[2], keys.length())));
   const Tensor lengths = Tensor::full({q.shape()[0]}, keys.length(), i32, q.device(), options.stream);

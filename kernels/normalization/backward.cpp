@@ -60,11 +60,12 @@ struct Vectors {
 /// `totals` has the sums of `mean_terms` for each row, unless rows are resident. `partials` is indexed by vector,
 /// program and column.
 const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeView weight, MaybeView mean, View rstd,
-                                               MaybeView grad_sum, Tiles dropout, std::vector<AnyView> totals, View dx,
-                                               MaybeView dresidual, View partials, Tile blocks, Tile share,
-                                               Vectors vectors, BackwardTiling tiling) {
+                                               MaybeView grad_sum, Tiles dropout, MaybeView device_seed,
+                                               std::vector<AnyView> totals, View dx, MaybeView dresidual, View partials,
+                                               Tile blocks, Tile share, Vectors vectors, BackwardTiling tiling) {
   const Norm norm = mean ? Norm::layer : Norm::rms;
   const int columns = tiling.columns / tiling.chunks;
+  const Tiles own_dropout = seeded(dropout, device_seed);
   auto column_of = [&](int c) {
     return totals.empty() ? Tile(c * columns) : program_id(0) * tiling.columns + c * columns;
   };
@@ -101,7 +102,7 @@ const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeVie
       dsum = (dsum - n * (sums[0] * share)) * statistics.rstd;
       if (grad_sum) dsum += block.load(*grad_sum, column_of(c), columns);
       if (dresidual) block.store(*dresidual, column_of(c), dsum);
-      const Tile dinput = drop_out(dsum, dropout, block, column_of(c));
+      const Tile dinput = drop_out(dsum, own_dropout, block, column_of(c));
       block.store(dx, column_of(c), dinput);
 
       auto running = column_sums.begin();
@@ -157,7 +158,13 @@ NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, 
   const Stream& stream = options.stream;
   auto gradient_of = [&](const std::string& name, const MaybeTensor& input, const MaybeTensor& given) {
     if (given && !input) arguments.refuse("there is a d" + name + ", but no " + name);
-    return input ? arguments.output("d" + name, given, input->shape(), input->dtype(), stream) : Tensor();
+    if (!input) return Tensor();
+    // A vector is written after all has been read, and any other gradient element by element, as its inputs are read.
+    if (name != "x" && name != "residual")
+      return arguments.result("d" + name, given, input->shape(), input->dtype(), stream,
+                              {"weight", "bias", "input_bias"});
+    return arguments.result("d" + name, given, input->shape(), input->dtype(), stream,
+                            {"x", "residual", "result.sum", "grad_out", "grad_sum"});
   };
   NormGradients gradients = {gradient_of("x", x, options.dx), gradient_of("weight", weight, options.dweight),
                              gradient_of("bias", bias, options.dbias),
@@ -197,8 +204,9 @@ NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, 
   }
   const int64_t programs = std::clamp<int64_t>(device.cores() * tiling.programs_per_sm / pieces, 1, blocks);
   const Tensor partials = Tensor::empty({vectors.size(), programs, width}, f32, device, stream);
-  on_inputs(backward_rows, {pieces, programs}, rows.of(options.grad_sum), dropout_argument(options), totals,
-            rows.of(gradients.dx), rows.of(dresidual), partials, blocks, 1.0F / static_cast<float>(width),
+  on_inputs(backward_rows, {pieces, programs}, rows.of(options.grad_sum), dropout_argument(options),
+            seed_argument(options.dropout, options.device_seed), totals, rows.of(gradients.dx), rows.of(dresidual),
+            partials, blocks, 1.0F / static_cast<float>(width),
             Vectors{weight.has_value(), bias.has_value(), options.input_bias.has_value()}, tiling);
   add_up(partials, vectors, stream);
   return gradients;

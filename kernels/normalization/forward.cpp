@@ -47,11 +47,11 @@ Tile estimate_mean(Norm norm, const Tile& values, const Tile& size) {
   return norm == Norm::layer ? values.sum(1) / size : zeros({values.shape()[0], 1});
 }
 
-const Kernel resident_rows("norm", [](View x, MaybeView input_bias, Tiles dropout, MaybeView residual, MaybeView weight,
-                                      MaybeView bias, View out, MaybeView sum, AnyView mean, AnyView rstd, Tile eps,
-                                      Norm norm, Tiling tiling) {
+const Kernel resident_rows("norm", [](View x, MaybeView input_bias, Tiles dropout, MaybeView device_seed,
+                                      MaybeView residual, MaybeView weight, MaybeView bias, View out, MaybeView sum,
+                                      AnyView mean, AnyView rstd, Tile eps, Norm norm, Tiling tiling) {
   const RowBlock block(x, program_id(0), tiling.rows);
-  const Tile values = sum_of(block, 0, tiling.columns, x, input_bias, dropout, residual);
+  const Tile values = sum_of(block, 0, tiling.columns, x, input_bias, seeded(dropout, device_seed), residual);
   if (sum) block.store(*sum, 0, values);
   const Tile estimate = estimate_mean(norm, values, tiling.columns), deviations = values - estimate;
   const Spread spread(norm, deviations, deviations * deviations, 1.0 / tiling.columns, eps);
@@ -63,12 +63,12 @@ const Kernel resident_rows("norm", [](View x, MaybeView input_bias, Tiles dropou
 /// The first axis of `measures`, whose others are the row and the piece.
 enum Measure { piece_size, piece_estimate, piece_deviations, piece_squares, measure_count };
 
-const Kernel measure_pieces("norm_measure", [](View x, MaybeView input_bias, Tiles dropout, MaybeView residual,
-                                               AnyView measures, Norm norm, int columns) {
+const Kernel measure_pieces("norm_measure", [](View x, MaybeView input_bias, Tiles dropout, MaybeView device_seed,
+                                               MaybeView residual, AnyView measures, Norm norm, int columns) {
   const RowBlock block(x, program_id(1), 1);
   const Tile column = program_id(0) * columns, size = min(x.extent(-1) - column, columns).to(i32);
   auto inside = [&](const Tile& tile) { return where(arange(columns) < size, tile, 0); };
-  const Tile values = inside(sum_of(block, column, columns, x, input_bias, dropout, residual));
+  const Tile values = inside(sum_of(block, column, columns, x, input_bias, seeded(dropout, device_seed), residual));
   const Tile estimate = estimate_mean(norm, values, size), deviations = inside(values - estimate);
   const Tiles sums = row_sums({deviations, deviations * deviations});
   const Tile all_measures[measure_count] = {size, estimate, sums[0], sums[1]};
@@ -100,12 +100,12 @@ const Kernel merge_measures("norm_merge", [](AnyView measures, AnyView centers, 
   block.store(rstd, 0, spread.rstd);
 });
 
-const Kernel normalize_pieces("norm_pieces", [](View x, MaybeView input_bias, Tiles dropout, MaybeView residual,
-                                                MaybeView weight, MaybeView bias, View out, MaybeView sum,
-                                                AnyView centers, AnyView rstd, int columns) {
+const Kernel normalize_pieces("norm_pieces", [](View x, MaybeView input_bias, Tiles dropout, MaybeView device_seed,
+                                                MaybeView residual, MaybeView weight, MaybeView bias, View out,
+                                                MaybeView sum, AnyView centers, AnyView rstd, int columns) {
   const RowBlock block(x, program_id(1), 1);
   const Tile column = program_id(0) * columns;
-  const Tile values = sum_of(block, column, columns, x, input_bias, dropout, residual);
+  const Tile values = sum_of(block, column, columns, x, input_bias, seeded(dropout, device_seed), residual);
   const Tile deviations = values - centers.at({program_id(1), 0}) - centers.at({program_id(1), 1});
   block.store(out, column, scale_and_shift(deviations * block.load(rstd), weight, bias, column));
   if (sum) block.store(*sum, column, values);
@@ -117,12 +117,12 @@ NormResult normalize(Norm norm, const Tensor& x, const MaybeTensor& weight, cons
   check_inputs(arguments, x, weight, bias, options);
   const Stream& stream = options.stream;
   const Shape leading = x.shape().without(-1);
-  const Tensor out = arguments.output("out", options.out, x.shape(), x.dtype(), stream);
-  const Tensor mean = arguments.output("mean", options.mean, leading, f32, stream);
-  const Tensor rstd = arguments.output("rstd", options.rstd, leading, f32, stream);
+  const Tensor out = arguments.result("out", options.out, x.shape(), x.dtype(), stream, {"x", "residual"});
+  const Tensor mean = arguments.result("mean", options.mean, leading, f32, stream);
+  const Tensor rstd = arguments.result("rstd", options.rstd, leading, f32, stream);
   MaybeTensor sum;
   if (options.sum || (is_fused(options) && options.keep_sum))
-    sum = arguments.output("sum", options.sum, x.shape(), dtype_of_sum(x, options), stream);
+    sum = arguments.result("sum", options.sum, x.shape(), dtype_of_sum(x, options), stream, {"x", "residual"});
   NormResult result = {out, mean, rstd, sum.value_or(is_fused(options) ? Tensor() : x)};
   if (leading.elements() == 0) return result;
 
@@ -132,7 +132,8 @@ NormResult normalize(Norm norm, const Tensor& x, const MaybeTensor& weight, cons
   const auto eps = static_cast<float>(options.eps);
   auto on_inputs = [&](const auto& kernel, const Grid& grid, const auto&... rest) {
     kernel({.grid = grid, .stream = stream, .warps = tiling.warps}, rows.of(x), options.input_bias,
-           dropout_argument(options), rows.of(options.residual), rest...);
+           dropout_argument(options), seed_argument(options.dropout, options.device_seed), rows.of(options.residual),
+           rest...);
   };
   if (tiling.columns == width) {
     on_inputs(resident_rows, rows.blocks(tiling.rows), weight, bias, rows.of(out), rows.of(sum), rows.of(mean),

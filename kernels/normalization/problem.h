@@ -4,6 +4,7 @@
 #include <inlay/ops/normalization.h>
 
 #include "arguments.h"
+#include "dropout/seed.h"
 #include "normalization/rows.h"
 
 namespace inlay::ops {
@@ -22,8 +23,11 @@ inline DType dtype_of_sum(const Tensor& x, const NormOptions& options) {
   return options.residual ? options.residual->dtype() : x.dtype();
 }
 
-/// The argument for a kernel's parameter `Tiles dropout`. It is empty if nothing is dropped.
+/// The argument for a kernel's parameter `Tiles dropout`. It is empty if nothing is dropped. `device_seed` follows it.
 std::vector<Scalar> dropout_argument(const NormOptions& options);
+
+/// A kernel's `dropout` with its `device_seed` added to the seed.
+Tiles seeded(Tiles dropout, const MaybeView& device_seed);
 
 /// `values` are the block's from `column` on, which is a multiple of 8.
 Tile drop_out(const Tile& values, const Tiles& dropout, const RowBlock& block, const Tile& column);

@@ -90,10 +90,12 @@ class Call {
     Arguments arguments(op);
     length_ = keys_.check(arguments);
     arguments.ranked("weight", weight_, 2, "[width, this rank's heads x size]");
+    arguments.placed("weight", weight_);
+    if (options_.bias && communicator_.rank() == 0) arguments.placed("bias", *options_.bias);
     arguments.in_range("tiles", options_.tiles, 0);
     const int64_t batch = q_.shape()[0], queries = q_.shape()[1];
     stream_ = given_stream_.on(q_.device());
-    out_ = arguments.output("out", options_.out, {batch, queries, weight_.shape()[0]}, q_.dtype(), stream_);
+    out_ = arguments.result("out", options_.out, {batch, queries, weight_.shape()[0]}, q_.dtype(), stream_);
     if (!out_.is_contiguous()) arguments.refuse("out must be contiguous");
     if (out_.elements() > 0) tiles_ = cut(batch, queries, options_.tiles, keys_.may_cut_batch);
 
@@ -171,7 +173,13 @@ Tensor sharded_attention(Communicator& communicator, const Tensor& q, KvCache& c
   auto attend = [&](const QueryTile& tile, int64_t length) {
     return cache.attend(tile.of(q), {options.causal, options.scale, options.softcap, length}).out;
   };
-  return Call(communicator, q, {check, attend, false}, weight, options, cache.options().stream).run();
+  const Stream& own = cache.options().stream;
+  const Stream callers = options.stream.on(own.device());
+  const bool joins = callers.native() != Stream::default_of(own.device()).native() && callers.native() != own.native();
+  if (joins) own.wait(callers.record());
+  Tensor out = Call(communicator, q, {check, attend, false}, weight, options, own).run();
+  if (joins) callers.wait(own.record());
+  return out;
 }
 
 }  // namespace inlay::ops

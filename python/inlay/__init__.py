@@ -10,7 +10,7 @@ from .attending import AttentionOptions, attention, attention_backward, attentio
 from .encoder import Encoder
 from .exports import Exports, load
 from .kv_cache import KvCache
-from .layers import NormOptions, layer_norm, layer_norm_backward, linear, rms_norm, rms_norm_backward
+from .layers import NormOptions, draw_seed, layer_norm, layer_norm_backward, linear, rms_norm, rms_norm_backward
 from .optimizer import Group, Optimizer
 from .packing import Packing, embed, pack, pool, prefix_sums, unpack
 
@@ -31,6 +31,7 @@ __all__ = [
     "attention_backward",
     "attention_decode",
     "best_device",
+    "draw_seed",
     "embed",
     "empty",
     "from_dlpack",

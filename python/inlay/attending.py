@@ -16,6 +16,7 @@ class InlayAttention(_c.Options):
         ("seed", c_uint64),
         *_c.fields(c_int64, "window_left window_right"),
         *_c.fields(c_bool, "has_scale has_window causal deterministic"),
+        ("device_seed", c_void_p),
     ]
 
 
@@ -31,6 +32,7 @@ class AttentionOptions(DecodeOptions, total=False):
     bias: SupportsDLPack | None
     dropout: float
     seed: int
+    device_seed: SupportsDLPack | None
     q_starts: SupportsDLPack | None
     k_starts: SupportsDLPack | None
     deterministic: bool
@@ -61,7 +63,7 @@ def _describe(
         if name == "window":
             attention.has_window = True
             attention.window_left, attention.window_right = map(_c.integer, value)
-        elif name in ("alibi_slopes", "bias", "q_starts", "k_starts"):
+        elif name in ("alibi_slopes", "bias", "q_starts", "k_starts", "device_seed"):
             setattr(attention, name, call.address(value))
         else:
             setattr(attention, name, value)

@@ -1,4 +1,4 @@
-"""LayerNorm, RMSNorm and the linear layer, over the last axis."""
+"""LayerNorm, RMSNorm and the linear layer, over the last axis, and seeds for dropout."""
 
 from ctypes import byref, c_bool, c_char_p, c_double, c_uint64, c_void_p
 from typing import Literal, NamedTuple, TypedDict, Unpack
@@ -14,6 +14,7 @@ class InlayNorm(_c.Options):
         *_c.fields(c_double, "eps dropout"),
         ("seed", c_uint64),
         *_c.fields(c_bool, "has_eps rms"),
+        ("device_seed", c_void_p),
     ]
 
 
@@ -31,6 +32,7 @@ class NormOptions(TypedDict, total=False):
     eps: float
     dropout: float
     seed: int
+    device_seed: SupportsDLPack | None
     input_bias: SupportsDLPack | None
     residual: SupportsDLPack | None
 
@@ -57,7 +59,8 @@ def _describe(call: Call, rms: bool, inputs: tuple[Result, ...], result: NormRes
     if unknown := options.keys() - NormOptions.__optional_keys__:
         raise TypeError(f"a norm has no option {min(unknown)!r}; it has {', '.join(NormOptions.__annotations__)}")
     tensors = map(call.address, (*inputs, options.get("input_bias"), options.get("residual"), *result))
-    return InlayNorm(*tensors, options.get("eps", 1e-5), options.get("dropout", 0), options.get("seed", 0), True, rms)
+    numbers = options.get("eps", 1e-5), options.get("dropout", 0), options.get("seed", 0)
+    return InlayNorm(*tensors, *numbers, True, rms, call.address(options.get("device_seed")))
 
 
 def _normalize(rms: bool, x: Result, weight: Result, bias: Result, options: NormOptions) -> NormResult:
@@ -119,6 +122,14 @@ def rms_norm_backward(
     **options: Unpack[NormOptions],
 ) -> NormGradients:
     return _differentiate(True, grad_out, grad_sum, (x, weight, None), result, options)
+
+
+def draw_seed(generator: SupportsDLPack) -> Result:
+    """Gives a `device_seed` for dropout, and advances `generator`, which is an `i64[2]` of a seed and an offset."""
+    call = Call.like(generator)
+    seed = call.empty((), call.view(generator).dtype)
+    call.run("draw_seed", c_void_p(call.address(generator, writable=True)), call.pointer(seed))
+    return seed
 
 
 def linear(

@@ -113,6 +113,20 @@ TEST_P(Decode, MergedPartsAreTheWhole) {
   EXPECT_TRUE(matches(Array(nothing.lse), Array::full({3, 9}, -inf)));
 }
 
+TEST_P(Decode, AMergeMayOverwriteItsParts) {
+  // The result is the first part, which programs of several columns read, or straddles two parts.
+  for (int shift : {0, 1}) {
+    const Tensor outs = upload(Array::noise({3, 4, 2, 128}, f32, 1), f32, device()),
+                 lses = upload(Array::noise({3, 2, 4}, f32, 2), f32, device());
+    const ops::AttentionResult want = ops::merge_attention(outs, lses);
+    const ops::AttentionResult got = ops::merge_attention(outs, lses,
+                                                          {.out = outs.reshape({12, 2, 128}).slice(0, shift, shift + 4),
+                                                           .lse = lses.reshape({6, 4}).slice(0, shift, shift + 2)});
+    EXPECT_TRUE(matches(Array(got.out), Array(want.out)));
+    EXPECT_TRUE(matches(Array(got.lse), Array(want.lse)));
+  }
+}
+
 TEST_P(Decode, ErrorsNameTheValues) {
   auto make = [&](const Shape& shape, DType dtype = f16) { return Tensor::empty(shape, dtype, device()); };
   const Tensor q = make({2, 1, 4, 64}), pages = make({9, 16, 2, 64}), lengths = make({2}, i32),

@@ -155,6 +155,37 @@ TEST_P(Attention, AUsersFunctionIsKnownByWhatItDoes) {
     EXPECT_NEAR(ops::attention(q, k, k, options).lse.to_vector<float>()[0], std::log(seen), 1e-6);
 }
 
+TEST_P(Attention, AUsersFunctionIsNotKept) {
+  const Tensor x = Tensor::zeros({1, 8, 1, 32}, f16, device());
+  const auto limit = std::make_shared<int>(5);
+  ops::attention(x, x, x,
+                 {.score = [limit](Tile s, Tile, Tile, Tile, Tile) { return s + *limit; },
+                  .mask = [limit](Tile, Tile, Tile, Tile j) { return j < *limit; }});
+  EXPECT_EQ(limit.use_count(), 1);
+}
+
+TEST_P(Attention, ResultsThatOverlapAreRefused) {
+  const Tensor all = Tensor::zeros({1, 8, 5, 32}, f32, device()), lse = Tensor::zeros({1, 1, 8}, f32, device());
+  auto head = [&](int index) { return all.slice(2, index, index + 1); };
+  const Tensor q = head(0), k = head(1), v = head(2), out = head(3), spare = head(4);
+  auto forward = [&](const ops::AttentionOptions& options) {
+    return error_of([&] { ops::attention(q, k, v, options); });
+  };
+  EXPECT_EQ(forward({.out = k}), "attention: out overlaps k");
+  EXPECT_EQ(forward({.bias = lse, .lse = lse}), "attention: lse overlaps bias");
+  EXPECT_EQ(forward({.tables = {spare}, .out = spare}), "attention: out overlaps table 0");
+  auto backward = [&](const ops::AttentionOptions& options) {
+    return error_of([&] { ops::attention_backward(spare, q, k, v, {out, lse}, options); });
+  };
+  EXPECT_EQ(backward({.dq = spare}), "attention_backward: dq overlaps grad_out");
+  EXPECT_EQ(backward({.dv = out}), "attention_backward: dv overlaps result.out");
+  const Tensor lengths = Tensor::zeros({1}, i32, device());
+  EXPECT_EQ(error_of([&] { ops::attention_decode(q, k, v, lengths, {.out = v}); }), "attention_decode: out overlaps v");
+  ops::KvCache cache(
+      {.capacity = 8, .heads = 1, .size = 32, .dtype = f32, .budget = 1 << 20, .stream = Stream::default_of(device())});
+  EXPECT_EQ(error_of([&] { cache.attend(q, {.out = q}); }), "KvCache::attend: out overlaps q");
+}
+
 TEST_P(Attention, DropoutIsTheSameForEveryTilingAndInTheBackwardPass) {
   check({.size = 64, .lengths = {{140, 200}, {30, 70}}, .heads = 2, .packed = true, .dropout = 0.3, .backward = true},
         device());

@@ -247,11 +247,15 @@ TEST_P(Norm, Errors) {
   EXPECT_EQ(error(x, make({5}), {}), "layer_norm: weight, f32[5], must have the shape [4]");
   EXPECT_EQ(error(x, {}, {.eps = -1}), "layer_norm: eps must be in [0, inf), not -1");
   EXPECT_EQ(error(x, {}, {.out = make({4}).broadcast({2, 4})}),
-            "layer_norm: out, f32[2, 4], is written to, so it cannot have the strides [0, 1]");
+            "layer_norm: out, f32[2, 4], overlaps itself with the strides [0, 1]");
   EXPECT_EQ(error(x, {}, {.out = out.tensor(), .rstd = make({2}, f16)}), "layer_norm: rstd, f16[2], must be f32[2]");
   EXPECT_EQ(error(x, {}, {.dropout = 1}), "layer_norm: dropout must be in [0, 1), not 1");
   EXPECT_EQ(error(x, {}, {.residual = make({4})}), "layer_norm: residual, f32[4], must have the shape [2, 4]");
-  EXPECT_EQ(error(x, {}, {.out = out.tensor(), .sum = out.tensor()}), "layer_norm: out and sum must not be one tensor");
+  EXPECT_EQ(error(x, {}, {.out = out.tensor(), .sum = out.tensor()}), "layer_norm: sum overlaps out");
+  const Tensor rows = make({3, 4});
+  EXPECT_EQ(error(rows.slice(0, 0, 2), {}, {.out = rows.slice(0, 1, 3)}),
+            "layer_norm: out overlaps x without being the same tensor");
+  EXPECT_EQ(error(x, x.select(0, 1), {.out = x}), "layer_norm: out overlaps weight");
 
   auto backward = [&](const Tensor& dy, const ops::NormResult& result, const std::optional<Tensor>& dweight = {}) {
     return error_of([&] { ops::rms_norm_backward(dy, x, {}, result, {.dx = out.tensor(), .dweight = dweight}); });
@@ -259,6 +263,8 @@ TEST_P(Norm, Errors) {
   const ops::NormResult y = {make({2, 4}), {}, make({2}), x};
   EXPECT_EQ(backward(make({4, 2}), y), "rms_norm_backward: grad_out, f32[4, 2], must have the shape [2, 4]");
   EXPECT_EQ(backward(x, y, make({4})), "rms_norm_backward: there is a dweight, but no weight");
+  EXPECT_EQ(backward(out.tensor().reshape({4, 2}).transposed(0, 1), y),
+            "rms_norm_backward: dx overlaps grad_out without being the same tensor");
   EXPECT_EQ(backward(x, {y.out, {}, make({3}), x}), "rms_norm_backward: result.rstd, f32[3], must be f32[2]");
   EXPECT_EQ(backward(x, {y.out, {}, y.rstd}), "rms_norm_backward: the result has no sum, which needs keep_sum");
   EXPECT_EQ(backward(x, {x, {}, y.rstd, x}),

@@ -76,8 +76,9 @@ TEST_F(Sharding, TakesItsKeysFromACacheThatSpills) {
                       .budget = 128 << 10});
   EXPECT_LT(cache.device_capacity(), 500);
   cache.append(shard.of_keys(problem.k), shard.of_keys(problem.v));
-  const Tensor got = ops::sharded_attention(world, shard.of_queries(problem.q), cache, shard.of_weight(problem.weight),
-                                            {.causal = true, .bias = problem.bias, .tiles = 3});
+  const Tensor got =
+      ops::sharded_attention(world, shard.of_queries(problem.q), cache, shard.of_weight(problem.weight),
+                             {.causal = true, .bias = problem.bias, .tiles = 3, .stream = Stream::create()});
   EXPECT_TRUE(matches(Array(got), problem.on_one_rank(true), {.absolute = 2e-5}));
 }
 
@@ -127,6 +128,12 @@ TEST_F(Sharding, EveryRankGetsTheErrorAndCanGoOn) {
   const Tensor weight = is_last() ? problem.weight.slice(1, 0, 5) : problem.weight;
   EXPECT_THAT(error_of([&] { ops::sharded_attention(world, problem.q, problem.k, problem.v, weight); }),
               HasSubstr(on_last() + "linear: weight"));
+  const Tensor square = Tensor::zeros({128, 128}, f32), out = is_last() ? problem.q : problem.q.clone();
+  EXPECT_THAT(error_of([&] {
+                ops::sharded_attention(world, problem.q, problem.k, problem.v, square,
+                                       {.out = out.reshape({1, 70, 128})});
+              }),
+              HasSubstr(on_last() + "sharded_attention: out overlaps q"));
   EXPECT_TRUE(matches(Array(problem.sharded(world, {})), problem.on_one_rank(false), {.absolute = 2e-5}));
 }
 

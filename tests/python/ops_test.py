@@ -83,9 +83,19 @@ class Layers(unittest.TestCase):
         result = inlay.layer_norm(*inputs, residual=put(residual))
         close(result.out, layer(x + residual))
         gradients = inlay.layer_norm_backward(put(grad_out), *inputs, result, residual=put(residual))
+        overwritten = inlay.layer_norm(*inputs)._replace(out=inputs[0])
+        self.assertRaisesRegex(inlay.Error, "over its input", inlay.layer_norm_backward, put(x), *inputs, overwritten)
         close(gradients.dbias, grad_out.sum(0))
         expected = slope(lambda values: (layer(values) * grad_out).sum(), x + residual, direction)
         assert_allclose((get(gradients.dresidual) * direction).sum(), expected, rtol=1e-4)
+
+    def test_dropout_takes_a_seed_from_the_device(self):
+        generator, x = put(np.int64([5, 0])), put(noise(1, 4, 1, 16))
+        first, second = inlay.draw_seed(generator), inlay.draw_seed(generator)
+        self.assertEqual(get(generator).tolist(), [5, 2])
+        self.assertNotEqual(get(first), get(second))
+        for op in lambda **seed: inlay.rms_norm(x, **seed), lambda **seed: inlay.attention(x, x, x, **seed):
+            close(op(dropout=0.5, device_seed=first).out, get(op(dropout=0.5, seed=int(get(first))).out))
 
     def test_linear(self):
         x, weight, bias, skip = noise(2, 3, 8), noise(5, 8), noise(5), noise(2, 3, 5)

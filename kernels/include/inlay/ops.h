@@ -3,6 +3,7 @@
 #pragma once
 
 #include <inlay/ops/attention.h>
+#include <inlay/ops/dropout.h>
 #include <inlay/ops/encoder.h>
 #include <inlay/ops/kv_cache.h>
 #include <inlay/ops/linear.h>

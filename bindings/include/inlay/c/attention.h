@@ -7,6 +7,7 @@
 extern "C" {
 #endif
 
+/// The tensors and options of attention. Fields mean what they do in C++'s `AttentionOptions`.
 typedef struct {
   size_t struct_size;
   const DLTensor *q, *k, *v;
@@ -17,16 +18,23 @@ typedef struct {
   int64_t window_left, window_right;  ///< -1 leaves a side open. A window needs `has_window`, as 0 is a bound too.
   bool has_scale;                     ///< Needed only for a `scale` of 0.
   bool has_window, causal, deterministic;
+  const DLTensor* device_seed;  ///< From `inlay_draw_seed`. Dropout needs it in a CUDA graph.
 } InlayAttention;
 #define INLAY_ATTENTION_INIT {.struct_size = sizeof(InlayAttention)}
 
+/// Writes `out`, and `lse` if there is one.
 InlayStatus inlay_attention(const InlayAttention* attention, void* stream);
+
+/// Takes the struct of the forward pass, with its results, and writes `dq`, `dk` and `dv`.
 InlayStatus inlay_attention_backward(const InlayAttention* attention, const DLTensor* grad_out, const DLTensor* dq,
                                      const DLTensor* dk, const DLTensor* dv, void* stream);
 
-/// `k` and `v` are the caches. There is no bias, packing or dropout.
+/// Attends to a cache, which `k` and `v` are. `page_table` may be null, and `splits` 0. There is no bias, packing or
+/// dropout.
 InlayStatus inlay_attention_decode(const InlayAttention* attention, const DLTensor* lengths, const DLTensor* page_table,
                                    int splits, void* stream);
+
+/// Combines the results of the same queries for disjoint sets of keys. `lse` may be null.
 InlayStatus inlay_merge_attention(int parts, const DLTensor* const* outs, const DLTensor* const* lses,
                                   const DLTensor* out, const DLTensor* lse, void* stream);
 

@@ -1,4 +1,4 @@
-// The C API's norms and linear layer.
+// The C API's norms, dropout seeds and linear layer.
 #pragma once
 
 #include <inlay/c/core.h>
@@ -7,6 +7,7 @@
 extern "C" {
 #endif
 
+/// The tensors and options of a norm. Fields mean what they do in C++'s `NormOptions`.
 typedef struct {
   size_t struct_size;
   const DLTensor *x, *weight, *bias, *input_bias, *residual;
@@ -14,11 +15,13 @@ typedef struct {
   const DLTensor *mean, *rstd, *sum;  ///< For the backward pass, which needs `sum` only if something is fused.
   double eps, dropout;
   uint64_t seed;
-  bool has_eps;  ///< Needed only for an `eps` of 0.
-  bool rms;      ///< RMSNorm, which has no `bias`, in place of LayerNorm.
+  bool has_eps;                 ///< Needed only for an `eps` of 0.
+  bool rms;                     ///< RMSNorm, which has no `bias`, in place of LayerNorm.
+  const DLTensor* device_seed;  ///< From `inlay_draw_seed`. Dropout needs it in a CUDA graph.
 } InlayNorm;
 #define INLAY_NORM_INIT {.struct_size = sizeof(InlayNorm), .eps = 1e-5, .has_eps = true}
 
+/// The gradients that a norm's backward pass reads, and those that it writes.
 typedef struct {
   size_t struct_size;
   const DLTensor *grad_out, *grad_sum;
@@ -29,6 +32,11 @@ typedef struct {
 InlayStatus inlay_norm(const InlayNorm* norm, void* stream);
 InlayStatus inlay_norm_backward(const InlayNorm* norm, const InlayNormGradients* gradients, void* stream);
 
+/// Writes a seed for dropout to the `i64` scalar `seed`, and advances `generator`, which is an `i64[2]` of a seed and
+/// an offset. A CUDA graph that captures this call draws again at each replay.
+InlayStatus inlay_draw_seed(const DLTensor* generator, const DLTensor* seed, void* stream);
+
+/// The tensors and options of `activation(x weight^T + bias) + residual`.
 typedef struct {
   size_t struct_size;
   const DLTensor *x, *weight, *bias, *residual, *out;

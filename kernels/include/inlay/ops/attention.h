@@ -1,6 +1,7 @@
 // Scaled dot-product attention: forward, backward, and over a cache of keys and values.
 #pragma once
 
+#include <inlay/ops/dropout.h>
 #include <inlay/stream.h>
 #include <inlay/tensor.h>
 #include <inlay/view.h>
@@ -13,13 +14,17 @@
 
 namespace inlay::ops {
 
-/// With e = keys - queries, query i sees the keys from i + e - left to i + e + right. -1 is no bound.
+/// A sliding window: how many keys a query sees before its own position, and after it. -1 leaves a side open.
+///
+/// The last query is at the last key. So with e = keys - queries, query i sees keys i + e - left to i + e + right.
 struct Window {
   int64_t left = -1, right = -1;
 };
 
-/// A user's elementwise lambda, traced into an op's kernels. As a last parameter it may take the views of the op's
-/// `tables`. What it captures is constant, so each new captured value compiles again.
+/// An elementwise lambda of yours, which is traced into the op's kernels. It may take the views of the op's `tables` as
+/// a last parameter.
+///
+/// Captured values become constants, so a new value compiles a new kernel. The op keeps no copy of the lambda.
 template <class... Parameters>
 class UserFunction {
  public:
@@ -37,80 +42,92 @@ class UserFunction {
   std::function<Tile(Parameters..., const Tables&)> body_;
 };
 
-/// (score, batch, head, i, j) gives the new score. The score is `f32`; the others are `i32`, and broadcast to it.
+/// Changes the score of query i for key j. It takes (score, batch, head, i, j) and returns the new score. The score is
+/// `f32`; the others are `i32`, and broadcast to its shape.
 ///
 ///     [](Tile score, Tile, Tile, Tile i, Tile j) { return score + 0.01f * (j - i); }
 using ScoreFunction = UserFunction<Tile, Tile, Tile, Tile, Tile>;
 
-/// (batch, head, i, j) gives whether query i sees key j.
+/// Says whether query i sees key j. It takes (batch, head, i, j).
 ///
 ///     [](Tile, Tile, Tile i, Tile j, std::vector<View> ids) { return ids[0].gather({i}) == ids[0].gather({j}); }
 using MaskFunction = UserFunction<Tile, Tile, Tile, Tile>;
 
-/// A score is `scale q.k`, and then passes `softcap`, `alibi_slopes`, `bias` and `score`, in that order. A key is seen
-/// if `causal`, `window`, a boolean `bias` and `mask` all allow it.
+/// The options of `attention` and of `attention_backward`.
+///
+/// A score starts as `scale q.k`. Then `softcap`, `alibi_slopes`, `bias` and `score` change it, in that order. A query
+/// sees a key if `causal`, `window`, a boolean `bias` and `mask` all allow it.
 struct AttentionOptions {
-  /// Aligned bottom right: with e = keys - queries, query i sees keys j <= i + e.
+  /// Hides later keys. The mask is aligned bottom right: with e = keys - queries, query i sees keys j <= i + e.
   bool causal = false;
-  /// 1 / sqrt(head size) unless given.
+  /// The factor of q.k. The default is 1 / sqrt(head size).
   std::optional<double> scale = {};
   Window window = {};
-  /// A score s becomes softcap tanh(s / softcap), unless this is 0.
+  /// Bounds the scores: s becomes softcap tanh(s / softcap). 0 turns this off.
   double softcap = 0;
-  /// `[head]` or `[batch, head]`. Adds -slope |i + e - j|.
+  /// ALiBi's slopes, as `[head]` or `[batch, head]`. Each score gains -slope |i + e - j|.
   std::optional<Tensor> alibi_slopes = {};
-  /// Broadcasts to `[batch, head, queries, keys]`. Floats are added, and booleans say which keys are seen.
+  /// A tensor that broadcasts to `[batch, head, queries, keys]`. Floats are added to the scores, and booleans say which
+  /// keys are seen.
   std::optional<Tensor> bias = {};
-  /// The share of the weights that is dropped. Which ones depends on (seed, batch, head, i, j) alone.
+  /// The probability that a weight is dropped. The choice depends only on the seed, the batch, the head, i and j.
   double dropout = 0;
   uint64_t seed = 0;
-  /// For packed `[tokens, head, size]` tensors: `i32[batch + 1]`, where each sequence starts and the last one ends.
-  /// Without `k_starts`, the keys are packed like the queries.
+  /// One `i64` on the device that is added to `seed`, as from `draw_seed`. Dropout needs it in a CUDA graph.
+  std::optional<Tensor> device_seed = {};
+  /// For packed sequences, whose tensors are `[tokens, head, size]`. These are `i32[batch + 1]`, and say where each
+  /// sequence starts and the last one ends. Without `k_starts`, the keys are packed like the queries. Rows outside all
+  /// sequences get zeros, in results and in gradients.
   std::optional<Tensor> q_starts = {}, k_starts = {};
   ScoreFunction score = {};
   MaskFunction mask = {};
-  /// What `score` and `mask` may read.
+  /// The tensors that `score` and `mask` may read.
   std::vector<Tensor> tables = {};
   /// Makes the backward pass repeat bit for bit, as the forward pass always does.
   bool deterministic = false;
   Stream stream = {};
 
-  // Where to put the results, instead of new tensors. They must not overlap the inputs.
+  /// Where to put the results, instead of new tensors. One that overlaps an input or another result is refused.
   std::optional<Tensor> out = {}, lse = {};
   std::optional<Tensor> dq = {}, dk = {}, dv = {};
 };
 
+/// What attention returns, and what its backward pass and `merge_attention` take.
 struct AttentionResult {
   Tensor out;  ///< Like `q`, with the head size of `v`.
-  Tensor lse;  ///< `f32[batch, head, queries]`, or packed `[head, tokens]`: the logarithm of the sum of exp(score).
+  Tensor lse;  ///< The logarithm of the sum of exp(score): `f32[batch, head, queries]`, or packed `[head, tokens]`.
 };
 
-/// softmax(scores) v on `[batch, length, head, size]` tensors of one dtype: `f32`, `f16` or `bf16`. Head sizes go up
-/// to 256, and the heads of `k` and `v` divide those of `q`. A query that sees no key gives 0, and an `lse` of -inf.
+/// Computes softmax(scores) v on `[batch, length, head, size]` tensors of one dtype: `f32`, `f16` or `bf16`.
+///
+/// Head sizes go up to 256, and the number of heads of `k` and `v` must divide that of `q`. A query that sees no key
+/// gives 0, and an `lse` of -inf. Keys and values that no query sees may hold anything, NaN included.
 ///
 ///     Tensor y = ops::attention(q, k, v, {.causal = true}).out;
 AttentionResult attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 
+/// Each has the shape and dtype of its input.
 struct AttentionGradients {
   Tensor dq, dk, dv;
 };
 
-/// `result` and `options` are those of the forward pass.
+/// Computes the gradients of `q`, `k` and `v` from that of `out`. `result` and `options` are those of the forward pass.
 ///
 ///     auto [dq, dk, dv] = ops::attention_backward(grad_out, q, k, v, result, {.causal = true});
 AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, const Tensor& k, const Tensor& v,
                                       const AttentionResult& result, const AttentionOptions& options = {});
 
-/// Fields mean what they do in `AttentionOptions`.
+/// The options of `attention_decode`. Fields without a comment mean what they do in `AttentionOptions`.
 struct DecodeOptions {
   bool causal = false;
   std::optional<double> scale = {};
   Window window = {};
   double softcap = 0;
   std::optional<Tensor> alibi_slopes = {};
-  /// `i32[batch, pages of a sequence]`. With it, the caches are `[pages, page size, head, size]`.
+  /// Each sequence's pages in order, as `i32[batch, pages of a sequence]`. With it, the caches are
+  /// `[pages, page size, head, size]`.
   std::optional<Tensor> page_table = {};
-  /// How many programs share the keys of a sequence; 0 is as many as fill the device.
+  /// How many programs share the keys of a sequence. 0 chooses as many as fill the device.
   int splits = 0;
   ScoreFunction score = {};
   MaskFunction mask = {};
@@ -119,21 +136,24 @@ struct DecodeOptions {
   std::optional<Tensor> out = {}, lse = {};
 };
 
-/// Attention of a few queries, `[batch, queries, head, size]`, to the first `lengths[b]` keys of each sequence's cache.
-/// `lengths` is `i32[batch]`, and counts the queries' own keys. The caches are `[batch, capacity, head, size]`, or
-/// paged.
+/// Attention for generating text: a few queries, `[batch, queries, head, size]`, attend to a cache of keys and values.
+///
+/// The caches are `[batch, capacity, head, size]`, or paged. `lengths` is `i32[batch]`, and says how many keys each
+/// sequence has, the queries' own included.
 ///
 ///     Tensor y = ops::attention_decode(q, k_pages, v_pages, lengths, {.page_table = table}).out;
 AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const Tensor& v_cache, const Tensor& lengths,
                                  const DecodeOptions& options = {});
 
+/// The options of `merge_attention`.
 struct MergeOptions {
   Stream stream = {};
+  /// Where to put the results, instead of new tensors. They may overwrite the parts.
   std::optional<Tensor> out = {}, lse = {};
 };
 
-/// Attention to all the keys, from the results of the same queries for disjoint sets of them. `out` has the dtype of
-/// the first part's, unless it is given. The result may overwrite a part.
+/// Combines the results of the same queries for disjoint sets of keys into their attention to all those keys. A new
+/// `out` has the dtype of the first part's.
 ///
 ///     auto [y, lse] = ops::merge_attention({on_shared_prefix, on_own_keys});
 AttentionResult merge_attention(const std::vector<AttentionResult>& parts, const MergeOptions& options = {});

@@ -10,7 +10,8 @@
 
 namespace inlay::ops {
 
-/// All ranks make the same calls in the same order, each from one thread at a time.
+/// The collectives that sharded ops use. All ranks make the same calls in the same order, each from one thread at a
+/// time.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -18,11 +19,11 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int ranks() const = 0;
 
-  /// Gives every rank's bytes, of which each has as many, in order. Waits for them.
+  /// A blocking all-gather. Every rank passes the same number of bytes, and gets those of all ranks in order.
   virtual std::string gather(const std::string& own) = 0;
 
-  /// Once the work that is in `stream` now is done, replaces a contiguous tensor of floats by its sum over the ranks.
-  /// Neither the host nor the stream waits.
+  /// Starts an all-reduce, which replaces a contiguous tensor of floats by its sum over the ranks. It follows the work
+  /// that is in `stream` now. Neither the host nor the stream waits.
   virtual void start_sum(const Tensor& tensor, const Stream& stream) = 0;
 
   /// Makes later work in `stream` come after all the sums that were started.
@@ -34,7 +35,7 @@ class Communicator {
   void together(const std::function<void()>& work);
 };
 
-/// For a library that sums in the host's memory, and blocks while it does. A thread makes those calls.
+/// A base for libraries with a blocking all-reduce in the host's memory. It makes those calls on another thread.
 class HostCommunicator : public Communicator {
  public:
   /// Without `may_use_thread`, each sum is made by the caller of `start_sum`, and nothing overlaps it.
@@ -46,6 +47,7 @@ class HostCommunicator : public Communicator {
   /// Waits on the host, and throws the first error of a sum.
   void finish_sums(const Stream& stream) final;
 
+  /// Replaces the values by their sums over the ranks, and blocks until that is done.
   virtual void sum(std::span<float> values) = 0;
 
  private:

@@ -7,38 +7,40 @@
 
 namespace inlay::ops {
 
+/// The sizes of a `KvCache`, and its budget.
 struct KvCacheOptions {
-  int64_t batch = 1;     ///< Sequences, which all have the same length.
-  int64_t capacity = 0;  ///< The most keys of one.
-  int64_t heads = 0;     ///< Of keys and values.
-  int64_t size = 0;      ///< Of a head.
+  int64_t batch = 1;     ///< The number of sequences, which all have the same length.
+  int64_t capacity = 0;  ///< The most keys that a sequence can have.
+  int64_t heads = 0;     ///< The number of key and value heads.
+  int64_t size = 0;      ///< The head size.
   DType dtype = bf16;
 
-  /// The bytes of the device's memory that the cache may take, its work included.
+  /// How many bytes of the device's memory the cache may take, scratch space included.
   int64_t budget = 0;
 
-  /// All the cache's work is in this stream's order, and on its device.
+  /// The cache does all its work in this stream, and lives on its device.
   Stream stream = {};
 };
 
-/// Who attends to the keys that are on the host.
+/// Which processor attends to the keys that are in the host's memory.
 enum class HostKeys : uint8_t {
   automatic,  ///< The CPU for a few queries, as in decoding, and the device for more.
-  on_cpu,     ///< Only queries and partial results cross the bus. The call waits for the queries, and for the CPU.
-  streamed,   ///< Blocks of keys pass through the device, each while the one before is worked on.
+  on_cpu,     ///< The CPU. Only queries and partial results cross the bus, and the call blocks until it is done.
+  streamed,   ///< The device. Each block of keys is copied to it while it works on the block before.
 };
 
-/// Fields mean what they do in `AttentionOptions`.
+/// The options of `KvCache::attend`. Fields without a comment mean what they do in `AttentionOptions`.
 struct KvAttentionOptions {
   bool causal = true;
   std::optional<double> scale = {};
   double softcap = 0;
-  std::optional<int64_t> length = {};  ///< Only so many of the keys count; by default, all.
+  std::optional<int64_t> length = {};  ///< Attends to only this many of the first keys. The default is all.
   HostKeys host_keys = HostKeys::automatic;
   std::optional<Tensor> out = {}, lse = {};
 };
 
-/// Keeps as many of the first keys on the device as the budget allows, and the rest in pinned memory of the host.
+/// Holds keys and values for contexts that are too long for the device's memory. It keeps as many of the first keys on
+/// the device as the budget allows, and the rest in pinned memory of the host.
 ///
 ///     ops::KvCache cache({.capacity = 1 << 18, .heads = 8, .size = 128, .budget = 256 << 20});
 ///     cache.append(k, v);
@@ -51,16 +53,16 @@ class KvCache {
   KvCache& operator=(KvCache&&) noexcept;
   ~KvCache();
 
-  /// `k` and `v` are `[batch, new keys, head, size]`, on the device.
+  /// Adds keys and values to each sequence. Both are `[batch, new keys, head, size]`, on the device.
   void append(const Tensor& k, const Tensor& v);
 
-  /// Forgets all but the first keys.
+  /// Forgets all but the first `length` keys.
   void truncate(int64_t length);
 
-  /// As `attention` to all the keys would. The queries' own keys have been appended.
+  /// Returns what `attention` to the cached keys would. Append the queries' own keys first.
   AttentionResult attend(const Tensor& q, const KvAttentionOptions& options = {});
 
-  int64_t length() const;
+  int64_t length() const;           ///< How many keys each sequence has.
   int64_t device_capacity() const;  ///< How many keys of a sequence stay on the device.
   const KvCacheOptions& options() const;
 

@@ -9,13 +9,13 @@
 
 namespace inlay::ops {
 
-/// Sums overlap other work if MPI was started with `MPI_THREAD_SERIALIZED` or more. They are made in `f32`, in the
-/// host's memory, wherever the tensors are.
+/// A communicator over MPI. Sums overlap other work if MPI was started with `MPI_THREAD_SERIALIZED` or more. They are
+/// made in `f32`, in the host's memory, wherever the tensors are.
 ///
 ///     ops::MpiCommunicator communicator(MPI_COMM_WORLD);
 class MpiCommunicator : public HostCommunicator {
  public:
-  /// `communicator` stays the program's.
+  /// The program goes on owning `communicator`.
   explicit MpiCommunicator(MPI_Comm communicator) : HostCommunicator(allows_threads()), communicator_(communicator) {
     check(MPI_Comm_rank(communicator, &rank_));
     check(MPI_Comm_size(communicator, &ranks_));

@@ -7,12 +7,12 @@
 
 namespace inlay::ops {
 
-/// Sums run in a stream of their own, in the tensors' dtype.
+/// A communicator over NCCL. Sums run in a stream of their own, in the tensors' dtype.
 ///
 ///     ops::NcclCommunicator communicator(nccl_comm);
 class NcclCommunicator : public Communicator {
  public:
-  /// `communicator` is a blocking one, and stays the program's.
+  /// `communicator` must be a blocking one. The program goes on owning it.
   explicit NcclCommunicator(ncclComm_t communicator)
       : communicator_(communicator),
         rank_(ask(ncclCommUserRank)),

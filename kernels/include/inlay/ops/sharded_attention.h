@@ -6,10 +6,10 @@
 
 namespace inlay::ops {
 
-/// The heads that are this rank's.
+/// The range of heads that this rank works on.
 struct HeadShard {
-  /// All ranks call it. It throws on all unless the heads divide among them; so must the key heads, unless the ranks
-  /// divide among those.
+  /// Divides the heads among the ranks, which must all call this. It throws on every rank unless `heads` is a multiple
+  /// of the number of ranks, and `key_heads` is a multiple or a divisor of it.
   static HeadShard of(Communicator& communicator, int64_t heads, int64_t key_heads);
 
   /// This rank's part of `[batch, length, head, size]` queries, of such keys or values, and of a projection's
@@ -23,13 +23,13 @@ struct HeadShard {
   int64_t heads, begin, end, key_begin, key_end;
 };
 
-/// The first three mean what they do in `AttentionOptions`.
+/// The options of `sharded_attention`. The first three mean what they do in `AttentionOptions`.
 struct ShardedAttentionOptions {
   bool causal = false;
   std::optional<double> scale = {};
   double softcap = 0;
-  std::optional<Tensor> bias = {};  ///< Of the projection. Only that of rank 0 is read.
-  int tiles = 0;                    ///< The most that the queries are cut into; 0 chooses by their number.
+  std::optional<Tensor> bias = {};  ///< The projection's bias, which is added once, by rank 0.
+  int tiles = 0;                    ///< Cuts the queries into at most this many tiles. 0 chooses by their number.
 
   /// Whether the ranks first compare their arguments. The host waits for that, and a graph cannot capture it.
   bool compares = true;
@@ -37,8 +37,9 @@ struct ShardedAttentionOptions {
   std::optional<Tensor> out = {};  ///< Must be contiguous.
 };
 
-/// The sum over the ranks of `linear(attention(q, k, v), weight)`, as `[batch, queries, width]`, on every rank. Each
-/// passes its own heads. One tile's sum is on its way while the next tile is worked on.
+/// Tensor-parallel attention with its output projection. Each rank passes its own heads, and gets the sum over all
+/// ranks of `linear(attention(q, k, v), weight)`, as `[batch, queries, width]`. The all-reduce of one tile of queries
+/// overlaps the work on the next.
 ///
 ///     const auto shard = ops::HeadShard::of(communicator, 32, 8);
 ///     Tensor y = ops::sharded_attention(communicator, shard.of_queries(q), shard.of_keys(k), shard.of_keys(v),
@@ -46,7 +47,8 @@ struct ShardedAttentionOptions {
 Tensor sharded_attention(Communicator& communicator, const Tensor& q, const Tensor& k, const Tensor& v,
                          const Tensor& weight, const ShardedAttentionOptions& options = {});
 
-/// The same with this rank's keys and values in a cache, in whose stream the work goes.
+/// The same with this rank's keys and values in a cache. The work goes into the cache's stream. If `options` names
+/// another, the work also keeps that stream's order.
 Tensor sharded_attention(Communicator& communicator, const Tensor& q, KvCache& cache, const Tensor& weight,
                          const ShardedAttentionOptions& options = {});
 

@@ -1,0 +1,40 @@
+// What the backward pass knows of each query's row of scores before it starts.
+#pragma once
+
+#include "attention/scores.h"
+
+namespace inlay::ops::attending {
+
+/// One head's part of `[kind, head, padded queries]`. Every sequence starts a block there, so that no job of keys reads
+/// another sequence's. A weight is `exp2((score - maximum) * unit - offset)`.
+class Statistics {
+ public:
+  /// The height of every tile divides this.
+  static constexpr int64_t padding = 128;
+
+  /// There is a `maximum` only with `form.splits_lse`. It is 0 unless `lse` is too large to hold the row's sum.
+  enum Kind : uint8_t { offset, delta, maximum };
+
+  Statistics(const View& all_heads, const Form& form, const Sequence& sequence, const Tile& head)
+      : view_(all_heads(all, head, all)),
+        rows_(form.rows),
+        start_((sequence.first_query / padding + sequence.index) * padding) {}
+
+  Tile load(Kind kind, const Block& block) const {
+    return view_(int{kind}, all).load({start_ + block.first_query}, {rows_}).unsqueeze(block.transposed ? 0 : 1);
+  }
+  void store(Kind kind, const Tile& first, const Tile& values) const {
+    view_(int{kind}, all).store({start_ + first}, values);
+  }
+
+ private:
+  View view_;
+  int rows_;
+  Tile start_;
+};
+
+/// Launches the jobs of queries that `call` has. They also fill `dq_sums` with zeros.
+Tensor make_statistics(const Call& call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
+                       const AttentionResult& result, const std::optional<Tensor>& dq_sums);
+
+}  // namespace inlay::ops::attending
