@@ -8,11 +8,12 @@ from torch import Tensor
 
 from .. import attending
 from .._c import Error
-from ._operators import define, with_autograd
-from ._seeds import seed_for, value_of
+from ._operators import define, with_autograd, without_derivative
+from ._seeds import seed_for, seed_options
 
 _EXTRAS = "alibi_slopes", "bias", "q_starts", "k_starts", "seed"
 _SETTINGS = "causal", "scale", "window", "softcap", "dropout", "deterministic"
+_NO_GRADIENT = "attention: bias and alibi_slopes get no gradient, so they must be detached"
 _SCHEMA = (
     "Tensor q, Tensor k, Tensor v, Tensor? alibi_slopes, Tensor? bias, Tensor? q_starts, Tensor? k_starts, "
     "Tensor? seed, bool causal, float? scale, int[]? window, float softcap, float dropout, bool deterministic"
@@ -21,7 +22,8 @@ _SCHEMA = (
 
 def _options(q: Tensor, values: Sequence[Any]) -> dict[str, Any]:
     options = dict(zip(_EXTRAS + _SETTINGS, values, strict=True))
-    return options | {"seed": value_of(options["seed"], q)}
+    seed = options.pop("seed")
+    return {**options, **seed_options(seed, q)}
 
 
 def _forward(q: Tensor, k: Tensor, v: Tensor, *options: Any) -> tuple[Tensor, ...]:
@@ -35,7 +37,10 @@ def _backward(
 
 
 _forward_op = define("attention", _SCHEMA, 2, _forward)
-_backward_op = define("attention_backward", f"Tensor grad_out, Tensor out, Tensor lse, {_SCHEMA}", 3, _backward)
+_backward_op = without_derivative(
+    define("attention_backward", f"Tensor grad_out, Tensor out, Tensor lse, {_SCHEMA}", 3, _backward),
+    "attention has no second derivative",
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -45,7 +50,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, grad_out: Tensor, _: None) -> tuple[Tensor | None, ...]:
+def _differentiate(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if any(ctx.needs_input_grad[3:]):
+        raise Error(_NO_GRADIENT)
+    if grad_out is None:
+        return (None,) * len(ctx.needs_input_grad)
     return *_backward_op(grad_out, *ctx.saved_tensors, *ctx.settings), *[None] * len(_EXTRAS + _SETTINGS)
 
 
@@ -64,14 +73,14 @@ def attention(
     alibi_slopes: Tensor | None = None,
     bias: Tensor | None = None,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: int | Tensor | None = None,
     q_starts: Tensor | None = None,
     k_starts: Tensor | None = None,
     deterministic: bool = False,
 ) -> Tensor:
     """On `[batch, length, head, size]` tensors. Without a `seed`, dropout draws one from PyTorch's generator."""
     if torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in (alibi_slopes, bias)):
-        raise Error("attention: bias and alibi_slopes get no gradient, so they must be detached")
-    extras = alibi_slopes, bias, q_starts, k_starts, seed_for(dropout, seed)
+        raise Error(_NO_GRADIENT)
+    extras = alibi_slopes, bias, q_starts, k_starts, seed_for(dropout, seed, q)
     deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
     return _apply(q, k, v, *extras, causal, scale, window, softcap, dropout, deterministic)[0]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import layers
-from ._operators import define, with_autograd
-from ._seeds import seed_for, value_of
+from ._operators import define, with_autograd, without_derivative
+from ._seeds import seed_for, seed_options
 
 _SCHEMA = (
     "Tensor x, Tensor? weight, Tensor? bias, Tensor? input_bias, Tensor? residual, Tensor? seed, "
@@ -18,7 +18,7 @@ _SCHEMA = (
 def _options(
     x: Tensor, input_bias: Tensor | None, residual: Tensor | None, seed: Tensor | None, eps: float, dropout: float
 ) -> layers.NormOptions:
-    return {"input_bias": input_bias, "residual": residual, "seed": value_of(seed, x), "eps": eps, "dropout": dropout}
+    return {"input_bias": input_bias, "residual": residual, "eps": eps, "dropout": dropout, **seed_options(seed, x)}
 
 
 def _forward(x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
@@ -47,12 +47,41 @@ def _backward(
 
 
 _forward_op = define("norm", _SCHEMA, 4, _forward)
-_backward_op = define(
-    "norm_backward",
-    f"Tensor grad_out, Tensor? grad_sum, Tensor mean, Tensor rstd, Tensor? sum, {_SCHEMA}",
-    5,
-    _backward,
+_backward_op = without_derivative(
+    define(
+        "norm_backward",
+        f"Tensor grad_out, Tensor? grad_sum, Tensor mean, Tensor rstd, Tensor? sum, {_SCHEMA}",
+        5,
+        _backward,
+    ),
+    "norm_backward has no derivative: differentiate layer_norm or rms_norm with create_graph=True",
 )
+
+
+def _differentiable_backward(
+    grad_out: Tensor,
+    grad_sum: Tensor | None,
+    total: Tensor,
+    weight: Tensor | None,
+    seed: Tensor | None,
+    eps: float,
+    dropout: float,
+    rms: bool,
+) -> list[Tensor]:
+    """The same five gradients from PyTorch's own ops, which have derivatives of every order. All are in `f32`."""
+
+    def centered(rows: Tensor) -> Tensor:
+        return rows if rms else rows - rows.mean(-1, keepdim=True)
+
+    grad_out, deviations = grad_out.float(), centered(total.float())
+    rstd = (deviations.square().mean(-1, keepdim=True) + eps).rsqrt()
+    normal, grad_normal = deviations * rstd, grad_out if weight is None else grad_out * weight
+    dsum = (centered(grad_normal) - normal * (grad_normal * normal).mean(-1, keepdim=True)) * rstd
+    dx = dsum = dsum if grad_sum is None else dsum + grad_sum
+    if seed is not None:
+        # What dropout makes of ones is its factor for each element.
+        dx = dsum * _forward_op(torch.ones_like(dsum), None, None, None, None, seed, eps, dropout, True)[-1]
+    return [dx, *(each.sum_to_size(total.shape[-1:]) for each in (grad_out * normal, grad_out, dx)), dsum]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -72,8 +101,13 @@ def _differentiate(ctx: Any, grad_out: Tensor | None, _mean: None, _rstd: None, 
     saved = ctx.saved_tensors
     total, inputs = saved[2], saved[3:-1]
     grad_out = torch.zeros_like(inputs[0]) if grad_out is None else grad_out
-    *gradients, dresidual = _backward_op(grad_out, None if total is None else grad_sum, *saved, *ctx.settings)
-    gradients.append(gradients[0] if ctx.dresidual_is_dx else dresidual)
+    grad_sum = None if total is None else grad_sum
+    if torch.is_grad_enabled():  # The caller has asked for `create_graph`.
+        total = inputs[0] if total is None else total
+        gradients = _differentiable_backward(grad_out, grad_sum, total, inputs[1], saved[-1], *ctx.settings)
+    else:
+        *gradients, dresidual = _backward_op(grad_out, grad_sum, *saved, *ctx.settings)
+        gradients.append(gradients[0] if ctx.dresidual_is_dx else dresidual)
     return *(None if given is None else each for each, given in zip(gradients, inputs, strict=True)), *[None] * 4
 
 
@@ -87,7 +121,7 @@ class Fused(TypedDict, total=False):
     input_bias: Tensor | None
     residual: Tensor | None
     dropout: float
-    seed: int | None
+    seed: int | Tensor | None
 
 
 def _normalize(
@@ -101,9 +135,9 @@ def _normalize(
     input_bias: Tensor | None = None,
     residual: Tensor | None = None,
     dropout: float = 0.0,
-    seed: int | None = None,
+    seed: int | Tensor | None = None,
 ) -> Any:
-    out, _, _, total = _apply(x, weight, bias, input_bias, residual, seed_for(dropout, seed), eps, dropout, rms)
+    out, _, _, total = _apply(x, weight, bias, input_bias, residual, seed_for(dropout, seed, x), eps, dropout, rms)
     if not with_sum:
         return out
     return out, x if input_bias is None and residual is None and dropout == 0 else total

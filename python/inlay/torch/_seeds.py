@@ -1,22 +1,53 @@
-"""Dropout's seed, which goes through a custom op as a tensor of the host so that `torch.compile` draws it anew."""
+"""Dropout's seed, which is a tensor among a custom op's inputs.
+
+PyTorch's generator draws it on the data's device, outside the op. So PyTorch treats it as it does its own random
+numbers: a CUDA graph draws it again at each replay, and a recomputed forward pass gets the same one.
+"""
+
+from typing import TypedDict
 
 import torch
 from torch import Tensor
+from torch._functorch import config
+from torch.utils.checkpoint import checkpoint
 
-from .._c import Error
+from ._operators import define
 
 
-def seed_for(dropout: float, seed: int | None) -> Tensor | None:
+class SeedOptions(TypedDict, total=False):
+    seed: int
+    device_seed: Tensor
+
+
+def _draw(like: Tensor) -> Tensor:
+    return torch.randint(1 << 62, (), device=like.device)
+
+
+# Inductor would rewrite `randint`, and lose track of its checkpoint.
+_draw_op = define("draw_seed", "Tensor like", 1, _draw, torch.Tag.nondeterministic_seeded)
+
+
+@torch.compiler.assume_constant_result
+def _compiler_recomputes_anything() -> bool:
+    return bool(config.activation_memory_budget < 1 or config.aggressive_recomputation)
+
+
+def seed_for(dropout: float, seed: int | Tensor | None, data: Tensor) -> Tensor | None:
     if dropout == 0:
         return None
     if seed is not None:
-        return torch.tensor(seed, dtype=torch.int64, device="cpu")
-    return torch.randint(1 << 62, (), device="cpu")
+        return seed if isinstance(seed, Tensor) else torch.tensor(seed, dtype=torch.int64, device="cpu")
+    if torch.compiler.is_compiling() and _compiler_recomputes_anything():
+        # To save memory it may draw again in the backward pass, and only a checkpoint makes it restore the generator.
+        # Each draw has its own empty tensor, which keeps two of them from being merged.
+        drawn: Tensor = checkpoint(
+            lambda like: _draw_op(like), torch.empty((), device=data.device), use_reentrant=False
+        )
+        return drawn
+    return _draw(data)
 
 
-def value_of(seed: Tensor | None, data: Tensor) -> int:
+def seed_options(seed: Tensor | None, data: Tensor) -> SeedOptions:
     if seed is None or data.is_meta or isinstance(seed, torch._subclasses.FakeTensor):
-        return 0
-    if data.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise Error("dropout cannot be captured in a CUDA graph, as each replay would drop the same elements")
-    return int(seed)
+        return {}
+    return {"device_seed": seed} if seed.device == data.device else {"seed": int(seed)}

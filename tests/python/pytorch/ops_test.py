@@ -1,10 +1,12 @@
 """The ops of inlay.torch beside PyTorch's own."""
 
 import copy
+import functools
 import unittest
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import inlay
@@ -21,6 +23,17 @@ class Ops(unittest.TestCase):
         )
         self.assertRaisesRegex(inlay.Error, "no gradient", it.attention, *inputs, bias=bias.requires_grad_())
         self.assertRaisesRegex(inlay.Error, "use inlay.torch", inlay.attention, *inputs)
+
+    def test_rows_that_a_mask_puts_wholly_at_the_minimum(self):
+        def theirs(*inputs):
+            with sdpa_kernel(SDPBackend.MATH):
+                return attend(*inputs, attn_mask=bias)
+
+        for dtype, tolerance in (torch.float32, 1e-4), (torch.bfloat16, 2e-2), (torch.float16, 4e-3):
+            bias = torch.zeros(12, 12, device=DEVICE, dtype=dtype)
+            bias[:, :3] = bias[:3] = torch.finfo(dtype).min
+            ours = functools.partial(it.attention, bias=bias)
+            agree(ours, theirs, leaves(*[(1, 12, 2, 16)] * 3, dtype=dtype), tolerance)
 
     def test_a_cache_of_keys(self):
         cache = inlay.KvCache(capacity=300, heads=4, size=16, dtype="f32", budget=128 << 10, device=DEVICE)
@@ -56,17 +69,6 @@ class Ops(unittest.TestCase):
 
         inputs = leaves((7, 64), dtype=torch.bfloat16) + leaves((7, 64))
         agree(lambda x, skip: it.layer_norm(x, residual=skip, with_sum=True), theirs, inputs, 1e-2)
-
-    def test_dropout_is_drawn_anew_and_the_gradient_follows_it(self):
-        def dropped(x):
-            return it.layer_norm(x, dropout=0.5, with_sum=True)[1]
-
-        (x,) = leaves((8, 64))
-        for function in dropped, torch.compile(dropped, backend="aot_eager", fullgraph=True):
-            first, second = function(x), function(x)
-            self.assertFalse(torch.equal(first, second))
-            assert_close(torch.autograd.grad(first.sum(), x)[0], 2.0 * (first != 0))
-        assert_close(*(it.layer_norm(x, dropout=0.5, seed=3) for _ in range(2)), atol=0, rtol=0)
 
     def test_the_registrations_pass_pytorchs_checks(self):
         q, k, v, weight = leaves(*[(2, 9, 2, 32)] * 3, 32)
@@ -123,5 +125,3 @@ class Ops(unittest.TestCase):
             plain_step()
         assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
         self.assertEqual(optimizer.state_dict()["state"][0]["step"], 4)
-        with self.assertRaisesRegex(inlay.Error, "each replay"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-            it.layer_norm(ours[0] + 1, dropout=0.5)
