@@ -7,7 +7,8 @@ const Kernel swiglu_kernel("swiglu", [](View gate, View up, View out) {
   out.store({i}, g * sigmoid(g) * up.load({i}, {1024}));
 });
 
-extern "C" const Export swiglu([](Stream stream, Tensor gate, Tensor up, Tensor out) {
+extern "C" const Export swiglu;
+const Export swiglu([](Stream stream, Tensor gate, Tensor up, Tensor out) {
   swiglu_kernel({.grid = {cdiv(out.elements(), 1024)}, .stream = stream}, gate.reshape({-1}), up.reshape({-1}),
                 out.reshape({-1}));
 });
