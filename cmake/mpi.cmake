@@ -1,4 +1,5 @@
 # MPI, for an example and some tests. The library itself needs none.
+# Ask MPI_CXX_FOUND, since FindMPI makes the target MPI::MPI_CXX even when it fails.
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 

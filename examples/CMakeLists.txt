@@ -32,7 +32,7 @@ target_link_libraries(embed PRIVATE inlay::inlay)
 add_library(swiglu MODULE python/swiglu.cpp)
 target_link_libraries(swiglu PRIVATE inlay::inlay)
 
-if(TARGET MPI::MPI_CXX)
+if(MPI_CXX_FOUND)
   add_executable(sharded sharded.cpp)
   target_link_libraries(sharded PRIVATE inlay::inlay MPI::MPI_CXX)
   if(INLAY_TESTS)

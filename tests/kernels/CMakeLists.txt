@@ -9,7 +9,7 @@ inlay_add_test_run(kernels_test_large PROGRAM kernels_test FILTER "*AtFullSize/c
 inlay_add_test_run(kernels_test_checked PROGRAM kernels_test FILTER "*/cpu-*.Published*:*.NonsenseInPrefixSums*"
   ENVIRONMENT INLAY_CHECK=1 SLOW)
 
-if(TARGET MPI::MPI_CXX)
+if(MPI_CXX_FOUND)
   add_executable(sharding_test sharding_test.cpp)
   target_link_libraries(sharding_test PRIVATE inlay_test_support MPI::MPI_CXX)
   inlay_reuse_precompiled(sharding_test inlay_test_support)
