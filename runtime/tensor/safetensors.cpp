@@ -47,6 +47,19 @@ std::string describe_stranger(std::string_view start) {
   return "is not a safetensors file";
 }
 
+// The parser could tell this to a callback, but with one it takes time in the square of the number of tensors.
+bool is_too_deep(std::string_view text) {
+  int depth = 0;
+  bool is_quoted = false;
+  for (size_t i = 0; i < text.size() && depth <= max_header_depth; ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') is_quoted = !is_quoted;
+    if (!is_quoted) depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+  }
+  return depth > max_header_depth;
+}
+
 bool is_list_of_sizes(const json& list) {
   return list.is_array() && std::ranges::all_of(list, &json::is_number_unsigned);
 }
@@ -96,11 +109,9 @@ struct Safetensors::Contents {
 
     std::string text(length, '\0');
     file.read(text.data(), length, length_bytes);
-    auto limit_depth = [&](int depth, json::parse_event_t, json&) {
-      if (depth > max_header_depth) refuse("is damaged: its header is nested too deeply");
-      return true;
-    };
-    json header = json::parse(text, limit_depth, false);
+    if (is_too_deep(text)) refuse("is damaged: its header is nested too deeply");
+    json header =
+        text.find('\0') == std::string::npos ? json::parse(text, nullptr, false) : json();  // It would stop at a null.
     if (!header.is_object()) refuse("is damaged: its header is not a JSON object");
     return header;
   }

@@ -94,8 +94,17 @@ TEST_F(SafetensorsFile, WithABadHeaderIsDamaged) {
   EXPECT_EQ(of("[2]", "[8,0]"), "is damaged: 'a' lacks a valid dtype, shape or data_offsets");
   EXPECT_EQ(of("[1]", "[4,8]"), "is damaged: 'a' does not start where the tensor before ends");
   EXPECT_EQ(of(std::string(100000, '['), ""), "is damaged: its header is nested too deeply");
+  EXPECT_EQ(refusal(with_header(std::string("{}\0 ", 4))), "is damaged: its header is not a JSON object");
   EXPECT_EQ(refusal(with_header("{no")), "is damaged: its header is not a JSON object");
   EXPECT_EQ(refusal(with_header(R"({"__metadata__":{"a":1}})")), "is damaged: its metadata are not all text");
+}
+
+// A parser that is quadratic in the tensors takes minutes over this.
+TEST_F(SafetensorsFile, MayHaveAHundredThousandTensorsWithBracketsInTheirNames) {
+  std::map<std::string, Tensor> tensors;
+  for (int i = 0; i < 100'000; ++i) tensors["[[\"{\\" + std::to_string(i)] = one;
+  Safetensors::save(path, tensors);
+  EXPECT_EQ(Safetensors(path).names().size(), tensors.size());
 }
 
 TEST_F(SafetensorsFile, DamagedAtRandomIsReadOrRefused) {
