@@ -23,6 +23,9 @@ ONLY_IN = {"llvm": "compiler", "mlir": "compiler", "spirv-tools": "compiler", "c
 ORDER = {
     "runtime": """include support targets toolchain driver.h memory cache launch tensor tuning
                   cpu cuda level_zero inspection stream.cpp device.cpp""".split(),
+    "compiler": """include prelude.h support simt/layout dialect analysis passes codegen cpu
+                   simt/analysis simt/passes simt/pipeline simt/lowering
+                   nvidia/arch nvidia/passes nvidia/emit nvidia spirv driver opt""".split(),
 }
 VENDORS = ["compiler/cpu", "compiler/nvidia", "compiler/spirv", "runtime/cpu", "runtime/cuda", "runtime/level_zero"]
 
@@ -74,6 +77,8 @@ class Layering(unittest.TestCase):
             ("runtime/support/a.cpp", "driver.h"),
             ("runtime/driver.h", "memory/memory_pool.h"),
             ("runtime/cache/a.cpp", "launch/call.h"),
+            ("compiler/dialect/a.cpp", "passes/passes.h"),
+            ("compiler/nvidia/passes/a.cpp", "nvidia/nvidia.h"),
             ("tools/a.cpp", "memory/storage.h"),
         ]:
             self.assertEqual(list(breaches(ROOT / file, f'#include "{name}"')), [name])
