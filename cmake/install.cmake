@@ -20,6 +20,18 @@ install(TARGETS inlay_compiler LIBRARY DESTINATION lib COMPONENT compiler)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME development)
 install(TARGETS inlay_command EXPORT inlay RUNTIME DESTINATION bin)
 install(DIRECTORY dsl/include/ runtime/include/ kernels/include/ bindings/include/ DESTINATION include)
+
+# The build tree gets its include/ as links, so that `inlay flags` works there too.
+file(REMOVE_RECURSE ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/inlay)
+foreach(part dsl runtime kernels bindings)
+  file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${part}/include/inlay/*)
+  foreach(header ${headers})
+    cmake_path(GET header FILENAME name)
+    file(CREATE_LINK ${header} ${PROJECT_BINARY_DIR}/include/inlay/${name} SYMBOLIC)
+  endforeach()
+endforeach()
+
 install(EXPORT inlay NAMESPACE inlay:: FILE inlayTargets.cmake DESTINATION lib/cmake/inlay)
 write_basic_package_version_file(inlayConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/inlayBundle.cmake cmake/inlayConfig.cmake ${PROJECT_BINARY_DIR}/inlayConfigVersion.cmake

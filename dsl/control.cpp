@@ -79,11 +79,25 @@ class Carried {
     if (was_unset) agree(ends, first, *second);
     Value result = recorder().define(ends[0]);
     if (is_loop || ends[0].origin != ends[1].origin) result.origin = -1;
+    if (has_address(result))
+      result.source = join_sources(uses, is_loop, {ends[0].source, ends[second != nullptr].source});
     variables_.push_back(any.variable);
     before.push_back(any.before);
     after[0].push_back(ends[0]);
     after[1].push_back(ends[1]);
     results.push_back(result);
+  }
+
+  /// What a loop reads may come from before it, or from the end of any of its regions.
+  static int join_sources(const Uses& uses, bool is_loop, std::vector<int> ends) {
+    Sources& sources = recorder().sources;
+    const int joined = sources.add(std::move(ends));
+    for (const Capture* use : uses) {
+      if (!is_loop || use == nullptr) continue;
+      sources.add_alternative(joined, use->before.source);
+      sources.add_alternative(use->inside.source, joined);
+    }
+    return joined;
   }
 
   /// Gives one type to the values that two branches set a variable to.

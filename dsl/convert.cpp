@@ -50,14 +50,15 @@ std::string float_text(double real, DType dtype) {
     const char *nan, *infinity, *negative_infinity;
   };
   constexpr Specials specials[] = {{"0x7F", "", ""},
-                                   {"0x7E", "", ""},
+                                   {"0x7E", "0x7C", "0xFC"},
                                    {"0x7E00", "0x7C00", "0xFC00"},
                                    {"0x7FC0", "0x7F80", "0xFF80"},
                                    {"0x7FC00000", "0x7F800000", "0xFF800000"},
                                    {"0x7FF8000000000000", "0x7FF0000000000000", "0xFFF0000000000000"}};
   const Specials& bits = specials[static_cast<int>(dtype) - static_cast<int>(f8e4m3)];
   if (std::isnan(real)) return bits.nan;
-  if (is_f8(dtype)) real = std::clamp(real, -largest_f8(dtype), largest_f8(dtype));
+  if (dtype == f8e4m3 || (dtype == f8e5m2 && std::isfinite(real)))
+    real = std::clamp(real, -largest_f8(dtype), largest_f8(dtype));
   if (std::isinf(real)) return real > 0 ? bits.infinity : bits.negative_infinity;
   return text(real);
 }
@@ -101,12 +102,15 @@ Value odd_f32_of_integer(const Tile& x) {
 Value to_narrow_float(const Value& value, DType dtype) {
   // An integer that `f32` cannot hold is beyond the range of every narrow float but `bf16`.
   const bool is_wide_integer = is_integer(value.dtype) && size_of(value.dtype) >= 4 && dtype == bf16;
-  Tile single(value.dtype == f64 ? odd_f32_of_double(Tile(value))
-              : is_wide_integer  ? odd_f32_of_integer(Tile(value))
-                                 : convert(value, f32));
-  // This f8 has infinities, which MLIR's folding would keep where a back end saturates.
-  if (dtype == f8e5m2) single = clamp(single, -largest_f8(dtype), largest_f8(dtype));
-  return cast("truncf", single.value(), dtype);
+  const Tile single(value.dtype == f64 ? odd_f32_of_double(Tile(value))
+                    : is_wide_integer  ? odd_f32_of_integer(Tile(value))
+                                       : convert(value, f32));
+  const Value narrow = cast("truncf", single.value(), dtype);
+  if (dtype != f8e5m2 || !is_float(value.dtype)) return narrow;
+  // The back ends saturate infinities too, as the hardware's conversion does.
+  constexpr int sign = 0x80, infinity = 0x7C;
+  const Tile bits = Tile(narrow).bitcast(u8);
+  return inlay::where(isinf(single), (bits & sign) | infinity, bits).bitcast(dtype).value();
 }
 
 }  // namespace

@@ -16,12 +16,15 @@ namespace {
 /// Enters a report in the trace, and gives the print buffer and the report's number there.
 std::pair<View, Tile> open_print_buffer(Report report) {
   Recorder& trace = recorder();
-  if (trace.reports.empty()) trace.print_buffer = {add_argument(i64), add_argument(i64), trace.new_origin()};
+  if (trace.reports.empty())
+    trace.print_buffer = {add_argument(i64), add_argument(i64), trace.new_origin(), trace.sources.add()};
   const Tile number = Tile(trace.print_buffer.first_number) + trace.reports.size();
   trace.reports.push_back(std::move(report));
   auto constant = [](int64_t value) { return Values{convert(literal(value), i64)}; };
-  const Values extent = constant(journal::words), stride = constant(1);
-  return {View(emit_view(i64, trace.print_buffer.address, extent, stride, trace.print_buffer.origin)), number};
+  const Values extent = constant(print_buffer::words), stride = constant(1);
+  return {View(emit_view(i64, trace.print_buffer.address, extent, stride, trace.print_buffer.origin,
+                         trace.print_buffer.source)),
+          number};
 }
 
 /// The text around each `{}`.
@@ -55,7 +58,7 @@ void print(Format format, const Tiles& tiles) {
     length += value.shape.elements();
   }
   const auto [memory, number] = open_print_buffer(std::move(report));
-  Tile next = journal::first_line + memory.atomic_add({journal::used}, length);
+  Tile next = print_buffer::first_line + memory.atomic_add({print_buffer::used}, length);
   memory.scatter({next++}, number);
   for (const Tile& tile : words) {
     memory.store({next}, tile);
@@ -67,9 +70,10 @@ void check(const Tile& condition, std::string_view message, Location at) {
   const Operation operation("check", at);
   const Tile fails = !Tile(numeric(condition.value())).all();
   when(fails, [&] {
-    const auto [memory, number] = open_print_buffer({.pieces = {recorder().describe(message)}});
-    const Tile is_first = memory.atomic_compare_swap({journal::failure}, 0, number) == 0;
-    for (int axis = 0; axis < 3; ++axis) memory.scatter({journal::failed_program + axis}, program_id(axis), is_first);
+    const auto [memory, number] = open_print_buffer({.pieces = {recorder().describe(message)}, .is_check = true});
+    const Tile is_first = memory.atomic_compare_swap({print_buffer::failure}, 0, number) == 0;
+    for (int axis = 0; axis < 3; ++axis)
+      memory.scatter({print_buffer::failed_program + axis}, program_id(axis), is_first);
   });
 }
 

@@ -16,12 +16,12 @@ namespace {
 thread_local Recorder* innermost = nullptr;
 std::atomic<uint64_t> serials = 0;
 
-std::string prefix(Location at) { return at.file != nullptr ? text(at.file, ":", at.line, ": ") : ""; }
-
 }  // namespace
 
-Recorder::Recorder(std::string_view kernel, Location at)
-    : kernel(kernel), serial(++serials), at(at), outer_(innermost) {
+std::string prefix(Location at) { return at.file != nullptr ? text(at.file, ":", at.line, ": ") : ""; }
+
+Recorder::Recorder(std::string_view kernel, Location at) : kernel(kernel), serial(++serials), outer_(innermost) {
+  move_to(at);
   innermost = this;
 }
 
@@ -54,14 +54,8 @@ void Recorder::rewind(const Mark& mark) {
   reports.resize(mark.reports);
 }
 
-void Recorder::note_write(int origin) {
-  if (origin >= 0 && origin == print_buffer.origin) return;
-  const auto found = std::ranges::lower_bound(tensors, origin, {}, &TensorParameter::origin);
-  if (found != tensors.end() && found->origin == origin) {
-    found->is_written = true;
-  } else {
-    writes_anywhere = true;
-  }
+void Recorder::move_to(Location place) {
+  if (place.file != nullptr) at = {files.try_emplace(place.file, place.file).first->second.c_str(), place.line};
 }
 
 void Recorder::append(std::string text) {
@@ -124,7 +118,7 @@ Operation::Operation(const char* name, Location at) {
   innermost->throw_if_failed();
   outermost_in_ = innermost;
   innermost->operation = name;
-  if (at.file != nullptr) innermost->at = at;
+  innermost->move_to(at);
 }
 
 Operation::~Operation() {

@@ -6,9 +6,12 @@
 #include <inlay/variable.h>
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "sources.h"
 
 namespace inlay::detail {
 
@@ -20,6 +23,9 @@ struct Line {
   Location at;
 };
 using Block = std::vector<Line>;
+
+/// How a message starts: "file:12: ", or nothing for a location without a file.
+std::string prefix(Location at);
 
 class Recorder {
  public:
@@ -54,8 +60,8 @@ class Recorder {
   Mark mark() const { return {origins_, operations_, reports.size()}; }
   void rewind(const Mark& mark);
 
-  /// Notes a write through a view of this origin.
-  void note_write(int origin);
+  /// Makes this the current line, unless it has no file.
+  void move_to(Location place);
 
   void append(std::string text);
   void append(Block lines);
@@ -77,15 +83,20 @@ class Recorder {
   Location at;
   const char* operation = nullptr;
 
+  /// Copies of the files' names, by their addresses. A trace may outlive the plugin that has the originals.
+  std::map<const char*, std::string> files;
+
+  bool has_loops = false;
   bool retraces_loops = false;
+  bool has_failed_retrace = false;
 
   struct TensorParameter {
     size_t first_argument;
-    int rank, origin;
+    int rank, origin, source;
     bool is_written = false;
   };
   std::vector<TensorParameter> tensors;
-  bool writes_anywhere = false;  ///< Through a pointer that is not known to be one tensor's.
+  Sources sources;
   std::vector<std::string> arguments;
   Block block;                   ///< Of the innermost open region.
   std::vector<Region*> regions;  ///< The open ones, outermost first. The kernel's body is not among them.
@@ -95,7 +106,7 @@ class Recorder {
   std::vector<Report> reports;
   struct {
     Value address, first_number;
-    int origin = -1;
+    int origin = -1, source = -1;
   } print_buffer;
 
  private:

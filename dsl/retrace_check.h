@@ -1,7 +1,7 @@
 // Finds loops that change C++ state, which happens once while tracing and not in each iteration at run time.
 //
-// If a trace is asked to, it goes round each loop twice. A body that depends on such state records something else the
-// second time, or uses other variables.
+// A trace that is asked to records each loop's body twice. A body that depends on such state records something else the
+// second time, or uses other variables. Code after the loop that depends on it differs from that of a plain trace.
 #pragma once
 
 #include <initializer_list>
@@ -14,7 +14,7 @@ namespace inlay::detail {
 class RetraceCheck {
  public:
   /// Before the loop's first region is opened.
-  RetraceCheck() : start_(recorder().mark()) {}
+  RetraceCheck() : start_(recorder().mark()) { recorder().has_loops = true; }
 
   /// Once the regions are closed: whether they are to be dropped and traced again. Throws if the two traces differ.
   bool again(std::initializer_list<const Region*> regions, const Values& results = {});

@@ -54,8 +54,8 @@ View Trace::view_parameter(const ViewKind& kind) {
   check_current(*recorder_);
   const Operation operation("parameter", {});
   const int vector_elements = vector_bytes / size_of(kind.dtype);
-  const int origin = recorder_->new_origin();
-  recorder_->tensors.push_back({recorder_->arguments.size(), kind.rank, origin});
+  const int origin = recorder_->new_origin(), source = recorder_->sources.add();
+  recorder_->tensors.push_back({recorder_->arguments.size(), kind.rank, origin, source});
   const Value address = add_argument(i64, kind.address_aligned ? vector_bytes : 1);
   Values extents, strides;
   for (int axis = 0; axis < kind.rank; ++axis)
@@ -64,7 +64,7 @@ View Trace::view_parameter(const ViewKind& kind) {
     const Value stride = add_argument(i64, axis != kind.unit_axis && kind.strides_aligned ? vector_elements : 1);
     strides.push_back(axis == kind.unit_axis ? convert(literal(1), i64) : stride);
   }
-  return View(emit_view(kind.dtype, address, extents, strides, origin, kind.mappable ? "mappable" : ""));
+  return View(emit_view(kind.dtype, address, extents, strides, origin, source, kind.mappable ? "mappable" : ""));
 }
 
 Tile Trace::scalar_parameter(DType dtype, bool stays_a_number) {
@@ -88,6 +88,8 @@ std::string Trace::finish() {
   std::string header = text("func.func @", symbol_of(trace.kernel), "(");
   for (const std::string& argument : trace.arguments) write(header, header.ends_with('(') ? "" : ", ", argument);
   trace.block.insert(trace.block.begin(), {header + ") {", {}});
+  const std::vector<bool> is_written = trace.sources.find_written();
+  for (Recorder::TensorParameter& tensor : trace.tensors) tensor.is_written = is_written[tensor.source];
   trace.stop();
   return trace.print(false);
 }
@@ -102,10 +104,13 @@ std::string Trace::with_locations(const std::vector<std::string>& tensor_names) 
   return list.empty() ? ir : ir.insert(ir.find(" {\n"), text(" attributes {tile.tensors = [", list, "]}"));
 }
 
-void Trace::go_round_loops_twice() { recorder_->retraces_loops = true; }
+bool Trace::may_write(size_t tensor) const { return recorder_->tensors.at(tensor).is_written; }
+bool Trace::has_loops() const { return recorder_->has_loops; }
 
-bool Trace::may_write(size_t tensor) const {
-  return recorder_->writes_anywhere || recorder_->tensors.at(tensor).is_written;
+std::vector<const char*> Trace::files() const {
+  std::vector<const char*> names;
+  for (const auto& [name, copy] : recorder_->files) names.push_back(name);
+  return names;
 }
 
 const std::vector<Report>& Trace::reports() const { return recorder_->reports; }

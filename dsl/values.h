@@ -15,6 +15,8 @@ using Kind = Value::Kind;
 
 inline Value type(DType dtype, const Shape& shape = {}) { return {.kind = Kind::tile, .dtype = dtype, .shape = shape}; }
 
+inline bool has_address(const Value& value) { return value.kind == Kind::view || value.kind == Kind::pointer; }
+
 /// Records `%result = line`, and gives a value of `type` with that name.
 Value emit_line(const Value& type, const std::string& line);
 Value emit(const Value& type, const auto&... parts) { return emit_line(type, text(parts...)); }
@@ -86,7 +88,7 @@ inline Value coerce(const Value& value, DType dtype, const Shape& shape) {
 //===--- Memory: view.cpp and pointers.cpp ---===//
 
 /// `flag` is one of the unit attributes of `tile.view`, or empty.
-Value emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin,
+Value emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin, int source,
                 std::string_view flag = "");
 
 /// A pointer as `i64`.

@@ -79,7 +79,7 @@ struct Atomic {
       fail("not defined for ", Shown{view});
     constexpr std::string_view orders[] = {"relaxed", "acquire", "release", "acq_rel"};
     const bool is_unsigned_extreme = is_unsigned(view.dtype) && (kind == "max" || kind == "min");
-    if (kind != "load") recorder().note_write(view.origin);
+    if (kind != "load") recorder().sources.note_write(view.source);
     const Indexed access(view, indices, {tile, expected != nullptr ? *expected : tile}, mask);
     return Tile(emit(access.data[0], "tile.atomic ", is_unsigned_extreme ? "u" : "", kind, " ",
                      orders[static_cast<int>(order)], " ", access.operands(), " -> ", TypeOf{access.data[0]}));
@@ -121,13 +121,16 @@ View View::from(const Tile& pointer, const Indices& extents, const Indices& stri
   Values sizes, steps;
   for (const Tile& extent : extents) sizes.push_back(max(Tile(scalar_index(extent.value(), "an extent")), 0).value());
   for (const Tile& stride : strides) steps.push_back(scalar_index(stride.value(), "a stride"));
-  return View(emit_view(address.pointee, address, sizes, steps, address.origin));
+  return View(emit_view(address.pointee, address, sizes, steps, address.origin, address.source));
 }
 
 Value detail::emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin,
-                        std::string_view flag) {
-  const Value view = {
-      .kind = Kind::view, .dtype = dtype, .view_rank = static_cast<int>(extents.size()), .origin = origin};
+                        int source, std::string_view flag) {
+  const Value view = {.kind = Kind::view,
+                      .dtype = dtype,
+                      .view_rank = static_cast<int>(extents.size()),
+                      .origin = origin,
+                      .source = source};
   std::string attributes(flag);
   if (origin >= 0) write(attributes, flag.empty() ? "" : ", ", "origin = ", origin);
   if (!attributes.empty()) attributes = text(" {", attributes, "}");
@@ -189,7 +192,7 @@ void View::store(const Indices& offsets, const Tile& tile, Location at) const {
   const Values start = offsets_in(view, offsets);
   const Value source = convert(tile.value(), view.dtype), box = reshape(source, box_of(view, source));
   if (box.shape.empty()) return scatter({}, Tile(box));
-  recorder().note_write(view.origin);
+  recorder().sources.note_write(view.source);
   emit_effect("tile.store ", view, "[", start, "], ", box, " : ", TypeOf{view}, ", ", TypeOf{box});
 }
 
@@ -209,7 +212,7 @@ Tile View::gather(const Indices& indices, const Tile& fill, const Tile& mask, Lo
 void View::scatter(const Indices& indices, const Tile& tile, const Tile& mask, Location at) const {
   const Operation operation("scatter", at);
   const Indexed access(usable(*this), indices, {tile}, mask);
-  recorder().note_write(access.view.origin);
+  recorder().sources.note_write(access.view.source);
   emit_effect("tile.scatter ", access.operands(), ", ", TypeOf{access.data[0]});
 }
 

@@ -2,12 +2,14 @@
 #include <inlay/device.h>
 #include <inlay/error.h>
 
+#include <atomic>
 #include <charconv>
 #include <mutex>
 
 #include "driver.h"
 #include "launch/print_buffers.h"
 #include "memory/memory_pool.h"
+#include "support/fork.h"
 #include "support/system.h"
 
 namespace inlay {
@@ -20,6 +22,7 @@ struct BackendKind {
   const Backend* found = nullptr;
 
   const Backend& open() {
+    const runtime::ForkGuard guard;
     std::call_once(once, [this] {
       Backend backend = {.name = name};
       try {
@@ -39,6 +42,15 @@ constinit BackendKind backend_kinds[] = {
     {"level_zero", runtime::discover_level_zero},
     {"cpu", runtime::discover_cpu},
 };
+
+/// Threads that race to fill `known` all find the same device. Unlike a local static, this has no lock for a forked
+/// child to inherit.
+Device remembered(std::atomic<runtime::Driver*>& known, Device (*find)()) {
+  if (runtime::Driver* driver = known.load(std::memory_order_acquire)) return Device(*driver);
+  const Device device = find();
+  known.store(&device.driver(), std::memory_order_release);
+  return device;
+}
 
 Device choose_best() {
   if (const std::string name = runtime::environment("INLAY_DEVICE"); !name.empty()) {
@@ -63,14 +75,14 @@ runtime::Driver::Driver(Facts facts)
 runtime::Driver::~Driver() = default;
 
 Device Device::best() {
-  static const Device device = [] {
+  static std::atomic<runtime::Driver*> known = nullptr;
+  return remembered(known, [] {
+    static runtime::Warning warn_once;
     const Device best = choose_best();
     if (!best.is_cpu() && runtime::is_switched_on("INLAY_CHECK"))
-      runtime::Warning()("INLAY_CHECK checks only the CPU, and the default is " + best.name() +
-                         ": set INLAY_DEVICE=cpu");
+      warn_once("INLAY_CHECK checks only the CPU, and the default is " + best.name() + ": set INLAY_DEVICE=cpu");
     return best;
-  }();
-  return device;
+  });
 }
 
 Device Device::parse(std::string_view name) {
@@ -95,8 +107,8 @@ Device Device::parse(std::string_view name) {
 }
 
 Device Device::cpu() {
-  static const Device device = parse("cpu");
-  return device;
+  static std::atomic<runtime::Driver*> known = nullptr;
+  return remembered(known, [] { return parse("cpu"); });
 }
 
 std::vector<Device> Device::all() {
@@ -111,15 +123,16 @@ const std::string& Device::model() const { return driver_->facts.model; }
 const Target& Device::target() const { return driver_->facts.target; }
 int Device::cores() const { return driver_->facts.cores; }
 bool Device::is_cpu() const { return driver_->facts.is_host; }
-void Device::release_memory() const { driver_->pool->trim(0); }
+void Device::release_memory() const {
+  driver_->pool->trim(0);
+  driver_->release_freed();
+}
 
 MemoryUse Device::memory_use() const { return driver_->pool->take_use(); }
 
 void Device::synchronize() const {
-  driver_->pool->return_foreign();  // Takes the fences, which the wait then passes.
-  driver_->synchronize();
-  driver_->pool->return_foreign();
-  driver_->print_buffers->deliver();
+  driver_->pool->synchronize_device();
+  driver_->print_buffers->deliver_for_device();
 }
 
 std::vector<Backend> Backend::all() {

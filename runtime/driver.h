@@ -45,7 +45,7 @@ class Queue : public std::enable_shared_from_this<Queue> {
   explicit Queue(Driver& driver);
   virtual ~Queue() = default;
 
-  /// `from` is ordinary host memory, which may be freed on return.
+  /// `from` is host memory of any kind, which may be changed or freed on return.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
 
   /// Returns when the bytes have arrived.
@@ -67,6 +67,12 @@ class Queue : public std::enable_shared_from_this<Queue> {
 
   /// Follows all such work. A borrowed queue takes its fence here, as its owner may destroy it at any later time.
   virtual void after_use() noexcept {}
+
+  /// Whether someone else owns the stream. It may then outlive this queue, and be borrowed again as another.
+  virtual bool is_borrowed() const { return false; }
+
+  /// The queue that this one stands for in the calling thread.
+  virtual Queue& in_this_thread() { return *this; }
 
   /// Whether work goes into a graph instead of running.
   virtual bool capturing() { return false; }
@@ -122,6 +128,9 @@ class Driver {
 
   /// No work uses the memory any more.
   virtual void free(void* address, Memory memory) = 0;
+
+  /// Gives the system whatever `free` has kept back.
+  virtual void release_freed() {}
 
   /// Sees each tensor that is allocated or borrowed, unless it is empty.
   virtual void note_tensor(const Tensor& /*tensor*/) {}

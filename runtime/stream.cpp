@@ -15,11 +15,13 @@ std::atomic<uint64_t> last_queue_id = 0;
 
 runtime::Queue::Queue(Driver& driver) : driver(driver), id(++last_queue_id) {}
 
+Event::Event(runtime::Queue& queue) : marker_(queue.record(true)), device_(queue.driver), queue_id_(queue.id) {}
+
 bool Event::done() const { return marker_->done(); }
 
 void Event::synchronize() const {
   marker_->synchronize();
-  device_.driver().print_buffers->deliver();
+  device_.driver().print_buffers->deliver_for_event(queue_id_);
 }
 
 double Event::seconds_since(const Event& start) const {
@@ -33,18 +35,35 @@ double Event::seconds_since(const Event& start) const {
 }
 
 Stream Stream::default_of(Device device) { return Stream(device.driver().default_queue().shared_from_this()); }
-Stream Stream::create(Device device) { return Stream(device.driver().create_queue()); }
+
+// Other threads take a queue that has expired to have no work left, so the last handle waits before it lets go.
+Stream Stream::create(Device device) {
+  const std::shared_ptr<runtime::Queue> queue = device.driver().create_queue();
+  auto finish = [owned = queue](runtime::Queue*) mutable {
+    try {
+      if (const std::shared_ptr<runtime::Marker> fence = owned->fence()) fence->synchronize();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next use reports it.
+    }
+    owned.reset();
+  };
+  return Stream(std::shared_ptr<runtime::Queue>(queue.get(), std::move(finish)));
+}
+
 Stream Stream::borrow(void* native, Device device) { return Stream(device.driver().borrow_queue(native)); }
 
 Device Stream::device() const { return queue_ ? Device(queue_->driver) : Device::best(); }
-Stream Stream::on(Device device) const { return Stream(queue(device).shared_from_this()); }
+Stream Stream::on(Device device) const {
+  runtime::Queue& resolved = queue(device);
+  return queue_ ? *this : Stream(resolved.shared_from_this());
+}
 void* Stream::native() const { return queue(device()).native(); }
-Event Stream::record() const { return {queue(device()).record(true), device()}; }
+Event Stream::record() const { return Event(queue(device())); }
 bool Stream::capturing() const { return queue_ && queue_->capturing(); }
 
 void Stream::synchronize() const {
-  queue(device()).synchronize();
-  device().driver().print_buffers->deliver();
+  runtime::Queue& own = queue(device());
+  own.synchronize();
+  own.driver.print_buffers->deliver_for_stream(own.id);
 }
 
 void Stream::wait(const Event& event) const {
@@ -57,7 +76,7 @@ runtime::Queue& Stream::queue(Device device) const {
   if (&queue_->driver != &device.driver()) {
     throw Error("the stream is on " + queue_->driver.facts.name + " but the tensors are on " + device.name());
   }
-  return *queue_;
+  return queue_->in_this_thread();
 }
 
 }  // namespace inlay

@@ -3,7 +3,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(inlay_command
-  bundle.cpp cache.cpp devices.cpp dump.cpp explain.cpp files.cpp library_ops.cpp main.cpp page.cpp subject.cpp)
+  bundle.cpp cache.cpp devices.cpp dump.cpp explain.cpp files.cpp flags.cpp library_ops.cpp main.cpp page.cpp
+  parameter_names.cpp subject.cpp)
 add_executable(inlay::command ALIAS inlay_command)
 target_link_libraries(inlay_command PRIVATE inlay::inlay CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_compile_definitions(inlay_command PRIVATE INLAY_VERSION="${PROJECT_VERSION}")

@@ -17,6 +17,7 @@ class UsageError : public Error {
 };
 
 int list_devices();
+int print_flags();
 
 int list_cache();
 int verify_cache();

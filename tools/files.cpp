@@ -27,16 +27,22 @@ std::vector<std::string> read_source_lines(const std::string& path) {
   return lines;
 }
 
+// A link goes on leading to the file, and the file keeps its permissions.
 void write_whole(const std::string& path, std::string_view bytes) {
   std::error_code failure;
-  const fs::file_status status = fs::symlink_status(path, failure);
-  const bool replaces = !fs::exists(status) || fs::is_regular_file(status);  // Not a link, a pipe or a device.
-  const std::string written = replaces ? path + ".partial-" + std::to_string(::getpid()) : path;
+  const fs::file_status old = fs::status(path, failure);
+  const bool replaces = old.type() == fs::file_type::not_found || fs::is_regular_file(old);  // Not a pipe or a device.
+  fs::path target = path;
+  while (replaces && fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
+
+  const std::string written = replaces ? target.string() + ".partial-" + std::to_string(::getpid()) : path;
   std::ofstream file(written, std::ios::binary);
+  if (fs::is_regular_file(old))
+    fs::permissions(written, old.permissions(), failure);  // Not every file system has them.
   file << bytes;
   file.close();
   failure = file ? std::error_code() : std::error_code(errno, std::generic_category());
-  if (file && replaces) fs::rename(written, path, failure);
+  if (file && replaces) fs::rename(written, target, failure);
   if (file && !failure) return;
   if (replaces) std::remove(written.c_str());
   throw Error("cannot write " + path + ": " + failure.message());

@@ -152,6 +152,9 @@ int run(int argc, char** argv) {
 
   CLI::App* devices = app.add_subcommand("devices", "List the devices, and say why a back end has none");
   devices->footer("Example:\n  INLAY_DEVICE=cpu inlay devices");
+  CLI::App* flags =
+      app.add_subcommand("flags", "Print the flags that compile and link C++ against this inlay, one a line");
+  flags->footer("Example:\n  g++ app.cpp -o app $(inlay flags)");
   DumpCommand dumping(app);
   ExplainCommand explaining(app);
   BundleCommand bundling(app);
@@ -177,12 +180,14 @@ int run(int argc, char** argv) {
     if (explaining.command) explaining.check_subject();
     if (bundling.command) bundling.check();
     if (*cache) require_subcommand(*cache);
-    if ((*devices || *cache) && !program.empty()) throw UsageError("only dump, explain and bundle take -- PROGRAM");
+    if ((*devices || *flags || *cache) && !program.empty())
+      throw UsageError("only dump, explain and bundle take -- PROGRAM");
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_status;
   }
 
   if (*devices) return list_devices();
+  if (*flags) return print_flags();
   if (dumping.command) return dump(dumping.subject, dumping.request);
   if (explaining.command) return explain(explaining.subject, explaining.request);
   if (bundling.command)

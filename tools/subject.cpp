@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "files.h"
+#include "parameter_names.h"
 
 namespace inlay::tool {
 namespace {
@@ -37,6 +38,7 @@ std::vector<TracedKernel> collect(const Subject& subject, const Target& target, 
     if (trace.status != 0) problems.report(subject.program[0] + " ended with status " + std::to_string(trace.status));
     kernels.insert(kernels.end(), trace.kernels.begin(), trace.kernels.end());
   }
+  for (TracedKernel& kernel : kernels) name_parameters(kernel);
   if (kernels.empty()) problems.report("no kernel was launched");
   return kernels;
 }

@@ -52,7 +52,7 @@ BundleFile::BundleFile(InMemory memory) : name_("the embedded bundle"), memory_(
 
 std::string BundleFile::read(size_t offset, size_t size) const {
   if (offset > size_ || size > size_ - offset) throw Error("it is cut short");
-  if (!file_) return std::string(memory_.substr(offset, size));
+  if (!file_) return memory_.substr(offset, size);
   std::string bytes(size, '\0');
   if (file_->read(bytes.data(), size, offset) != size) throw Error("it is cut short");
   return bytes;

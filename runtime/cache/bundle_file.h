@@ -41,6 +41,7 @@ class BundleFile {
   BundleFile& operator=(const BundleFile&) = delete;
 
   const std::vector<BundledKernel>& kernels() const { return kernels_; }
+  bool is_copy_of(std::string_view bytes) const { return !file_ && memory_ == bytes; }
 
  private:
   friend BundledKernel;
@@ -50,7 +51,7 @@ class BundleFile {
 
   std::string name_;
   std::optional<File> file_;
-  std::string_view memory_;
+  std::string memory_;  // A copy, since the original may be in a plugin that is unloaded.
   size_t size_, blobs_ = 0;
   std::string index_;
   std::vector<BundledKernel> kernels_;

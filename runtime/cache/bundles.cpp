@@ -4,10 +4,10 @@
 #include <inlay/error.h>
 
 #include <algorithm>
-#include <mutex>
 #include <set>
 #include <unordered_map>
 
+#include "support/fork.h"
 #include "targets/targets.h"
 #include "targets/view_kind.h"
 #include "toolchain/compiler.h"
@@ -21,6 +21,7 @@ class LoadedBundles {
  public:
   /// Loads the bundles of `INLAY_BUNDLE`, once, and gives what went wrong.
   static const std::string& problem() {
+    const ForkGuard guard;
     static const auto* text = new std::string(load_named());
     return *text;
   }
@@ -32,6 +33,7 @@ class LoadedBundles {
   }
 
   static LoadedBundles& instance() {
+    const ForkGuard guard;
     static auto* bundles = new LoadedBundles;
     return *bundles;
   }
@@ -44,6 +46,11 @@ class LoadedBundles {
       targets_.insert(kernel.target);
     }
     files_.push_back(std::move(file));
+  }
+
+  bool has_copy_of(std::string_view bytes) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(files_, [&](const auto& file) { return file->is_copy_of(bytes); });
   }
 
   bool is_empty() {
@@ -78,7 +85,7 @@ class LoadedBundles {
     return found == index.end() ? Entries() : found->second;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<std::unique_ptr<BundleFile>> files_;
   Index by_key_, by_name_;
   std::set<std::string_view> targets_;
@@ -121,6 +128,11 @@ Entries bundled_for(const TracedKernel& kernel, const Target& device) {
   return usable;
 }
 
+bool is_in_a_bundle(const TracedKernel& kernel) {
+  LoadedBundles& bundles = LoadedBundles::instance();
+  return LoadedBundles::problem().empty() && !bundles.is_empty() && !bundles.with_key(trace_key(kernel)).empty();
+}
+
 std::vector<std::vector<ViewKind>> weaker_bundled_kinds(const TracedKernel& kernel, const Target& device) {
   const std::vector<Target> targets = runnable_on(device);
   std::set<std::string_view> seen;
@@ -150,7 +162,9 @@ namespace inlay::bundle {
 using namespace runtime;
 
 void load(const std::string& path) { LoadedBundles::instance().add(std::make_unique<BundleFile>(path)); }
+
 void load_bytes(std::string_view bytes) {
+  if (LoadedBundles::instance().has_copy_of(bytes)) return;
   LoadedBundles::instance().add(std::make_unique<BundleFile>(BundleFile::InMemory{bytes}));
 }
 

@@ -14,6 +14,9 @@ inline bool is_bundled(const TracedKernel& kernel, const Target& device) {
   return !bundled_for(kernel, device).empty();
 }
 
+/// Whether an entry for any target does what `kernel` does.
+bool is_in_a_bundle(const TracedKernel& kernel);
+
 /// What entries of the kernel's name assume of their tensors, where that is less than it does. The most comes first.
 std::vector<std::vector<ViewKind>> weaker_bundled_kinds(const TracedKernel& kernel, const Target& device);
 

@@ -160,6 +160,12 @@ void write_atomically(const std::string& stem, std::string_view bytes) {
   }
 }
 
+// The file is a hash table, in which a key takes the place of any other in its slot.
+std::string retraced_path() { return cache::directory() + "/retraced"; }
+int64_t retraced_offset(const std::string& key) {
+  return std::stoll(key.substr(0, 4), nullptr, 16) * int64_t{key_length};
+}
+
 void warn_unusable(const Error& error) { warn_once(std::string("kernels are not cached on disk: ") + error.what()); }
 
 }  // namespace
@@ -195,6 +201,23 @@ void store_on_disk(const std::string& key, const CachedKernel& kernel) try {
   evict(folder, limit, static_cast<int64_t>(bytes.size()));
 } catch (const Error& error) {
   warn_unusable(error);
+}
+
+bool has_passed_retrace(const std::string& key) try {
+  if (size_limit() == 0) return false;
+  std::string found(key_length, '\0');
+  File(retraced_path(), O_RDONLY | O_NONBLOCK).read(found.data(), key_length, retraced_offset(key));
+  return found == key;
+} catch (const Error&) {
+  return false;
+}
+
+void note_passed_retrace(const std::string& key) try {
+  if (size_limit() == 0) return;
+  if (const std::string folder = entries_folder(); !is_present_and_trusted(folder)) make_folders(folder);
+  const File file(retraced_path(), O_WRONLY | O_CREAT | O_NOFOLLOW | O_NONBLOCK);
+  if (::lseek(file.descriptor(), retraced_offset(key), SEEK_SET) >= 0) file.write(key);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next process checks again.
 }
 
 // A lock is one byte of an empty file, at an offset that its key gives. The system frees it if its holder is killed.

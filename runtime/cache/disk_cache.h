@@ -20,6 +20,10 @@ std::optional<CachedKernel> find_on_disk(const std::string& key);
 /// Readers see the old entry or the new one, whole, even if this process is killed.
 void store_on_disk(const std::string& key, const CachedKernel& kernel);
 
+/// A set of digests, in one small file, of the traces whose loops have passed the retrace check. It may forget any.
+bool has_passed_retrace(const std::string& key);
+void note_passed_retrace(const std::string& key);
+
 /// Held while an entry is made, so that other processes wait for it instead of making it too. Nothing but time depends
 /// on it: where it cannot be had, the work goes on without.
 class DiskLock {

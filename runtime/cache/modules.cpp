@@ -6,11 +6,11 @@
 #include <chrono>
 #include <cstdio>
 #include <map>
-#include <mutex>
 
 #include "cache/bundles.h"
 #include "cache/disk_cache.h"
 #include "support/fields.h"
+#include "support/fork.h"
 #include "support/kernel_error.h"
 #include "support/system.h"
 #include "toolchain/compiler.h"
@@ -19,7 +19,7 @@ namespace inlay::runtime {
 namespace {
 
 struct Loaded {
-  std::mutex mutex;
+  Mutex mutex;
   std::shared_ptr<Module> module;
 };
 
@@ -45,7 +45,7 @@ class MemoryCache {
     next_sweep_ = entries_.size() + sweep_interval;
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::pair<Driver*, std::string>, std::shared_ptr<Loaded>> entries_;
   size_t next_sweep_ = sweep_interval;
 };
@@ -68,10 +68,11 @@ struct Image {
   std::string code, plan;
 };
 
-// What the driver has built of an image is kept on disk, under a key that covers `identity`.
-Found load_or_build(Driver& driver, const TracedKernel& kernel, const std::string& identity,
+// What the driver has built of an image is kept on disk, under a key that covers what `identify` gives.
+Found load_or_build(Driver& driver, const TracedKernel& kernel, const std::function<std::string()>& identify,
                     const std::function<Image()>& make_image) {
-  const std::string disk_key = digest(join_fields({identity, driver.binary_identity()}));
+  auto current_key = [&] { return digest(join_fields({identify(), driver.binary_identity()})); };
+  const std::string disk_key = current_key();
   if (std::unique_ptr<Module> module = load_from_disk(driver, disk_key)) return {std::move(module)};
   const DiskLock lock(disk_key);
   if (std::unique_ptr<Module> module = load_from_disk(driver, disk_key)) return {std::move(module)};
@@ -79,7 +80,9 @@ Found load_or_build(Driver& driver, const TracedKernel& kernel, const std::strin
   const Image image = make_image();
   try {
     Driver::Built built = driver.build(image.code, Plan::parse(image.plan));
-    store_on_disk(disk_key, {kernel.name, driver.compiler_target().name, image.plan, std::move(built.binary)});
+    // If a tool was replaced meanwhile, there is no telling which one made this.
+    if (current_key() == disk_key)
+      store_on_disk(disk_key, {kernel.name, driver.compiler_target().name, image.plan, std::move(built.binary)});
     return {std::move(built.module), "compiled"};
   } catch (const Error& error) {
     fail_in_kernel(kernel.name, error);
@@ -94,7 +97,8 @@ Found load_bundled(Driver& driver, const TracedKernel& kernel, const BundledKern
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the image has the last word.
   }
   auto read_image = [&] { return Image{bundled.read(bundled.image), std::string(bundled.plan)}; };
-  Found found = load_or_build(driver, kernel, join_fields({bundled.image.checksum, bundled.plan}), read_image);
+  auto identify = [&] { return join_fields({bundled.image.checksum, bundled.plan}); };
+  Found found = load_or_build(driver, kernel, identify, read_image);
   return {std::move(found.module), "cached", ", from a bundle's image"};
 }
 
@@ -111,7 +115,8 @@ Found find_or_compile(Driver& driver, const TracedKernel& kernel, const std::str
     }
   }
 
-  return load_or_build(driver, kernel, join_fields({key, compiler_identity(kernel, target)}), [&]() -> Image {
+  auto identify = [&] { return join_fields({key, compiler_identity(kernel, target)}); };
+  return load_or_build(driver, kernel, identify, [&]() -> Image {
     Compiled compiled;
     try {
       compiled = compile(kernel, target, {.checks = driver.facts.checks});

@@ -1,7 +1,8 @@
 #include "cpu/checked_driver.h"
 
+#include <inlay/footprint.h>
+
 #include "cpu/checker.h"
-#include "memory/footprint.h"
 #include "support/processor.h"
 #include "toolchain/compiler.h"
 

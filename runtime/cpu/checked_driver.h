@@ -2,9 +2,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "cpu/cpu_driver.h"
+#include "support/fork.h"
 
 namespace inlay::runtime {
 
@@ -31,7 +31,7 @@ class CheckedDriver final : public CpuDriver {
   /// Removes the borrowed spans that touch this one, and gives their union with it.
   Span take_borrowed(Span span);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Spans owned_, borrowed_;
 };
 

@@ -8,8 +8,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "memory/footprint.h"
+#include "cpu/element_finder.h"
 #include "support/kernel_error.h"
+#include "support/threads.h"
 
 namespace inlay::runtime {
 namespace {
@@ -88,17 +89,17 @@ class Checker {
   struct Site {
     const CheckSite& facts;
     bool stores;
-    std::optional<Footprint> tensor;
+    std::optional<ElementFinder> tensor;
   };
 
-  std::optional<Footprint> tensor_of(const CheckSite& site) const {
+  std::optional<ElementFinder> tensor_of(const CheckSite& site) const {
     if (site.slot < 0) return std::nullopt;
     Shape shape, strides;
     for (int64_t axis = 0; axis < site.rank; ++axis) {
       shape.push_back(static_cast<int64_t>(slots_.at(site.slot + 1 + axis)));
       strides.push_back(static_cast<int64_t>(slots_.at(site.slot + 1 + site.rank + axis)));
     }
-    return Footprint(slots_.at(site.slot), shape, strides, site.bytes);
+    return ElementFinder(slots_.at(site.slot), shape, strides, site.bytes);
   }
 
   bool allows(int64_t number, const uint64_t* words) noexcept try {
@@ -145,7 +146,7 @@ class Checker {
 
   static std::string element_text(const Site& site, uintptr_t address) {
     const std::optional<Shape> index = site.tensor ? site.tensor->index_of(address) : std::nullopt;
-    return index ? site.facts.text + list_text(*index) : "address 0x" + digits(address, 16);
+    return index ? "element " + list_text(*index) + " of " + site.facts.text : "address 0x" + digits(address, 16);
   }
 
   std::string name_of(uint64_t program) const {
@@ -170,6 +171,7 @@ class Checker {
 void run_checked(CheckedDriver& driver, InlayCpuEntry entry, const Plan& plan, const uint64_t* slots) {
   void* scratch = scratch_of_thread(plan.scratch_bytes);
   if (!scratch) throw Error("cpu is out of memory: its tiles need " + std::to_string(plan.scratch_bytes) + " bytes");
+  const DefaultFloatMode mode;
   Checker(driver, plan, slots).run(entry, scratch);
 }
 

@@ -2,6 +2,7 @@
 #include "cpu/cpu_driver.h"
 
 #include <inlay/error.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 
 #include "cpu/thread_pool.h"
 #include "support/processor.h"
+#include "support/threads.h"
 #include "toolchain/compiler.h"
 
 namespace inlay::runtime {
@@ -85,6 +87,7 @@ class CpuLaunch final : public SharedWork {
   void join(int thread) noexcept override {
     void* scratch = scratch_of_thread(scratch_bytes_);
     if (!scratch) return;
+    const DefaultFloatMode mode;
     for (size_t i = 0; i < shares_.size(); ++i) {
       Share& share = shares_[(thread + i) % shares_.size()];
       for (int64_t first = 0; (first = share.next.fetch_add(run_, std::memory_order_relaxed)) < share.end;)
@@ -160,6 +163,7 @@ CpuDriver::CpuDriver(const Target& reported, int cores, bool stands_in, Checks c
 
 void* CpuDriver::allocate(size_t bytes, Memory) { return allocate_aligned(bytes); }
 void CpuDriver::free(void* address, Memory) { std::free(address); }
+void CpuDriver::release_freed() { ::malloc_trim(0); }
 
 std::shared_ptr<Queue> CpuDriver::create_queue() { return std::make_shared<CpuQueue>(*this); }
 

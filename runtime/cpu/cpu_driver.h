@@ -12,6 +12,7 @@ class CpuDriver : public Driver {
 
   void* allocate(size_t bytes, Memory memory) override;
   void free(void* address, Memory memory) override;
+  void release_freed() override;
 
   Queue& default_queue() override { return *default_queue_; }
   std::shared_ptr<Queue> create_queue() override;

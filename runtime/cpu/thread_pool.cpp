@@ -12,6 +12,8 @@
 #include <thread>
 #include <vector>
 
+#include "support/threads.h"
+
 namespace inlay::runtime {
 namespace {
 
@@ -58,7 +60,7 @@ class ThreadPool {
 
   void start_threads(int count) {
     try {
-      for (; threads_ < count; ++threads_) std::thread(&ThreadPool::help, this, threads_ + 1).detach();
+      for (; threads_ < count; ++threads_) start_thread([this, number = threads_ + 1] { help(number); }).detach();
     } catch (const std::system_error&) {
       return;  // Those there are will do; the caller alone can.
     }
@@ -87,19 +89,16 @@ class ThreadPool {
 };
 
 // A forked child has none of the threads, and perhaps a mutex that one of them held. It starts over with a new pool.
-ThreadPool& pool() {
-  static ThreadPool* current = [] {
-    ::pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });
-    return new ThreadPool;
-  }();
-  return *current;
-}
+ThreadPool* pool = [] {
+  ::pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
+  return new ThreadPool;
+}();
 
 }  // namespace
 
 void run_shared(SharedWork& work, int helpers) {
   if (helpers == 0) return work.join(0);
-  pool().run(work, helpers);
+  pool->run(work, helpers);
 }
 
 }  // namespace inlay::runtime

@@ -34,6 +34,7 @@ enum class DeviceAttribute : unsigned {
   minor = 76,
   shared_bytes_optin = 97
 };
+enum class PointerAttribute : unsigned { memory_type = 2 };
 enum class FunctionAttribute : unsigned { max_dynamic_shared_bytes = 8 };
 enum class JitOption : unsigned { error_log = 5, error_log_bytes = 6, line_info = 13 };
 enum class CaptureStatus : unsigned { none = 0, active = 1 };
@@ -45,7 +46,7 @@ enum class MapSwizzle : unsigned { none = 0, bytes_32 = 1, bytes_64 = 2, bytes_1
 enum class MapPromotion : unsigned { bytes_128 = 2 };
 enum class MapFill : unsigned { zero = 0 };
 
-inline constexpr uintptr_t legacy_stream = 1;
+inline constexpr uintptr_t legacy_stream = 1, per_thread_stream = 2;
 inline constexpr unsigned attach_global = 1;
 inline constexpr unsigned stream_non_blocking = 1;
 inline constexpr unsigned event_without_timing = 2;
@@ -88,6 +89,7 @@ struct LaunchConfig {
   X(allocate_pinned, cuMemAllocHost_v2, void**, size_t)                                                          \
   X(free_pinned, cuMemFreeHost, void*)                                                                           \
   X(free, cuMemFree_v2, Address)                                                                                 \
+  X(pointer_attributes, cuPointerGetAttributes, unsigned, PointerAttribute*, void**, Address)                    \
   X(upload, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, CUstream_st*)                                    \
   X(download, cuMemcpyDtoHAsync_v2, void*, Address, size_t, CUstream_st*)                                        \
   X(copy, cuMemcpyAsync, Address, Address, size_t, CUstream_st*)                                                 \

@@ -10,6 +10,7 @@
 #include "cuda/queue.h"
 #include "support/fields.h"
 #include "support/system.h"
+#include "support/threads.h"
 #include "targets/architectures.h"
 #include "targets/targets.h"
 #include "toolchain/toolkit.h"
@@ -95,18 +96,24 @@ class CudaDriver final : public Driver {
   // A stream is one queue however often it is borrowed, so that it gets its own memory back at once.
   std::shared_ptr<Queue> borrow_queue(void* native) override {
     if (!native || reinterpret_cast<uintptr_t>(native) == legacy_stream) return default_queue_;
+    const ThreadToken& thread = this_thread_token();
+    const bool is_per_thread = reinterpret_cast<uintptr_t>(native) == per_thread_stream;
+    const std::pair key(native, is_per_thread ? *thread : 0);
     const std::lock_guard lock(mutex_);
-    if (const auto found = borrowed_.find(native); found != borrowed_.end()) {
+    if (const auto found = borrowed_.find(key); found != borrowed_.end()) {
       // The handle may have passed to a new stream, and asking for a stream's id spoils a capture. If it is the same
       // stream, this wait costs the device nothing.
-      Queue& queue = *found->second;
-      if (!queue.capturing()) queue.wait(queue.fence());
-      return found->second;
+      Queue& queue = *found->second.queue;
+      if (!is_per_thread && !queue.capturing()) queue.wait(queue.fence());
+      return found->second.queue;
     }
-    std::erase_if(borrowed_,
-                  [](const auto& item) { return item.second.use_count() == 1 && item.second->fence()->done(); });
-    std::shared_ptr<Queue> queue = make_borrowed_queue(*this, context_, static_cast<CUstream_st*>(native));
-    return borrowed_[native] = std::move(queue);
+    std::erase_if(borrowed_, [](const auto& item) {
+      const Borrowed& old = item.second;
+      return old.queue.use_count() == 1 && old.thread.expired() && old.queue->fence()->done();
+    });
+    const std::shared_ptr<Queue> queue = make_borrowed_queue(*this, context_, static_cast<CUstream_st*>(native));
+    borrowed_[key] = {queue, is_per_thread ? thread : nullptr};
+    return queue;
   }
 
   void synchronize() override {
@@ -149,11 +156,16 @@ class CudaDriver final : public Driver {
   }
 
  private:
+  struct Borrowed {
+    std::shared_ptr<Queue> queue;
+    std::weak_ptr<const uint64_t> thread;  ///< For `cudaStreamPerThread`, which is another stream in each thread.
+  };
+
   const std::string architecture_;
   Context context_;
   const std::shared_ptr<Queue> default_queue_;
   std::mutex mutex_;
-  std::map<void*, std::shared_ptr<Queue>> borrowed_;
+  std::map<std::pair<void*, uint64_t>, Borrowed> borrowed_;
 };
 
 }  // namespace

@@ -6,11 +6,24 @@
 #include <mutex>
 
 #include "memory/storage.h"
+#include "support/threads.h"
 
 namespace inlay::runtime::cuda {
 namespace {
 
 Address address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+/// A larger upload from pinned memory is waited for, and not copied twice.
+constexpr size_t max_staged_bytes = 1 << 20;
+
+/// Whether memory is pinned or managed. Any other has the type 0.
+bool is_known_to_cuda(const void* pointer) {
+  PointerAttribute attribute = PointerAttribute::memory_type;
+  unsigned type = 0;
+  void* result = &type;
+  check(api.pointer_attributes(1, &attribute, &result, address_of(pointer)), "tell the kind of some memory");
+  return type != 0;
+}
 
 class CudaMarker final : public Marker {
  public:
@@ -54,11 +67,15 @@ class CudaQueue : public Queue {
   void upload(void* to, const void* from, size_t bytes) override {
     if (capturing()) return upload_in_graph(to, from, bytes);
     const OutsideCapture outside(context_);
-    check(api.upload(address_of(to), from, bytes, stream_), "copy to the device");
+    // The driver is done with pageable memory when its call returns, but reads pinned memory when the copy runs.
+    const bool is_read_late = is_known_to_cuda(from), is_staged = is_read_late && bytes <= max_staged_bytes;
+    const std::string staged(static_cast<const char*>(from), is_staged ? bytes : 0);
+    check(api.upload(address_of(to), is_staged ? staged.data() : from, bytes, stream_), "copy to the device");
+    if (is_read_late && !is_staged) synchronize();
   }
 
   void download(void* to, const void* from, size_t bytes) override {
-    const CurrentContext current(context_);
+    const OutsideCapture outside(context_);
     check(api.download(to, address_of(from), bytes, stream_), "copy from the device");
     synchronize();
   }
@@ -182,6 +199,15 @@ class BorrowedQueue final : public CudaQueue {
   BorrowedQueue(Driver& driver, Context& context, CUstream_st* stream)
       : CudaQueue(driver, context, stream), last_use_(std::make_shared<CudaMarker>(context, false)) {}
 
+  bool is_borrowed() const override { return true; }
+
+  // The driver keeps such a queue for as long as its thread lives.
+  Queue& in_this_thread() override {
+    const bool is_another =
+        reinterpret_cast<uintptr_t>(stream_) == per_thread_stream && thread_ != *this_thread_token();
+    return is_another ? *driver.borrow_queue(stream_) : *this;
+  }
+
   std::shared_ptr<Marker> fence() override {
     const std::lock_guard lock(mutex_);
     return last_use_;
@@ -199,6 +225,7 @@ class BorrowedQueue final : public CudaQueue {
   }
 
  private:
+  const uint64_t thread_ = *this_thread_token();
   std::mutex mutex_;
   std::shared_ptr<CudaMarker> last_use_;
 };

@@ -6,11 +6,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <mutex>
 #include <set>
 
 #include "cpu/checked_driver.h"
 #include "support/fields.h"
+#include "support/fork.h"
 #include "support/processor.h"
 #include "support/system.h"
 #include "targets/targets.h"
@@ -47,7 +47,7 @@ class CollectingDriver final : public CpuDriver {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<TracedKernel> kernels_;
 };
 
@@ -60,8 +60,9 @@ class ReportingDriver final : public CpuDriver {
   std::unique_ptr<Module> intercept(const TracedKernel& kernel) override {
     const std::string warps = std::to_string(kernel.warps), stages = std::to_string(kernel.stages);
     File(path_, O_WRONLY | O_APPEND)
-        .write(join_fields(
-            {kernel.name, kernel.ir, warps, stages, kernel.located_ir(), to_text(kernel.tensors), kernel.arguments}));
+        .write(join_fields({kernel.name, kernel.ir, warps, stages, kernel.located_ir(), to_text(kernel.tensors),
+                            kernel.arguments, kernel.declaration.file, std::to_string(kernel.declaration.line),
+                            std::to_string(kernel.declaration.parameters)}));
     if (!calls_cuda(kernel)) return nullptr;
     static Warning warn_once;
     warn_once("kernel '" + kernel.name + "' calls CUDA C++, so it is recorded and not run");
@@ -78,6 +79,7 @@ std::vector<TracedKernel> read_reports(std::string_view bytes) {
   while (!bytes.empty()) {
     kernels.push_back({next(), next(), std::stoi(next()), std::stoi(next()), [located = next()] { return located; },
                        kinds_from_text(next()), next()});
+    kernels.back().declaration = {next(), std::stoi(next()), std::stoi(next())};
   }
   return kernels;
 }
@@ -120,9 +122,9 @@ std::string TracedKernel::label(const Target& target) const {
 
 std::vector<TracedKernel> trace_kernels(const Target& target, const std::function<void(Device)>& work, int cores) {
   // A new device, so that every kernel is traced afresh. Like any other, it lasts as long as the process.
-  static std::mutex mutex;
-  static auto* drivers = new std::vector<CollectingDriver*>;
+  static Mutex mutex;
   std::unique_lock lock(mutex);
+  static auto* drivers = new std::vector<CollectingDriver*>;
   CollectingDriver& driver = *drivers->emplace_back(new CollectingDriver(target, cores_for(target, cores)));
   lock.unlock();
 

@@ -39,5 +39,6 @@ void pack_scalar(Call& call, Scalar scalar) {
 }
 
 void pack_word(Call& call, uint64_t word) { call.signature.push_back(word); }
+ConstantHash& constant_hash(Call& call) { return call.constants; }
 
 }  // namespace inlay::runtime

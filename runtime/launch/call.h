@@ -46,6 +46,7 @@ class Call {
   SmallList<uint64_t, 256> signature;
   SmallList<uint64_t, 1024> slots;
   SmallList<const Tensor*, 256> tensors;
+  ConstantHash constants;
   Driver* driver = nullptr;        ///< The tensors'; null if there are none.
   const Target* target = nullptr;  ///< What to classify the tensors for, if not for their device.
 };

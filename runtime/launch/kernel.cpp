@@ -8,6 +8,7 @@
 #include "launch/dry_run.h"
 #include "launch/print_buffers.h"
 #include "launch/specializations.h"
+#include "launch/write_watchers.h"
 #include "memory/storage.h"
 #include "support/kernel_error.h"
 
@@ -31,10 +32,19 @@ int64_t check(const Launch& launch) {
   throw Error("a grid's sizes cannot be negative, and their product is at most 2^31 - 1: " + to_string(Shape{x, y, z}));
 }
 
+void note_writes(const Specialization& specialization, std::span<const Tensor* const> tensors) {
+  const uint64_t thread = *this_thread_token();
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (!specialization.may_write[i]) continue;
+    if (Storage* storage = tensors[i]->storage().get()) storage->writer.store(thread, std::memory_order_relaxed);
+    tell_write_watchers(*tensors[i]);
+  }
+}
+
 }  // namespace
 
-std::shared_ptr<Specializations> make_specializations(std::string name, Location at) {
-  return std::make_shared<Specializations>(KernelName{std::move(name), at});
+std::shared_ptr<Specializations> make_specializations(std::string name, Location at, const void* code) {
+  return std::make_shared<Specializations>(KernelName{std::move(name), at, code});
 }
 
 TracedKernel trace(const Specializations& specializations, const Target& target, const Launch& launch,
@@ -46,7 +56,9 @@ TracedKernel trace(const Specializations& specializations, const Target& target,
   } catch (const Error& error) {
     fail_in_kernel(specializations.kernel.name, error);
   }
-  return replay(specializations.kernel, invocation, call.signature.items(), launch).kernel;
+  Replayed replayed = replay(specializations.kernel, invocation, call.signature.items(), launch);
+  check_loops(replayed, invocation, call.signature.items());
+  return std::move(replayed.kernel);
 }
 
 void launch(Specializations& specializations, const Launch& launch, const Invocation& invocation) {
@@ -63,20 +75,31 @@ void launch(Specializations& specializations, const Launch& launch, const Invoca
 
   call.signature.push_back(reinterpret_cast<uintptr_t>(&queue->driver));
   call.signature.push_back(uint64_t(launch.warps) << 32 | uint64_t(launch.stages));
-  Specialization& found = specializations.find_or_trace(call.signature.items(), launch, invocation, queue->driver);
+  if (call.constants.viewed != 0) call.signature.push_back(call.constants.viewed);
+  Specialization& found =
+      specializations.find_or_trace(call.signature.items(), call.constants.hint, launch, invocation, queue->driver);
   if (DryRun* dry_run = DryRun::current()) {
     return dry_run->note_launch({specializations.shared_from_this(), &found}, call.tensors.items(), *queue);
   }
   Module& module = found.load();
 
-  std::shared_lock<std::shared_mutex> print_buffers;
-  if (!found.print_slots.empty()) print_buffers = queue->driver.print_buffers->keep_open();
-  std::ranges::copy(found.print_slots, call.slots.grow(found.print_slots.size()));
-  std::ranges::copy(launch.grid.sizes, call.slots.grow(3));
-  try {
+  PrintBuffers& print_buffers = *queue->driver.print_buffers;
+  if (found.reports || print_buffers.in_use() || has_write_watchers()) note_writes(found, call.tensors.items());
+
+  auto run = [&] {
+    std::ranges::copy(launch.grid.sizes, call.slots.grow(3));
     Access access(*queue);
     for (const Tensor* tensor : call.tensors.items()) access.add(tensor->storage());
     module.launch(*queue, call.slots.items().data());
+  };
+  try {
+    if (!found.reports) return run();
+    auto run_with_buffer = [&](const int64_t* buffer) {
+      call.slots.push_back(reinterpret_cast<uintptr_t>(buffer));
+      call.slots.push_back(found.reports->first_number);
+      run();
+    };
+    print_buffers.launch(*queue, found.reports, std::ref(run_with_buffer));
   } catch (const Error& error) {
     fail_in_kernel(specializations.kernel.name, error);
   }

@@ -1,103 +1,258 @@
+// What kernels wrote is first *collected* into text on the host, and then *delivered* to a wait. The CPU collects at
+// the end of each launch, so that no lock is held while a kernel runs.
 #include "launch/print_buffers.h"
 
 #include <inlay/error.h>
 
-#include <bit>
-#include <charconv>
+#include <array>
 #include <cstdio>
-
-#include "driver.h"
+#include <optional>
+#include <utility>
 
 namespace inlay::runtime {
 namespace {
 
-constexpr int64_t line_words = journal::words - journal::first_line;
+constexpr int64_t line_words = print_buffer::words - print_buffer::first_line;
+constexpr uint64_t in_graphs = 0;  // No queue has this id.
 
-std::string element_text(int64_t word, const Report::Type& type) {
-  char buffer[32];
-  auto digits = [&](auto... number) {
-    return std::string(buffer, std::to_chars(buffer, std::end(buffer), number...).ptr);
-  };
-  if (type.is_pointer) return "0x" + digits(static_cast<uint64_t>(word), 16);
-  if (type.dtype == boolean) return word != 0 ? "true" : "false";
-  if (!is_float(type.dtype)) return type.dtype == u64 ? digits(static_cast<uint64_t>(word)) : digits(word);
-  const auto real = std::bit_cast<double>(word);
-  return type.dtype == f64 ? digits(real) : digits(static_cast<float>(real));
-}
+/// A buffer forgets the reports of dropped kernels whenever it has gathered so many more.
+constexpr size_t forgetting_interval = 256;
 
-/// Takes the elements of the axes from `axis` on: "[[1, 2], [3, 4]]".
-std::string tile_text(const int64_t*& next, const Report::Type& type, int axis = 0) {
-  if (axis == type.shape.rank()) return element_text(*next++, type);
-  std::string text = "[";
-  for (int64_t i = 0; i < type.shape[axis]; ++i) text += (i > 0 ? ", " : "") + tile_text(next, type, axis + 1);
-  return text + "]";
-}
+/// Idle buffers are recycled whenever there are so many new ones.
+constexpr size_t recycling_interval = 16;
 
 }  // namespace
 
-std::vector<uint64_t> PrintBuffers::enter(const std::vector<Report>& reports) {
-  if (reports.empty()) return {};
+struct PrintBuffers::Buffer {
+  /// Writes the collected lines to standard output.
+  void print_lines() {
+    if (words_printed > line_words) {
+      lines += "inlay: lines were dropped: print holds " + std::to_string(line_words) +
+               " elements between two synchronizations\n";
+    }
+    words_printed = 0;
+    if (lines.empty()) return;
+    const std::string text = std::exchange(lines, {});
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    std::fflush(stdout);
+  }
+
+  int64_t* memory = nullptr;
+  bool has_lines = false;  // Checks alone need only the head.
+  uint64_t queue_id = in_graphs;
+  bool is_default_queue = false;
+  std::weak_ptr<Queue> queue;
+  std::shared_ptr<Queue> borrowed;  // Kept, so that its stream is the same queue when it is borrowed again.
+
+  // These change under the lock of the list.
+  uint64_t thread_id = 0;
+  std::weak_ptr<const uint64_t> thread;
+
+  Mutex mutex;
+  ReportTable reports;
+  bool may_have_news = false;  // Whether a kernel may have written to the memory since it was collected, or may yet.
+  std::string lines, failure;
+  int64_t words_printed = 0;
+  bool others_were_told = false;  // Of the failure, which stays until the wait that it belongs to.
+};
+
+struct PrintBuffers::Wait {
+  enum class Kind { event, stream, read, device };
+
+  /// What a buffer is to this wait.
+  struct Share {
+    std::shared_ptr<Buffer> buffer;
+    bool owns_failure;   // Otherwise it hears of a failure and leaves it.
+    bool has_outwaited;  // Whether all of the buffer's launches have ended.
+  };
+
+  std::optional<Share> share_in(const std::shared_ptr<Buffer>& buffer) const {
+    if (buffer->queue_id == in_graphs) return Share{buffer, true, false};
+    const bool is_mine = buffer->thread_id == thread_id, is_orphan = buffer->thread.expired();
+    const bool is_default = buffer->is_default_queue, is_dropped = buffer->queue.expired();
+    const bool has_outwaited = is_dropped || (is_mine && kind != Kind::event);
+    if (kind == Kind::event || kind == Kind::stream) {
+      if (buffer->queue_id != queue_id || (is_default && !is_mine && !is_orphan)) return std::nullopt;
+      return Share{buffer, true, has_outwaited};
+    }
+    const bool hears = kind == Kind::read ? is_mine || buffer->thread_id == writer || (is_orphan && is_default)
+                                          : is_mine || is_orphan || is_default || is_dropped;
+    if (!hears) return std::nullopt;
+    return Share{buffer, is_mine || (is_orphan && (is_default || is_dropped)), has_outwaited};
+  }
+
+  Kind kind;
+  uint64_t queue_id = 0, writer = 0;
+  uint64_t thread_id = *this_thread_token();
+};
+
+void PrintBuffers::launch(Queue& queue, const std::shared_ptr<const NumberedReports>& reports,
+                          const std::function<void(const int64_t*)>& run) {
+  const bool is_captured = queue.capturing();
+  const std::shared_ptr<Buffer> buffer = buffer_for(queue, is_captured, reports->has_prints);
+  std::unique_lock lock(buffer->mutex);
+  const bool is_new = buffer->reports.try_emplace(reports->first_number, reports).second;
+  if (is_new && !is_captured && buffer->reports.size() % forgetting_interval == 0) collect(*buffer, true);
+
+  if (driver_.facts.is_host) {
+    lock.unlock();
+    run(buffer->memory);
+    lock.lock();
+    return collect(*buffer);
+  }
+  buffer->may_have_news = true;
+  if (is_captured) queue.retain(reports);
+  run(buffer->memory);
+  if (!is_captured) queue.after_use();
+}
+
+// A thread takes over the buffer of one that has ended. The newest comes first, so that checks follow prints into a
+// larger buffer, and failures keep their order.
+std::shared_ptr<PrintBuffers::Buffer> PrintBuffers::buffer_for(Queue& queue, bool is_captured, bool has_prints) {
+  const ThreadToken& thread = this_thread_token();
+  const uint64_t queue_id = is_captured ? in_graphs : queue.id;
   const std::lock_guard lock(mutex_);
-  if (!memory_) {
-    queue_ = driver_.create_queue();
-    auto* memory = static_cast<int64_t*>(driver_.allocate(journal::words * sizeof(int64_t), Memory::device));
+  auto find = [&](auto is_usable) -> std::shared_ptr<Buffer> {
+    for (auto next = buffers_.rbegin(); next != buffers_.rend(); ++next) {
+      const Buffer& each = **next;
+      if (each.queue_id == queue_id && (each.has_lines || !has_prints) && is_usable(each)) return *next;
+    }
+    return nullptr;
+  };
+  std::shared_ptr<Buffer> buffer = find([&](const Buffer& each) { return is_captured || each.thread_id == *thread; });
+  if (buffer) return buffer;
+  buffer = find([](const Buffer& each) { return each.thread.expired(); });
+  if (!buffer) {
+    if (!is_captured && (has_prints || buffers_.size() >= next_recycling_)) recycle_buffers();
+    buffer = add_buffer(has_prints);
+    buffer->queue_id = queue_id;
+    buffer->is_default_queue = &queue == &driver_.default_queue();
+    buffer->queue = queue.weak_from_this();
+    if (queue.is_borrowed()) buffer->borrowed = queue.shared_from_this();
+  }
+  buffer->thread_id = *thread;
+  buffer->thread = thread;
+  return buffer;
+}
+
+std::shared_ptr<PrintBuffers::Buffer> PrintBuffers::add_buffer(bool has_prints) {
+  if (!queue_) queue_ = driver_.create_queue();
+  std::vector<int64_t*>& spare = spare_memory_[has_prints];
+  if (spare.empty()) {
+    const int64_t words = has_prints ? print_buffer::words : print_buffer::first_line;
+    auto* memory = static_cast<int64_t*>(driver_.allocate(words * sizeof(int64_t), Memory::device));
     if (!memory) throw Error(driver_.facts.name + " has no memory left for print and check");
     clear(memory);
-    memory_ = memory;
+    spare.push_back(memory);
   }
-  reports_.insert(reports_.end(), reports.begin(), reports.end());
-  return {reinterpret_cast<uintptr_t>(memory_.load()), 1 + reports_.size() - reports.size()};
+  const auto buffer = std::make_shared<Buffer>();
+  buffer->memory = spare.back();
+  buffer->has_lines = has_prints;
+  spare.pop_back();
+  in_use_ = true;
+  return buffers_.emplace_back(buffer);
 }
 
-void PrintBuffers::deliver() {
-  if (!memory_) return;
-  const std::lock_guard lock(mutex_);
-  std::vector<int64_t> head = read(0, journal::first_line);
-  if (head[journal::failure] == 0 && head[journal::used] == 0) return;
-
-  driver_.synchronize();  // Other streams may be in the middle of a line.
-  head = read(0, journal::first_line);
-  std::string text = lines_of(read(journal::first_line, std::min(head[journal::used], line_words)));
-  if (head[journal::used] > line_words) {
-    text += "inlay: lines were dropped: print holds " + std::to_string(line_words) +
-            " elements between two synchronizations\n";
+// Of the failures that only `deliver_for_device` can still report, the first is enough.
+void PrintBuffers::recycle_buffers() {
+  bool has_abandoned_failure = false;
+  auto is_spare = [&](const std::shared_ptr<Buffer>& buffer) {
+    if (buffer.use_count() > 1 || buffer->queue_id == in_graphs) return false;
+    const std::lock_guard lock(buffer->mutex);
+    const bool is_dropped = buffer->queue.expired();
+    if (buffer->may_have_news) {
+      if (!is_dropped && !(buffer->borrowed && buffer->borrowed->fence()->done())) return false;
+      collect(*buffer);
+      buffer->may_have_news = false;
+    }
+    if (is_dropped) buffer->print_lines();
+    if (buffer->words_printed > 0) return false;
+    return buffer->failure.empty() ||
+           (is_dropped && buffer->thread.expired() && std::exchange(has_abandoned_failure, true));
+  };
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    if (!is_spare(buffers_[i])) continue;
+    spare_memory_[buffers_[i]->has_lines].push_back(buffers_[i]->memory);
+    buffers_.erase(buffers_.begin() + static_cast<ptrdiff_t>(i--));
   }
-  clear(memory_);
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-
-  if (head[journal::failure] == 0) return;
-  const int64_t* ids = &head[journal::failed_program];
-  throw Error(reports_.at(head[journal::failure] - 1).pieces[0] + ", in program " +
-              to_string(Shape{ids[0], ids[1], ids[2]}));
+  next_recycling_ = buffers_.size() + recycling_interval;
 }
 
-std::vector<int64_t> PrintBuffers::read(int64_t first, int64_t count) {
-  std::vector<int64_t> words(count);
-  if (count > 0) queue_->download(words.data(), memory_ + first, count * sizeof(int64_t));
-  return words;
+void PrintBuffers::collect(Buffer& buffer, bool even_if_empty) {
+  std::array<int64_t, print_buffer::first_line> head;
+  queue_->download(head.data(), buffer.memory, sizeof head);
+  if (!even_if_empty && head[print_buffer::failure] == 0 && head[print_buffer::used] == 0) return;
+
+  // A later launch may be in the middle of a line.
+  if (buffer.queue_id == in_graphs) {
+    driver_.synchronize();
+  } else if (const std::shared_ptr<Queue> queue = buffer.queue.lock()) {
+    const std::shared_ptr<Marker> fence = queue->fence();
+    if (!fence) return;  // The stream is being captured, so this has to wait for the next time.
+    fence->synchronize();
+  }
+  queue_->download(head.data(), buffer.memory, sizeof head);
+  const int64_t room = std::max<int64_t>(line_words - buffer.words_printed, 0);
+  std::vector<int64_t> words(std::clamp<int64_t>(head[print_buffer::used], 0, buffer.has_lines ? room : 0));
+  if (!words.empty()) queue_->download(words.data(), buffer.memory + head.size(), words.size() * sizeof(int64_t));
+  clear(buffer.memory);
+
+  buffer.lines += format_lines(buffer.reports, words);
+  buffer.words_printed += head[print_buffer::used];
+  if (head[print_buffer::failure] != 0 && (buffer.failure.empty() || buffer.others_were_told)) {
+    buffer.failure = format_failure(buffer.reports, head);
+    buffer.others_were_told = false;
+  }
+  std::erase_if(buffer.reports, [](const auto& entry) { return entry.second.use_count() == 1; });
 }
 
 void PrintBuffers::clear(int64_t* memory) {
-  queue_->fill(memory, 0, sizeof(int64_t), journal::first_line);
+  queue_->fill(memory, 0, sizeof(int64_t), print_buffer::first_line);
   queue_->synchronize();
 }
 
-std::string PrintBuffers::lines_of(std::span<const int64_t> words) const {
-  std::string text;
-  while (!words.empty()) {
-    const Report& report = reports_.at(words[0] - 1);
-    size_t length = 1;
-    for (const Report::Type& type : report.tiles) length += type.shape.elements();
-    if (length > words.size()) break;
+void PrintBuffers::deliver_for_stream(uint64_t queue_id) {
+  if (in_use()) deliver({.kind = Wait::Kind::stream, .queue_id = queue_id});
+}
 
-    const int64_t* next = words.data() + 1;
-    for (size_t i = 0; i < report.tiles.size(); ++i) text += report.pieces[i] + tile_text(next, report.tiles[i]);
-    text += report.pieces.back();
-    if (!report.pieces.back().ends_with('\n')) text += '\n';
-    words = words.subspan(length);
+void PrintBuffers::deliver_for_event(uint64_t queue_id) {
+  if (in_use()) deliver({.kind = Wait::Kind::event, .queue_id = queue_id});
+}
+
+void PrintBuffers::deliver_for_read(uint64_t writer) {
+  if (in_use()) deliver({.kind = Wait::Kind::read, .writer = writer});
+}
+
+void PrintBuffers::deliver_for_device() {
+  if (in_use()) deliver({.kind = Wait::Kind::device});
+}
+
+// Only one failure can be thrown. Later ones of the same stream go with it, and those of other streams stay.
+void PrintBuffers::deliver(const Wait& wait) {
+  std::vector<Wait::Share> shares;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<Buffer>& buffer : buffers_) {
+      if (std::optional<Wait::Share> share = wait.share_in(buffer)) shares.push_back(std::move(*share));
+    }
   }
-  return text;
+  std::string failure;
+  uint64_t failed_queue = 0;
+  for (const auto& [buffer, owns_failure, has_outwaited] : shares) {
+    const std::lock_guard lock(buffer->mutex);
+    if (buffer->may_have_news) collect(*buffer);
+    if (has_outwaited) buffer->may_have_news = false;
+    buffer->print_lines();
+    if (buffer->failure.empty() || (buffer->others_were_told && !owns_failure)) continue;
+    if (failure.empty()) {
+      failure = buffer->failure;
+      failed_queue = buffer->queue_id;
+    }
+    if (buffer->queue_id != failed_queue) continue;
+    buffer->others_were_told = !owns_failure;
+    if (owns_failure) buffer->failure.clear();
+  }
+  if (!failure.empty()) throw Error(failure);
 }
 
 }  // namespace inlay::runtime

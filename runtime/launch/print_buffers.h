@@ -1,45 +1,62 @@
-// The host's side of `print` and `check`. inlay/trace.h says what kernels write.
+// The device memory that `print` and `check` write to, and which wait gets to hear of what.
+//
+// Each thread has a buffer for each stream that it launches such kernels on, so one request's failure does not reach
+// another's. A CUDA graph may be replayed anywhere, so the launches in graphs share a buffer that every wait reads.
 #pragma once
 
-#include <inlay/trace.h>
-
 #include <atomic>
+#include <functional>
 #include <memory>
-#include <mutex>
-#include <shared_mutex>
-#include <span>
 #include <vector>
+
+#include "driver.h"
+#include "launch/reports.h"
+#include "support/fork.h"
+#include "support/threads.h"
 
 namespace inlay::runtime {
 
-class Driver;
-class Queue;
-
-/// A device has one. It has no memory, and costs a synchronization nothing, until a kernel has reports.
+/// A device has one of these. It has no memory, and costs a wait nothing, until a kernel has reports.
 class PrintBuffers {
  public:
   explicit PrintBuffers(Driver& driver) : driver_(driver) {}
 
-  /// Numbers a specialization's reports, and gives its further arguments.
-  std::vector<uint64_t> enter(const std::vector<Report>& reports);
+  bool in_use() const { return in_use_.load(std::memory_order_acquire); }
 
-  /// To be held while such a kernel is launched.
-  [[nodiscard]] std::shared_lock<std::shared_mutex> keep_open() { return std::shared_lock(mutex_); }
+  /// Calls `run`, which launches a kernel with these reports in `queue`, with the buffer for that.
+  void launch(Queue& queue, const std::shared_ptr<const NumberedReports>& reports,
+              const std::function<void(const int64_t* buffer)>& run);
 
-  /// Follows a user's synchronization: prints the lines, throws if a check has failed, and leaves the print buffer
-  /// empty.
-  void deliver();
+  // Each of these follows a user's wait. It prints the lines of some launches, and throws if a check in one has failed.
+
+  /// The launches in that queue. In the default queue, it leaves out those of other threads that are still running.
+  void deliver_for_stream(uint64_t queue_id);
+  void deliver_for_event(uint64_t queue_id);
+
+  /// The launches of this thread, of the thread that wrote the tensor, and of ended threads in the default queue.
+  void deliver_for_read(uint64_t writer);
+
+  /// All launches, but for those of other running threads in streams that still exist.
+  void deliver_for_device();
 
  private:
-  std::vector<int64_t> read(int64_t first, int64_t count);
+  struct Buffer;
+  struct Wait;
+
+  std::shared_ptr<Buffer> buffer_for(Queue& queue, bool is_captured, bool has_prints);
+  std::shared_ptr<Buffer> add_buffer(bool has_prints);
+  void recycle_buffers();
+  void collect(Buffer& buffer, bool even_if_empty = false);
+  void deliver(const Wait& wait);
   void clear(int64_t* memory);
-  std::string lines_of(std::span<const int64_t> words) const;
 
   Driver& driver_;
-  std::shared_mutex mutex_;
-  std::atomic<int64_t*> memory_ = nullptr;
-  std::shared_ptr<Queue> queue_;  // Its own, so that a look at the print buffer waits for no stream.
-  std::vector<Report> reports_;   // Report 1 is the first.
+  std::atomic<bool> in_use_ = false;
+  Mutex mutex_;  // It is taken before a buffer's own.
+  std::vector<std::shared_ptr<Buffer>> buffers_;
+  std::vector<int64_t*> spare_memory_[2];  // Without and with room for lines.
+  size_t next_recycling_ = 0;
+  std::shared_ptr<Queue> queue_;  // For reading and clearing, so that those wait for no stream.
 };
 
 }  // namespace inlay::runtime

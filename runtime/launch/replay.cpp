@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "launch/parameter_names.h"
+#include "support/threads.h"
 #include "targets/view_kind.h"
 
 namespace inlay::runtime {
@@ -25,13 +25,12 @@ class Replay {
 
 namespace {
 
-// "w", or "argument 2" without the source; "w[0]" where a parameter has several.
-std::vector<std::string> tensor_names(const KernelName& kernel, size_t parameters, const std::vector<size_t>& owners) {
-  const std::vector<std::string> declared = parameter_names(kernel.name, kernel.at, parameters);
+// "argument 2", or "argument 2[0]" where a parameter has several tensors.
+std::vector<std::string> tensor_names(const std::vector<size_t>& owners) {
   std::vector<std::string> names;
   for (auto owner = owners.begin(); owner != owners.end(); ++owner) {
     const auto siblings = std::ranges::equal_range(owners, *owner);
-    names.push_back(declared[*owner].empty() ? "argument " + std::to_string(*owner + 1) : declared[*owner]);
+    names.push_back("argument " + std::to_string(*owner + 1));
     if (siblings.size() > 1) names.back() += "[" + std::to_string(owner - siblings.begin()) + "]";
   }
   return names;
@@ -79,22 +78,30 @@ void describe_constant(Replay& replay, const std::string& text) { replay.describ
 
 Replayed replay(const KernelName& kernel, const Invocation& invocation, Signature signature, const Launch& launch,
                 std::span<const ViewKind> kinds) {
+  const DefaultFloatMode mode;
   const auto trace = std::make_shared<Trace>(kernel.name, kernel.at);
   Replay replay = {*trace, signature, kinds};
   invocation.trace(replay);
-  auto located = [trace, kernel, parameters = replay.arguments.size(), owners = std::move(replay.owners)] {
-    return trace->with_locations(tensor_names(kernel, parameters, owners));
-  };
-  return {{kernel.name, trace->finish(), launch.warps, launch.stages, std::move(located), std::move(replay.tensors),
-           in_words(replay.arguments, launch)},
+  auto located = [trace, owners = std::move(replay.owners)] { return trace->with_locations(tensor_names(owners)); };
+  return {{.name = kernel.name,
+           .ir = trace->finish(),
+           .warps = launch.warps,
+           .stages = launch.stages,
+           .located_ir = std::move(located),
+           .tensors = std::move(replay.tensors),
+           .arguments = in_words(replay.arguments, launch),
+           .declaration = {kernel.at.file ? kernel.at.file : "", kernel.at.line,
+                           static_cast<int>(replay.arguments.size())}},
           trace};
 }
 
-void check_loops(const KernelName& kernel, const Invocation& invocation, Signature signature) {
-  Trace trace(kernel.name, kernel.at);
-  trace.go_round_loops_twice();
-  Replay replay = {trace, signature};
-  invocation.trace(replay);
+void check_loops(const Replayed& replayed, const Invocation& invocation, Signature signature) {
+  if (!replayed.trace->has_loops()) return;
+  const DefaultFloatMode mode;
+  replayed.trace->check_loops([&](Trace& trace) {
+    Replay replay = {trace, signature, replayed.kernel.tensors};
+    invocation.trace(replay);
+  });
 }
 
 }  // namespace inlay::runtime

@@ -11,7 +11,8 @@ using Signature = std::span<const uint64_t>;
 
 struct KernelName {
   std::string name;
-  Location at;  ///< Of its declaration.
+  Location at;       ///< Of its declaration.
+  const void* code;  ///< What `code_of` gives for its lambda.
 };
 
 struct Replayed {
@@ -23,7 +24,7 @@ struct Replayed {
 Replayed replay(const KernelName& kernel, const Invocation& invocation, Signature signature, const Launch& launch,
                 std::span<const ViewKind> kinds = {});
 
-/// Throws if a loop of the lambda depends on C++ state that it changes.
-void check_loops(const KernelName& kernel, const Invocation& invocation, Signature signature);
+/// Throws if a loop of the lambda changes C++ state that the kernel depends on. This traces the lambda again.
+void check_loops(const Replayed& replayed, const Invocation& invocation, Signature signature);
 
 }  // namespace inlay::runtime

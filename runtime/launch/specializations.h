@@ -3,10 +3,11 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 
 #include "driver.h"
+#include "launch/print_buffers.h"
 #include "launch/replay.h"
+#include "support/fork.h"
 
 namespace inlay::runtime {
 
@@ -19,14 +20,15 @@ struct Specialization {
   Module& load_once();
 
   std::vector<uint64_t> signature;
+  uint64_t hint = 0;
   std::shared_ptr<const void> keys;
   Driver* driver = nullptr;
   std::string code_key;
-  std::vector<bool> may_write;  ///< For each tensor.
-  std::vector<uint64_t> print_slots;
+  std::vector<bool> may_write;                     ///< For each tensor.
+  std::shared_ptr<const NumberedReports> reports;  ///< Null without `print` and `check`.
 
   std::atomic<Module*> ready = nullptr;
-  std::mutex loading;
+  Mutex loading;
   TracedKernel traced;  ///< Until it is ready, so that a compilation that failed can be tried again.
   std::shared_ptr<Module> module;
 };
@@ -35,8 +37,8 @@ class Specializations : public std::enable_shared_from_this<Specializations> {
  public:
   explicit Specializations(KernelName kernel) : kernel(std::move(kernel)) {}
 
-  /// The reference lasts as long as the kernel.
-  Specialization& find_or_trace(Signature signature, const Launch& launch, const Invocation& invocation,
+  /// `hint` is that of the constants. The reference lasts as long as the kernel.
+  Specialization& find_or_trace(Signature signature, uint64_t hint, const Launch& launch, const Invocation& invocation,
                                 Driver& driver);
 
   const KernelName kernel;
@@ -45,12 +47,12 @@ class Specializations : public std::enable_shared_from_this<Specializations> {
   /// Open addressing, a power of two in size and at most half full.
   using Table = std::vector<std::atomic<Specialization*>>;
 
-  Specialization* find(Signature signature, const Invocation& invocation) const;
+  Specialization* find(Signature signature, uint64_t hint, const Invocation& invocation) const;
   void publish(Specialization& added);
 
   std::atomic<Table*> table_ = nullptr;
-  std::recursive_mutex tracing_;  // A lambda may call its own kernel.
-  std::deque<Table> tables_;      // A reader may still be in an outgrown one.
+  ForkSafe<std::recursive_mutex> tracing_;  // A lambda may call its own kernel.
+  std::deque<Table> tables_;                // A reader may still be in an outgrown one.
   std::deque<Specialization> all_;
 };
 

@@ -110,6 +110,12 @@ void MemoryPool::return_foreign() {
   }
 }
 
+void MemoryPool::synchronize_device() {
+  return_foreign();  // Takes the fences, which the wait then passes.
+  driver_.synchronize();
+  return_foreign();
+}
+
 void MemoryPool::trim(size_t kept_bytes) {
   return_foreign();
   std::vector<Block> leaving;

@@ -12,11 +12,11 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "driver.h"
+#include "support/fork.h"
 
 namespace inlay::runtime {
 
@@ -45,6 +45,9 @@ class MemoryPool {
   /// Drops the owners of the foreign blocks that no work uses any more.
   void return_foreign();
 
+  /// Waits for the device, and drops the owners of the foreign blocks that its work was using.
+  void synchronize_device();
+
   /// Starts the peak afresh.
   MemoryUse take_use();
 
@@ -53,7 +56,7 @@ class MemoryPool {
   Block take_new(size_t bytes, Queue& queue, Memory memory);
 
   Driver& driver_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multimap<size_t, Block> idle_;  // By size, then by age.
   size_t idle_bytes_ = 0;
   std::list<Block> foreign_;

@@ -8,6 +8,7 @@
 
 #include "support/processor.h"
 #include "support/system.h"
+#include "support/threads.h"
 
 namespace inlay::runtime {
 
@@ -25,7 +26,8 @@ void Progress::show(const char* verb, size_t done, size_t total) {
 
 Jobs::Jobs(size_t count, std::function<void(size_t)> job) : job_(std::move(job)), errors_(count) {
   try {
-    while (threads_.size() < std::min<size_t>(count, usable_threads())) threads_.emplace_back(&Jobs::work, this);
+    while (threads_.size() < std::min<size_t>(count, usable_threads()))
+      threads_.push_back(start_thread([this] { work(); }));
   } catch (const std::system_error&) {
     if (threads_.empty()) work();
   }

@@ -13,11 +13,15 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <random>
 #include <system_error>
+
+#include "support/fork.h"
 
 namespace inlay::runtime {
 
@@ -151,8 +155,31 @@ TemporaryDirectory::~TemporaryDirectory() {
   std::filesystem::remove_all(path_, ignored);
 }
 
-Library::Library(const std::string& name) : handle_(::dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+namespace {
+
+Mutex opening;
+std::map<std::string, std::string>& opened_identities() {
+  static auto* identities = new std::map<std::string, std::string>;
+  return *identities;
+}
+
+}  // namespace
+
+std::string library_identity(const std::string& path) {
+  const std::lock_guard lock(opening);
+  const auto opened = opened_identities().find(path);
+  return opened != opened_identities().end() ? opened->second : file_identity(path);
+}
+
+Library::Library(const std::string& name) {
+  const ForkGuard guard;
+  std::string identity = file_identity(name);
+  handle_ = ::dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (!handle_) throw Error(::dlerror());
+  // If the file was replaced just now, there is no telling which one was opened.
+  if (identity != file_identity(name)) identity = "unknown " + std::to_string(std::random_device()());
+  const std::lock_guard lock(opening);
+  opened_identities().try_emplace(name, identity);
 }
 
 void* Library::address_of(const char* symbol) const {
@@ -192,8 +219,15 @@ int run_process(const std::vector<std::string>& command, int output, const Varia
   ::posix_spawn_file_actions_init(&actions);
   ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   ::posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  posix_spawnattr_t attributes;
+  sigset_t no_signals;
+  ::sigemptyset(&no_signals);
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawnattr_setsigmask(&attributes, &no_signals);  // The runtime's threads block them.
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
-  const int failure = ::posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), settings.data());
+  const int failure = ::posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), settings.data());
+  ::posix_spawnattr_destroy(&attributes);
   ::posix_spawn_file_actions_destroy(&actions);
   if (failure != 0) {
     errno = failure;

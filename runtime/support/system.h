@@ -75,6 +75,10 @@ void replace_file(const std::string& path, const std::function<void(const File&)
 /// Tells one build of a file from another without opening it. Empty if there is no such file.
 std::string file_identity(const std::string& path);
 
+/// The same for a shared library. If it is open as a `Library`, this is the identity of the file that was opened, even
+/// if another has taken its place since.
+std::string library_identity(const std::string& path);
+
 /// The folder that libinlay is in, with a slash at its end.
 const std::string& library_folder();
 

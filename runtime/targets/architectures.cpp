@@ -37,7 +37,8 @@ Target target_of(int capability, int64_t shared_bytes) {
                    .shared_bytes = shared_bytes,
                    .max_threads = 1024,
                    .thread_registers = 255,
-                   .has_tensor_maps = is_hopper};
+                   .has_tensor_maps = is_hopper,
+                   .has_warpgroup_mma = is_hopper};
   const std::pair<int, DType> first_with[] = {{70, f16}, {75, i8}, {75, u8}, {80, bf16}, {89, f8e4m3}, {89, f8e5m2}};
   for (const auto& [first, dtype] : first_with) {
     if (capability >= first) target.matrix_dtypes.push_back(dtype);
@@ -52,7 +53,7 @@ std::vector<Target> known_targets() {
     if (target.has_tensor_maps) {  // Hopper without the instructions that only it has.
       targets.push_back(target);
       targets.back().name.pop_back();
-      targets.back().has_tensor_maps = false;
+      targets.back().has_tensor_maps = targets.back().has_warpgroup_mma = false;
     }
     targets.push_back(target);
   }

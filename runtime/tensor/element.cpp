@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "support/threads.h"
+
 namespace inlay::runtime {
 namespace {
 
@@ -21,7 +23,7 @@ static_assert(std::numeric_limits<Exact>::digits >= 64 && std::endian::native ==
 struct SmallFloat {
   int exponent_bits, fraction_bits;
   uint64_t largest, infinity;  // Magnitudes; `infinity` is 0 where there is none.
-  bool saturates;
+  bool saturates;              // Whether a finite value that is too large becomes the largest.
 
   static SmallFloat of(DType dtype) {
     if (dtype == f8e4m3) return {4, 3, 0x7E, 0, true};
@@ -43,6 +45,7 @@ struct SmallFloat {
 
   uint64_t encode(Exact value) const {
     if (std::isnan(value)) return sign() - 1;
+    if (std::isinf(value) && infinity != 0) return infinity | (value < 0 ? sign() : 0);
     uint64_t magnitude = largest + 1;
     if (std::isfinite(value)) {
       const int exponent = std::max(value == 0 ? least_exponent() : std::ilogb(value), least_exponent());
@@ -83,6 +86,7 @@ uint64_t convert(uint64_t bits, DType from, DType to) {
 }  // namespace
 
 uint64_t element_bits(Scalar value, DType dtype) {
+  const DefaultFloatMode mode;
   if (is_integer(value.dtype) && is_integer(dtype)) {
     const Exact whole = decode(value.bits, value.dtype);
     if (whole < lowest(dtype) || whole > highest(dtype)) {
@@ -94,6 +98,7 @@ uint64_t element_bits(Scalar value, DType dtype) {
 }
 
 void convert_elements(void* to, DType to_dtype, const void* from, DType from_dtype, size_t count) {
+  const DefaultFloatMode mode;
   const size_t to_size = size_of(to_dtype), from_size = size_of(from_dtype);
 
   // Where there are more elements than values, each value is converted only once.

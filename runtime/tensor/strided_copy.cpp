@@ -29,6 +29,8 @@ void copy_tile(View to, View from, int rows, int columns) {
   to.store({row, column}, from.load({row, column}, {rows, columns}));
 }
 
+const Kernel copy_kernel("copy", copy_tile);
+
 struct Copy {
   Tensor to, from;
 
@@ -80,8 +82,6 @@ DType carrier(DType dtype) {
 }  // namespace
 
 void strided_copy(const Tensor& to, const Tensor& from, const Stream& stream) {
-  static const auto* kernel = new Kernel("copy", copy_tile);  // Never destroyed, so that globals may copy.
-
   Copy copy = with_dense_rows(with_merged_axes({to, from}));
   if (to.dtype() == from.dtype()) copy = {copy.to.bitcast(carrier(to.dtype())), copy.from.bitcast(carrier(to.dtype()))};
 
@@ -90,7 +90,7 @@ void strided_copy(const Tensor& to, const Tensor& from, const Stream& stream) {
   const int columns = height == 1 || (width >= tile_elements && !transposes) ? tile_elements : width > 4 ? 32 : 4;
   const int rows = tile_elements / columns;
   const int64_t programs = to.elements() / (height * width) * cdiv(height, rows) * cdiv(width, columns);
-  (*kernel)({.grid = {programs}, .stream = stream}, copy.to, copy.from, rows, columns);
+  copy_kernel({.grid = {programs}, .stream = stream}, copy.to, copy.from, rows, columns);
 }
 
 }  // namespace inlay::runtime

@@ -97,7 +97,7 @@ Tensor Tensor::borrow(void* pointer, const Shape& shape, const Shape& strides, D
 
   if (strides.rank() != shape.rank()) refuse("borrow", tensor, "each axis needs a stride: " + to_string(strides));
   if (!pointer && shape.elements() > 0) refuse("borrow", tensor, "the pointer is null");
-  if (reinterpret_cast<uintptr_t>(pointer) % size_of(dtype) != 0) {
+  if (!device.is_cpu() && reinterpret_cast<uintptr_t>(pointer) % size_of(dtype) != 0) {
     refuse("borrow", tensor, "the address is not a multiple of an element's size");
   }
   double reach = 0;

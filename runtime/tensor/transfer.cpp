@@ -1,12 +1,13 @@
 // Moving a tensor's elements. Contiguous data is left to the driver, so only strides and conversions need a kernel.
 #include <inlay/error.h>
+#include <inlay/footprint.h>
 #include <inlay/tensor.h>
 
 #include <algorithm>
 #include <memory>
 
 #include "launch/dry_run.h"
-#include "memory/footprint.h"
+#include "launch/print_buffers.h"
 #include "memory/storage.h"
 #include "tensor/element.h"
 #include "tensor/strided_copy.h"
@@ -16,14 +17,11 @@ namespace {
 
 size_t bytes_of(const Tensor& tensor) { return tensor.elements() * size_of(tensor.dtype()); }
 
-bool may_overlap(const Tensor& a, const Tensor& b) {
-  const runtime::Footprint first(a), second(b);
-  return first.begin() < second.end() && second.begin() < first.end();
-}
-
 bool is_to_be_written(const Tensor& tensor, runtime::Queue& queue) {
   runtime::DryRun* dry_run = runtime::DryRun::current();
-  return tensor.elements() > 0 && (!dry_run || dry_run->note_write(tensor, queue));
+  if (tensor.elements() == 0 || (dry_run && !dry_run->note_write(tensor, queue))) return false;
+  tensor.mark_written();
+  return true;
 }
 
 Tensor converted_copy(const Tensor& source, DType dtype, const Stream& stream) {
@@ -60,7 +58,12 @@ Tensor Tensor::from_bytes(const void* bytes, size_t size, const Shape& shape, DT
 }
 
 void Tensor::fill(Scalar value, const Stream& stream) const {
-  if (!is_contiguous()) return copy_from(full({}, value, dtype_, device(), stream), stream);
+  if (!is_contiguous()) {  // Unlike a copy, this is right even if elements share an address.
+    const Tensor element = full({}, value, dtype_, device(), stream);
+    if (is_to_be_written(*this, stream.queue(device())))
+      runtime::strided_copy(*this, element.broadcast(shape_), stream);
+    return;
+  }
   const uint64_t pattern = runtime::element_bits(value, dtype_);
   runtime::Queue& queue = stream.queue(device());
   if (!is_to_be_written(*this, queue)) return;
@@ -71,9 +74,13 @@ void Tensor::fill(Scalar value, const Stream& stream) const {
 
 void Tensor::copy_from(const Tensor& source, const Stream& stream) const {
   runtime::Queue& queue = stream.queue(device());
+  if (Footprint(*this).overlaps_itself()) {
+    throw Error("copy_from: the elements of the destination overlap: " + to_string(*this) + " with strides " +
+                to_string(strides_));
+  }
   Tensor from = source.to(device()).broadcast(shape_);
   if (!is_to_be_written(*this, queue)) return;
-  if (may_overlap(*this, from)) from = source.clone(stream).broadcast(shape_);
+  if (Footprint(*this).overlaps(Footprint(from))) from = source.clone(stream).broadcast(shape_);
   if (dtype_ != from.dtype_ || !is_contiguous() || !from.is_contiguous()) {
     return runtime::strided_copy(*this, from, stream);
   }
@@ -97,17 +104,17 @@ Tensor Tensor::to(Device other) const {
     read(copy.data_, dtype_);
     return copy;
   }
-  // A driver would go on reading pinned memory, which borrowed memory may be, after its call has returned.
-  const bool is_pageable = storage_ && storage_->memory() == runtime::Memory::device;
-  const Tensor host = !device().is_cpu() ? to(Device::cpu()) : is_pageable ? contiguous() : clone();
+  const Tensor host = to(Device::cpu()).contiguous();
   return from_bytes(host.data_, bytes_of(host), shape_, dtype_, other);
 }
 
 void Tensor::read(void* values, DType dtype) const {
-  device().synchronize();
+  runtime::Driver& driver = device().driver();
+  driver.pool->synchronize_device();
+  driver.print_buffers->deliver_for_read(storage_ ? storage_->writer.load(std::memory_order_relaxed) : 0);
   if (elements() == 0) return;
   const Tensor packed = contiguous();
-  runtime::Queue& queue = driver_->default_queue();
+  runtime::Queue& queue = driver.default_queue();
   if (dtype == dtype_ && dtype != boolean) return queue.download(values, packed.data_, bytes_of(packed));
   const auto raw = std::make_unique_for_overwrite<char[]>(bytes_of(packed));
   queue.download(raw.get(), packed.data_, bytes_of(packed));

@@ -7,7 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "support/fields.h"
+#include "support/fork.h"
 #include "support/system.h"
+#include "support/threads.h"
 #include "toolchain/nvrtc.h"
 #include "toolchain/toolkit.h"
 
@@ -103,6 +105,8 @@ void add_callees(Compiled& compiled, const std::vector<cuda::Callee>& callees, c
 }  // namespace
 
 Compiled compile(const TracedKernel& kernel, const Target& target, const CompileOptions& wanted) {
+  const ForkGuard guard;
+  const DefaultFloatMode mode;
   nlohmann::json options = options_for(kernel, target, wanted.checks);
   options["libdevice"] = libdevice_for(target);
   options["keep_stages"] = wanted.keep_stages;
@@ -141,7 +145,7 @@ Compiled compile(const TracedKernel& kernel, const Target& target, const Compile
   return compiled;
 }
 
-bool has_compiler() { return !file_identity(library_path()).empty(); }
+bool has_compiler() { return !library_identity(library_path()).empty(); }
 
 std::string kernel_key(const TracedKernel& kernel, const Target& target, Checks checks) {
   const std::string options = options_for(kernel, target, checks).dump();
@@ -156,8 +160,8 @@ std::string trace_key(const TracedKernel& kernel) {
 }
 
 std::string compiler_identity(const TracedKernel& kernel, const Target& target) {
-  return join_fields({file_identity(library_path()), file_identity(libdevice_for(target)),
-                      calls_cuda(kernel) ? file_identity(cuda::find_nvrtc()) : ""});
+  return join_fields({library_identity(library_path()), file_identity(libdevice_for(target)),
+                      calls_cuda(kernel) ? library_identity(cuda::find_nvrtc()) : ""});
 }
 
 LinkedObject::LinkedObject(const std::string& image, const std::string& entry)

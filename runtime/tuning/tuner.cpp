@@ -2,6 +2,7 @@
 #include <inlay/error.h>
 #include <inlay/timing.h>
 #include <inlay/tuner.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <charconv>
@@ -25,12 +26,14 @@ class Winners {
   Winners(std::string name, size_t candidates) : name(std::move(name)), candidates(candidates) {}
 
   std::optional<size_t> find(const Key& key) {
+    const ForkGuard guard;
     const std::shared_lock lock(mutex_);
     const auto found = known_.find(key);
     return found == known_.end() ? std::nullopt : std::optional(found->second);
   }
 
   size_t keep(const Key& key, size_t winner) {
+    const ForkGuard guard;
     const std::lock_guard lock(mutex_);
     return known_[key] = winner;
   }
@@ -48,6 +51,13 @@ namespace {
 /// All candidates are timed briefly. Those that come near the best are then timed for longer.
 constexpr double brief_seconds = 0.01, final_seconds = 0.03, near_the_best = 1.1;
 constexpr size_t most_finalists = 3;
+
+/// Allows one search at a time, for quiet timings. A candidate may use a tuner itself. A forked child gets a new one,
+/// as the parent's may be held by a thread that the child does not have.
+std::recursive_mutex* searching = [] {
+  ::pthread_atfork(nullptr, nullptr, [] { searching = new std::recursive_mutex; });
+  return new std::recursive_mutex;
+}();
 
 class Search {
  public:
@@ -196,8 +206,6 @@ size_t find_winner(Winners& winners, const Stream& stream, TuningKey parts, cons
   if (const std::optional<size_t> known = winners.find(key)) return *known;
   if (winners.candidates == 0) throw Error("tuning '" + winners.name + "': there are no candidates");
 
-  // One search at a time, for quiet timings. A candidate may use a tuner itself.
-  static auto* searching = new std::recursive_mutex;
   const std::lock_guard lock(*searching);
   if (const std::optional<size_t> known = winners.find(key)) return *known;
   size_t winner = 0;

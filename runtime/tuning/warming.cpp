@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <map>
 
 #include "launch/dry_run.h"
 #include "launch/specializations.h"
+#include "support/fork.h"
 #include "support/jobs.h"
 
 namespace inlay {
@@ -18,6 +20,7 @@ namespace {
 class Unfinished {
  public:
   static Unfinished& instance() {
+    const ForkGuard guard;
     static auto* all = new Unfinished;
     return *all;
   }
@@ -26,7 +29,7 @@ class Unfinished {
     const std::lock_guard lock(mutex_);
     // Handlers run in reverse, so a new one comes before those of every driver that is open by now.
     if (jobs_.empty()) std::atexit([] { instance().stop(); });
-    jobs_.insert(&jobs);
+    jobs_[&jobs] = ::getpid();
   }
 
   void remove(Jobs& jobs) {
@@ -37,26 +40,49 @@ class Unfinished {
  private:
   void stop() {
     const std::lock_guard lock(mutex_);
-    if (::getpid() != process_) return;  // A forked child has none of the threads.
-    for (Jobs* jobs : jobs_) jobs->stop();
+    for (const auto& [jobs, process] : jobs_) {
+      if (process == ::getpid()) jobs->stop();  // A forked child has none of its parent's threads.
+    }
   }
 
-  const pid_t process_ = ::getpid();
-  std::mutex mutex_;
-  std::set<Jobs*> jobs_;
+  Mutex mutex_;
+  std::map<Jobs*, pid_t> jobs_;
 };
 
 }  // namespace
 
-struct Warming::State {
-  explicit State(std::vector<DryRun::Launched> launched)
-      : kernels(std::move(launched)), jobs(kernels.size(), [this](size_t i) { kernels[i]->load(); }) {
-    Unfinished::instance().add(jobs);
-  }
-  ~State() { Unfinished::instance().remove(jobs); }
+class Warming::State {
+ public:
+  explicit State(std::vector<DryRun::Launched> kernels) : kernels_(std::move(kernels)) { start(); }
+  ~State() { leave(); }
 
-  const std::vector<DryRun::Launched> kernels;
-  Jobs jobs;
+  /// A forked child has none of the threads, so it starts its own.
+  const Jobs& jobs() {
+    const std::lock_guard lock(mutex_);
+    if (process_ != ::getpid()) {
+      leave();
+      start();
+    }
+    return *jobs_;
+  }
+
+ private:
+  void start() {
+    jobs_ = std::make_unique<Jobs>(kernels_.size(), [this](size_t i) { kernels_[i]->load(); });
+    process_ = ::getpid();
+    Unfinished::instance().add(*jobs_);
+  }
+
+  void leave() {
+    if (!jobs_) return;
+    Unfinished::instance().remove(*jobs_);
+    if (process_ != ::getpid()) std::ignore = jobs_.release();  // Destroying them would wait for those threads.
+  }
+
+  const std::vector<DryRun::Launched> kernels_;
+  Mutex mutex_;
+  std::unique_ptr<Jobs> jobs_;
+  pid_t process_ = 0;
 };
 
 Warming::Warming(const std::function<void()>& work) {
@@ -76,10 +102,10 @@ Warming::Warming(Warming&&) noexcept = default;
 Warming& Warming::operator=(Warming&&) noexcept = default;
 Warming::~Warming() = default;
 
-bool Warming::done() const { return !state_ || state_->jobs.done(); }
+bool Warming::done() const { return !state_ || state_->jobs().done(); }
 
 void Warming::wait() const {
-  if (state_) state_->jobs.finish();
+  if (state_) state_->jobs().finish();
 }
 
 }  // namespace inlay

@@ -54,6 +54,9 @@ pkg-config --cflags --libs inlay |
   xargs gcc -std=c99 -pedantic -Wall -Wextra -Wno-missing-field-initializers -Werror "$source/examples/from_c.c" -o from_c
 ./from_c
 
+"$prefix/bin/inlay" flags | xargs -d '\n' g++ project/01_vector_add.cpp -o by_flags
+./by_flags
+
 "$prefix/bin/inlay" cache verify
 "$prefix/bin/inlay" dump --target sm_90a --out stages -- project/build/first_program
 grep -q 'wgmma.mma_async' stages/linear_relu-*/kernel.ptx || fail "the program's product is not on tensor cores"

@@ -173,7 +173,7 @@ class Tracer {
       case Op::repeat: return repeat_while([&] { return operand(0) > 0; }, [&] { trace(s.blocks[0]); });
       case Op::loop:
         for (const Tile& index : range(operand(0), operand(1), operand(2))) {
-          variables_.emplace(s.id, index);
+          variables_.insert_or_assign(s.id, index);
           trace(s.blocks[0]);
         }
         return;
@@ -183,7 +183,7 @@ class Tracer {
     for (int id : s.indices) indices.push_back(tile(id));
     auto number = [&](int index) { return index < s.numbers.rank() ? s.numbers[index] : 0; };
     const View view = s.view < 0 ? View() : std::get<View>(variables_.at(s.view));
-    variables_.emplace(
+    variables_.insert_or_assign(
         s.id, forms.at(s.op).trace({parameters_, argument_, operand(0), operand(1), operand(2), view, indices,
                                     s.type.dtype, s.type.shape, s.numbers, s.axis, number(0), number(1), number(2)}));
     if (s.type.kind == Type::tile && (tile(s.id).dtype() != s.type.dtype || tile(s.id).shape() != s.type.shape)) {

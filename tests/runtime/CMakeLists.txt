@@ -1,11 +1,13 @@
 inlay_add_test(runtime_test SOURCES
-  bundle_test.cpp cache_test.cpp checked_test.cpp cuda_test.cpp explain_test.cpp kernel_test.cpp memory_pool_test.cpp
-  safetensors_test.cpp stream_test.cpp tensor_test.cpp tuner_test.cpp)
+  bundle_test.cpp cache_test.cpp checked_test.cpp checks_test.cpp cuda_test.cpp explain_test.cpp kernel_test.cpp
+  memory_pool_test.cpp process_test.cpp retrace_test.cpp safetensors_test.cpp stream_test.cpp tensor_test.cpp tuner_test.cpp)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/bundles ${PROJECT_BINARY_DIR}/test-bundles SYMBOLIC)
 
 add_executable(sample_program sample_program.cpp)
 target_link_libraries(sample_program PRIVATE inlay::inlay)
-add_dependencies(runtime_test inlay_command sample_program)
+add_library(sample_plugin MODULE sample_plugin.cpp)
+target_link_libraries(sample_plugin PRIVATE inlay::inlay)
+add_dependencies(runtime_test inlay_command sample_plugin sample_program)
 
 find_path(INLAY_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
 if(INLAY_CUDA_INCLUDE)

@@ -134,6 +134,19 @@ class Bundles : public ::testing::Test, protected BundleFolder {
   }
 };
 
+TEST_F(Bundles, OneInMemoryOutlivesItsBytesAndIsKeptOnce) {
+  const Target target = Target::parse("spirv");
+  const std::string original = bundle_for("embedded", {"spirv"});
+  for (int load = 0; load < 2; ++load) {
+    std::string bytes = original;
+    bundle::load_bytes(bytes);
+    std::ranges::fill(bytes, 0);
+    const auto entries = runtime::bundled_for(traced("embedded", target), target);
+    ASSERT_EQ(entries.size(), 1);
+    EXPECT_THAT(entries[0]->read(entries[0]->image), ::testing::StartsWith("\x03\x02\x23\x07"));
+  }
+}
+
 TEST_F(Bundles, TheNewestTargetThatRunsComesFirst) {
   write_file(path, bundle_for("choice", {"sm_80", "sm_90a", "spirv", "sm_86", "pvc"}));
   bundle::load(path);

@@ -28,7 +28,7 @@ TEST(Checked, PointerPastATensorIsStoppedBeforeItWrites) {
   const Tensor whole = Tensor::zeros({8}, i32, checked());
   EXPECT_EQ(error_of([&] { fill({.grid = {1, 2}}, whole.slice(0, 0, 6)); }),
             at_line(line) +
-                "'fill': store out of bounds: out has the shape [6] and the strides [1], and the pointer's " +
+                "'fill': store out of bounds: argument 1 has the shape [6] and the strides [1], and the pointer's " +
                 "offset is 6, at element [2] of the tile, in program [0, 1, 0]");
   EXPECT_THAT(whole.to_vector<int>(), ElementsAre(7, 7, 7, 7, 7, 7, 0, 0));
   fill({.grid = {1, 2}}, whole);
@@ -44,8 +44,9 @@ TEST(Checked, PointerMustReachAnElementOfItsOwnTensor) {
   for (int offset : {-1, 4, 11, 22, 1 << 30}) {
     EXPECT_THAT(
         error_of([&] { read({.grid = {1}}, left, offset, out); }),
-        HasSubstr("load out of bounds: x has the shape [4, 4] and the strides [6, 1], and the pointer's offset is " +
-                  std::to_string(offset) + ", in program [0, 0, 0]"));
+        HasSubstr(
+            "load out of bounds: argument 1 has the shape [4, 4] and the strides [6, 1], and the pointer's offset is " +
+            std::to_string(offset) + ", in program [0, 0, 0]"));
   }
   for (int offset : {1, -18, -5}) read({.grid = {1}}, backwards, offset, out);
   for (int offset : {2, -19, -4}) error_of([&] { read({.grid = {1}}, backwards, offset, out); });
@@ -126,7 +127,9 @@ TEST(Checked, TwoProgramsWriteOneElement) {
   const Tensor x = Tensor::zeros({16, 2}, f16, checked()).transposed(0, 1);
   for (int again = 0; again < 2; ++again) mark({.grid = {4}}, x, 4);
   EXPECT_EQ(error_of([&] { mark({.grid = {4}}, x, 3); }),
-            at_line(line) + "'mark': two programs write one element without atomics: program [0, 0, 0] wrote x[1, 3] " +
+            at_line(line) +
+                "'mark': two programs write one element without atomics: program [0, 0, 0] wrote element [1, 3] of "
+                "argument 1 " +
                 "on line " + std::to_string(line) + ", and it is written again, at element [0, 0] of the tile, in " +
                 "program [1, 0, 0]");
 }
@@ -160,52 +163,9 @@ TEST(Checked, FirstNanOnRequest) {
   EXPECT_EQ(error_of([&] { run(inf, Checks::faults_and_nan); }),
             at_line(line) + "'normalize': the first NaN: a difference gives it, from inf and inf, at element [0, 1] " +
                 "of the tile, in program [1, 0, 0]");
-  EXPECT_THAT(error_of([&] { run(NAN, Checks::faults_and_nan); }),
-              StartsWith(at_line(line - 1) + "'normalize': the first NaN: a load of x gives it, at element [0, 1]"));
-}
-
-TEST(Checked, LoopThatChangesCppState) {
-  const Tensor x = Tensor::zeros({8}, f32, checked());
-  const int line = __LINE__ + 3;
-  const Kernel toggle("toggle", [](View x) {
-    int buffer = 0;
-    for (Tile i : range(4)) {
-      x.store({buffer}, i);
-      buffer ^= 1;
-    }
-  });
-  EXPECT_THAT(error_of([&] { toggle({.grid = {1}}, x); }),
-              AllOf(StartsWith(at_line(line) + "'toggle': range: this loop changes C++ state"),
-                    HasSubstr("line " + std::to_string(line + 1) + " does something else")));
-
-  const Kernel swap("swap", [](View x) {
-    Tiles front = {zeros({8})}, back = {zeros({8})};
-    Tile n = full({}, 3, i32);
-    repeat_while([&] { return n > 0; },
-                 [&] {
-                   back[0] = front[0] + 1;
-                   std::swap(front, back);
-                   n -= 1;
-                 });
-    x.store({0}, front[0]);
-  });
-  EXPECT_THAT(error_of([&] { swap({.grid = {1}}, x); }), HasSubstr("repeat_while: this loop changes C++ state"));
-}
-
-TEST(Checked, DeepLoopsAreTracedQuicklyAndRunOnce) {
-  const Kernel nest("nest", [](View x) {
-    int visits = 0;
-    const std::function<void(int)> descend = [&](int depth) {
-      if (depth == 40) return x.store({0}, x.at({0}) + load(pointer(f32, x.data()) + 1));
-      for ([[maybe_unused]] Tile i : range(1)) descend(depth + 1);
-    };
-    for ([[maybe_unused]] Tile i : range(1)) ++visits;
-    descend(0);
-    x.store({2}, visits);
-  });
-  const Tensor x = Tensor::from(std::vector<float>{0, 5, 0}, {3}, checked());
-  nest({.grid = {1}}, x);
-  EXPECT_THAT(x.to_vector<float>(), ElementsAre(5, 5, 1));
+  EXPECT_THAT(
+      error_of([&] { run(NAN, Checks::faults_and_nan); }),
+      StartsWith(at_line(line - 1) + "'normalize': the first NaN: a load of argument 1 gives it, at element [0, 1]"));
 }
 
 }  // namespace

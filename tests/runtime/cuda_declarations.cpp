@@ -81,6 +81,7 @@ static_assert(same(MapSwizzle::bytes_64, CU_TENSOR_MAP_SWIZZLE_64B));
 static_assert(same(MapSwizzle::bytes_128, CU_TENSOR_MAP_SWIZZLE_128B));
 static_assert(same(MapPromotion::bytes_128, CU_TENSOR_MAP_L2_PROMOTION_L2_128B));
 static_assert(same(MapFill::zero, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+static_assert(same(PointerAttribute::memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE));
 static_assert(same(attach_global, CU_MEM_ATTACH_GLOBAL));
 static_assert(same(stream_non_blocking, CU_STREAM_NON_BLOCKING));
 static_assert(same(event_without_timing, CU_EVENT_DISABLE_TIMING));

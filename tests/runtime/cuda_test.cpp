@@ -89,6 +89,41 @@ TEST_P(Cuda, BorrowedStreamMayBeDestroyedWhileItsTensorsLive) {
   device().release_memory();
 }
 
+TEST_P(Cuda, ThePerThreadStreamIsAnotherQueueInEachThread) {
+  void* const handle = reinterpret_cast<void*>(runtime::cuda::per_thread_stream);
+  const SlowProducer produce(device());
+  const Stream stream = Stream::borrow(handle, device());
+  const runtime::Queue* const mine = &stream.queue(device());
+  EXPECT_EQ(&Stream::borrow(handle, device()).queue(device()), mine);
+  const Tensor made_here = make(stream);
+  produce(made_here, 7, stream);
+  produce(make(stream), 8, stream);  // Dropped at once, and written late.
+  std::jthread([&] {
+    EXPECT_NE(&stream.queue(device()), mine);
+    EXPECT_EQ(&stream.queue(device()), &Stream::borrow(handle, device()).queue(device()));
+    const Tensor fresh = make(stream), copy = made_here.clone(stream);
+    EXPECT_THAT(fresh.to_vector<int>(), Each(0));
+    EXPECT_THAT(copy.to_vector<int>(), Each(7));
+  }).join();
+}
+
+TEST_P(Cuda, APinnedSourceMayChangeOnceItsUploadHasReturned) {
+  const SlowProducer produce(device());
+  const Stream stream = Stream::create(device());
+  for (const int count : {16, 1 << 20}) {
+    const Tensor pinned = Tensor::pinned({count}, i32, device()), busy = make(stream);
+    int* const source = static_cast<int*>(pinned.data());
+    std::fill_n(source, count, 1);
+    produce(busy, 7, stream);
+    const Tensor uploaded = Tensor::from_bytes(source, count * sizeof(int), {count}, i32, device(), stream);
+    std::fill_n(source, count, 2);
+    const Tensor moved = pinned.on_host().to(device());
+    std::fill_n(source, count, 3);
+    EXPECT_EQ(std::ranges::count(uploaded.to_vector<int>(), 1), count);
+    EXPECT_EQ(std::ranges::count(moved.to_vector<int>(), 2), count);
+  }
+}
+
 TEST_P(Cuda, FirstLaunchEverIsCapturedAndReplays) {
   for (const unsigned flags : {runtime::cuda::stream_non_blocking, 0U}) {
     Kernel add("add" + std::to_string(flags),

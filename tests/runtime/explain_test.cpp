@@ -5,7 +5,6 @@
 
 #include <sstream>
 
-#include "launch/parameter_names.h"
 #include "support/process.h"
 #include "targets/architectures.h"
 
@@ -19,8 +18,7 @@ using ::testing::Not;
 
 Tensor empty(const Shape& shape, DType dtype = bf16) { return Tensor::empty(shape, dtype, Device::cpu()); }
 
-/// A line for each remark, which starts with "!" if it is of a missed path. Subjects lose their tensors, whose
-/// names need this file, which may be on another machine.
+/// A line for each remark, which starts with "!" if it is of a missed path. Subjects lose their tensors.
 template <class... P>
 std::string remarks(const char* name, const Launch& launch, const Kernel<void(P...)>& kernel,
                     const auto&... arguments) {
@@ -165,25 +163,6 @@ TEST(Stages, EachLeadsBackToTheUsersLines) {
           << name << " " << stage.file;
     }
   }
-}
-
-TEST(ParameterNames, ComeFromTheSourceWhereTheyCan) {
-  const TemporaryDirectory folder;
-  const std::string path = folder / "source.cpp";
-  write_file(path,
-             "Kernel k(\"k\", [](View old) {});\r\n"
-             "Kernel k(\r\n"
-             "    \"k\", [&](const View& x, std::optional<View> bias /* or, none */,  // a, b\r\n"
-             "            std::pair<int, int> tile, const inlay::View&, [[maybe_unused]] View w_2) {\r\n"
-             "});\r\n");
-  auto names = [&](const char* kernel, int line, size_t count) {
-    return runtime::parameter_names(kernel, {path.c_str(), line}, count);
-  };
-  for (int line : {2, 5}) EXPECT_THAT(names("k", line, 5), ElementsAre("x", "bias", "tile", "", "w_2"));
-  EXPECT_THAT(names("k", 1, 1), ElementsAre("old"));
-  EXPECT_THAT(names("k", 5, 2), ElementsAre("", ""));
-  EXPECT_THAT(names("other", 900, 1), ElementsAre(""));
-  EXPECT_THAT(runtime::parameter_names("k", {"absent.cpp", 1}, 1), ElementsAre(""));
 }
 
 }  // namespace

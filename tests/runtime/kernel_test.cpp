@@ -275,6 +275,109 @@ TEST(Specialization, ThousandsAreEachFoundAgain) {
   EXPECT_EQ(traces, 3000);
 }
 
+int64_t comparisons = 0;
+
+struct Counted {
+  bool operator==(const Counted&) const { return ++comparisons, true; }
+};
+
+struct Inner {
+  bool flag = false;
+  double gain = 0;
+  bool operator==(const Inner&) const = default;
+};
+
+struct Mixed {
+  Counted counted;
+  std::optional<int> limit;
+  std::string text;
+  std::vector<Inner> list;
+  std::pair<char, Shape> pair;
+  bool operator==(const Mixed&) const = default;
+};
+
+TEST(Specialization, AStructIsFoundWithoutASearchWhicheverMemberDiffers) {
+  int traces = 0;
+  const Kernel kernel("kernel", [&](const Mixed&) { ++traces; });
+  std::vector<Mixed> all;
+  for (int i = 1; i <= 50; ++i) {
+    all.insert(all.end(),
+               {{.limit = i}, {.text = std::to_string(i)}, {.list = {{true, 0.5 * i}}}, {.pair = {'a', {i}}}});
+  }
+  on_hopper([&](Device device) {
+    for (int round = 0; round < 2; ++round) {
+      comparisons = 0;
+      for (const Mixed& each : all) kernel({.grid = {1}, .stream = Stream::default_of(device)}, each);
+    }
+  });
+  EXPECT_EQ(traces, all.size());
+  EXPECT_EQ(comparisons, all.size());
+}
+
+struct Labelled {
+  int value, label;
+  bool operator==(const Labelled& other) const { return value == other.value; }
+};
+
+struct Derived : Inner {
+  int more = 0;
+  bool operator==(const Derived&) const = default;
+};
+
+struct WithArray {
+  float gain;
+  int sizes[2];
+  bool operator==(const WithArray&) const = default;
+};
+
+TEST(Specialization, FollowsAStructsOwnEqualityAndTheTextThatItViews) {
+  int traces = 0;
+  const Kernel kernel("kernel", [&](Labelled, Derived, WithArray, std::optional<std::string_view>) { ++traces; });
+  on_hopper([&](Device device) {
+    const Launch launch = {.grid = {1}, .stream = Stream::default_of(device)};
+    std::string text = "relu";
+    for (int label = 0; label < 9; ++label) kernel(launch, {1, label}, {}, {}, text);
+    EXPECT_EQ(traces, 1);
+    text[0] = 'g';
+    kernel(launch, {1, 0}, {}, {}, text);
+    kernel(launch, {1, 0}, {{}, 1}, {}, text);
+    kernel(launch, {1, 0}, {}, {0, {0, 1}}, text);
+    EXPECT_EQ(traces, 4);
+  });
+}
+
+TEST(WatchedWrites, AreThoseThatAKernelMayMakeThroughLoopsBranchesAndPointers) {
+  const Kernel kernel("kernel", [](View read, View in_loop, View first, View next, View other, View walked) {
+    View carried = first;
+    Tile from = read.data(), to = walked.data();
+    for (Tile i : range(2)) {
+      in_loop.store({i}, read.at({i}));
+      carried.store({i}, 1);
+      carried = next;
+      when(i == 5, [&] { carried = other; });
+      store(pointer(f32, to), load(from));
+      from += 1;
+      to += 1;
+    }
+  });
+  const Tensor whole = Tensor::zeros({9, 2}, f32, Device::cpu());
+  auto row = [&](int i) { return whole.select(0, i); };
+  std::vector<int64_t> rows;
+  int inner = 0;
+  auto note = [&](const Tensor& written) {
+    rows.push_back((static_cast<float*>(written.data()) - static_cast<float*>(whole.data())) / 2);
+  };
+  watch_writes(note, [&] {
+    kernel(one, row(0), row(1), row(2), row(3), row(4), row(5));
+    row(6).copy_from(row(0));
+    watch_writes([&](const Tensor&) { ++inner; }, [&] { row(7).fill(1); });
+    row(8).mark_written();
+  });
+  row(0).fill(1);
+  EXPECT_THAT(rows, ElementsAre(1, 2, 3, 4, 5, 6, 7, 8));
+  EXPECT_EQ(inner, 1);
+}
+
 TEST(WarmLaunch, AllocatesNothing) {
   Kernel kernel("kernel", [](View, std::vector<View>, std::optional<Tile>, const std::string&) {});
   const Tensor x = Tensor::empty({4}, f32, Device::cpu());

@@ -127,6 +127,15 @@ TEST_F(Pool, OtherStreamsGetItWhenTheWorkIsDone) {
   EXPECT_EQ(made_on(b).data(), first);
 }
 
+TEST_F(Pool, AStreamsWorkIsDoneBeforeOthersFindItGone) {
+  made_on(a);
+  const std::shared_ptr<Progress> progress = queue(a).progress;
+  a = a.on(device);
+  EXPECT_LT(progress->finished, progress->issued);
+  a = {};
+  EXPECT_EQ(progress->finished, progress->issued);
+}
+
 TEST_F(Pool, EveryUserCounts) {
   Tensor shared = made_on(a);
   const void* address = shared.data();

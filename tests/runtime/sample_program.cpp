@@ -13,11 +13,16 @@
 //   --churn SEED    1,000 launches among 24 kernels, each of a new `Kernel`
 //   --all-devices   one kernel scales a tensor on each device in turn
 //   --exit          exits while kernels are warmed, and a global's destructor launches
+//   --exit-while-serving   exits, slowly, while another thread uses a global kernel, a global tuner and an op
+//   --wait-for-signal      uses the CPU's threads, and then blocks SIGTERM and waits for it
+//   --rename FROM TO       a file
 #include <inlay/inlay.h>
 #include <inlay/ops.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <csignal>
 #include <fstream>
 #include <iostream>
 #include <random>
@@ -91,6 +96,45 @@ const Kernel global = scaling(5);
   std::exit(0);
 }
 
+std::atomic<int> served = -1;
+
+/// Is destroyed after the globals below it, and waits until they have been used again.
+const struct Lingering {
+  ~Lingering() {
+    for (const int before = served; before >= 0 && served < before + 2;) std::this_thread::yield();
+  }
+} lingering;
+
+const Kernel serving("serving",
+                     [factor = std::vector<int>(100, 3)](View x, int last) { x.store({0}, factor.at(last)); });
+const Tuner<int> choice("choice", {99});
+
+[[noreturn]] void exit_while_serving() {
+  std::thread([] {
+    for (const Tensor x = Tensor::full({1}, 1, f32);; ++served) {
+      const Kernel copy = serving;
+      choice(x.device(), {served.load()}, [&](int last) { copy({.grid = {1}}, x, last); });
+      require(x.to_vector<int>()[0] == 3 && ops::layer_norm(x).out.to_vector<int>()[0] == 0);
+    }
+  }).detach();
+  while (served < 0) std::this_thread::yield();
+  std::exit(0);
+}
+
+// A thread that took the signal would end the process.
+void wait_for_signal() {
+  scale(2);
+  const Warming warming([] { scaling(3)({.grid = {1}}, Tensor::empty({16}, i32)); });
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  kill(getpid(), SIGTERM);
+  warming.wait();
+  int received = 0;
+  require(sigwait(&signals, &received) == 0);
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -120,6 +164,13 @@ int main(int argc, char** argv) try {
       for (int round = 0; round < 2; ++round) {
         for (Device device : Device::all()) scale(global, 5, device);
       }
+    } else if (word == "--exit-while-serving") {
+      exit_while_serving();
+    } else if (word == "--wait-for-signal") {
+      wait_for_signal();
+    } else if (word == "--rename") {
+      require(std::rename(argv[i + 1], argv[i + 2]) == 0);
+      i += 2;
     } else if (word == "--exit") {
       exit_while_busy();
     } else {

@@ -91,6 +91,8 @@ TEST(HostConversions, RoundToNearestEvenOnceAndSaturate) {
   EXPECT_EQ(rounded(1e9, f8e4m3), 448);
   EXPECT_EQ(rounded(0x1p-9, f8e4m3), 0x1p-9);
   EXPECT_EQ(rounded(-1e9, f8e5m2), -57344);
+  EXPECT_EQ(rounded(-inf, f8e5m2), -inf);
+  EXPECT_EQ(rounded(inf, f8e4m3), 448);
   EXPECT_TRUE(std::isnan(rounded(NAN, f8e4m3)));
   EXPECT_TRUE(std::signbit(rounded(-0.0, bf16)));
   EXPECT_EQ(rounded(-2.9, i8), -2);
@@ -143,6 +145,27 @@ TEST_P(Tensors, OverlappingCopyReadsBeforeItWrites) {
   y.slice(0, 1, 5).copy_from(y.slice(0, 0, 4));
   EXPECT_THAT(x.to_vector<int>(), ElementsAre(0, 2, 1, 3));
   EXPECT_THAT(y.to_vector<int>(), ElementsAre(0, 0, 1, 2, 3));
+}
+
+TEST_P(Tensors, ElementsThatShareAnAddressCanBeFilledAndNotCopiedTo) {
+  const Tensor row = counting({3}, device()), repeated = row.broadcast({2, 3});
+  EXPECT_THAT(error_of([&] { repeated.copy_from(counting({2, 3}, device())); }),
+              HasSubstr("elements of the destination overlap"));
+  repeated.fill(4);
+  EXPECT_THAT(row.to_vector<int>(), Each(4));
+}
+
+TEST_P(Tensors, InfinityStaysInfiniteInF8e5m2AndFiniteValuesSaturate) {
+  const Kernel narrow("narrow", [](View x, View out) {
+    out.store({0}, x.load({0}, {4}));
+    out.store({4}, -inf);
+    out.store({5}, full({1}, inf));
+    out.store({6}, full({1}, -1e9));
+    out.store({7}, 1e300);
+  });
+  const Tensor out = Tensor::empty({8}, f8e5m2, device());
+  narrow({.grid = {1}}, Tensor::from(std::vector{inf, -inf, 3e38f, 61440.0f}, {4}, device()), out);
+  EXPECT_THAT(out.to_vector<float>(), ElementsAre(inf, -inf, 57344, 57344, -inf, inf, -57344, 57344));
 }
 
 TEST_P(Tensors, DeviceAndHostConvertAlike) {

@@ -2,6 +2,7 @@
 #include "driver.h"
 
 #include <cstdio>
+#include <utility>
 
 using namespace simulator;
 
@@ -26,6 +27,7 @@ std::vector<Driver>& drivers() {
 Result run_on(Driver& d, const std::function<void(Driver&)>& body) try {
   const std::lock_guard lock(d.mutex);
   require(d.initialized, not_initialized);
+  if (d.late_upload) std::exchange(d.late_upload, nullptr)();
   body(d);
   return success;
 } catch (const Refusal& refusal) {

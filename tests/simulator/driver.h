@@ -97,6 +97,7 @@ struct Driver {
   Result fault = success;
   uint64_t captures = 0;
   Allocations allocations;
+  std::function<void()> late_upload;  ///< One from pinned memory, which reads its source only at the next call.
   Stream default_stream;
   Handles<Stream> streams;
   Handles<Event> events;

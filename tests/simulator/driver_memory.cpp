@@ -70,8 +70,22 @@ DRIVER_API cuMemFree_v2(uint64_t address) {
 DRIVER_API cuMemAllocHost_v2(uint64_t* address, size_t size) { return cuMemAlloc_v2(address, size); }
 DRIVER_API cuMemFreeHost(uint64_t address) { return cuMemFree_v2(address); }
 
+// Only the type of memory can be asked for. Whatever the driver has allocated counts as the host's.
+DRIVER_API cuPointerGetAttributes(unsigned count, const unsigned* attributes, void** values, uint64_t address) {
+  constexpr unsigned memory_type = 2;
+  return call([&](Driver& d) {
+    require(count == 1 && attributes[0] == memory_type);
+    *static_cast<unsigned*>(values[0]) = is_allocated(d.allocations, address, 1) ? 1 : 0;
+  });
+}
+
 DRIVER_API cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t size, Stream* stream) {
-  return call([&](Driver& d) { copy(d, on_device(d, to, size), from, size, stream); });
+  return call([&](Driver& d) {
+    void* target = on_device(d, to, size);
+    const bool is_pinned = is_allocated(d.allocations, reinterpret_cast<uint64_t>(from), 1);
+    if (!is_pinned || d.stream(stream).capture) return copy(d, target, from, size, stream);
+    d.late_upload = [=] { std::memmove(target, from, size); };
+  });
 }
 
 DRIVER_API cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t size, Stream* stream) {

@@ -89,7 +89,7 @@ std::vector<Shape> indices_of(const Shape& shape) {
 }
 
 long double rounded(long double value, DType dtype) {
-  if (size_of(dtype) == 1 && !std::isnan(value)) {
+  if (size_of(dtype) == 1 && (dtype == f8e4m3 ? !std::isnan(value) : std::isfinite(value))) {
     const long double largest = dtype == f8e4m3 ? 448 : 57344;
     value = std::clamp(value, -largest, largest);
   }

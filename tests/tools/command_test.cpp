@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <inlay/inspect.h>
 
+#include <filesystem>
+
 #include "tools/command.h"
 
 namespace inlay::test {
@@ -43,6 +45,7 @@ TEST_F(Command, DumpsSpirvAndItsAssembly) {
 TEST_F(Command, EveryHelpHasAnExample) {
   for (Words words : {Words{},
                       {"devices"},
+                      {"flags"},
                       {"dump"},
                       {"dump", "attention"},
                       {"explain"},
@@ -59,8 +62,8 @@ TEST_F(Command, EveryHelpHasAnExample) {
 }
 
 TEST_F(Command, MisspeltNamesListTheRightOnes) {
-  EXPECT_THAT(refusal({}), HasSubstr("devices, dump, explain, bundle, cache"));
-  EXPECT_THAT(refusal({"device"}), HasSubstr("devices, dump, explain, bundle, cache"));
+  EXPECT_THAT(refusal({}), HasSubstr("devices, flags, dump, explain, bundle, cache"));
+  EXPECT_THAT(refusal({"device"}), HasSubstr("devices, flags, dump, explain, bundle, cache"));
   EXPECT_THAT(refusal({"cache", "clean"}), HasSubstr("list, verify, clear"));
   EXPECT_THAT(refusal({"dump", "--target", "sm90", "adamw"}), HasSubstr("sm_90a"));
   EXPECT_THAT(refusal({"dump", "--target", "cpu", "atention", "--causal"}),
@@ -140,6 +143,30 @@ TEST_F(Command, LinesReachPtxAndSassAndChangeNoInstruction) {
             occurrences(output({"dump", "--target", "sm_90a", "--stage", "sass", "attention"}), " ;\n"));
   output({"dump", "--target", "sm_80", "--out", folder / "out", "--", sample, "3"});
   EXPECT_THAT(list_folder(folder / "out/" + list_folder(folder / "out").at(0)), Contains("kernel.sass"));
+}
+
+TEST_F(Command, FlagsNameTheHeadersAndTheLibraryBesideIt) {
+  const std::string prefix = std::filesystem::canonical(sibling(".."));
+  EXPECT_EQ(output({"flags"}),
+            "-std=c++20\n-I" + prefix + "/include\n-L" + prefix + "/lib\n-Wl,-rpath," + prefix + "/lib\n-linlay\n");
+}
+
+TEST_F(Command, AFileBehindALinkIsReplacedWholeOrNotAtAll) {
+  namespace fs = std::filesystem;
+  const std::string file = folder / "release.bundle", link = folder / "current.bundle";
+  fs::create_symlink("release.bundle", link);
+  const Words words = {"bundle", "--target", "spirv", "--out", link, "rms_norm", "--width", "64"};
+  output(words);
+  const std::string whole = read_file(file);
+  fs::permissions(file, fs::perms::owner_read | fs::perms::owner_write);
+
+  Words on_a_full_disk = {"sh", "-c", R"(trap '' XFSZ; ulimit -f 1; exec "$0" "$@")", sibling("inlay")};
+  on_a_full_disk.insert(on_a_full_disk.end(), words.begin(), words.end());
+  EXPECT_THAT(run(on_a_full_disk).err, HasSubstr("cannot write " + link));
+  EXPECT_EQ(read_file(file), whole);
+  output(words);
+  EXPECT_TRUE(fs::is_symlink(link));
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
 TEST_F(Command, BundlesSeveralOpsAndListsThem) {

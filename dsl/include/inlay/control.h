@@ -1,7 +1,8 @@
 // Loops and branches on run-time values.
 //
-// A loop's body and both branches run once, while the kernel is traced. Assigning there to a Tile or a View that
-// existed before carries the value; it must keep its shape and dtype. Changes to other C++ state do not repeat.
+// A loop's body and both branches are C++ code that runs while the kernel is traced. If it assigns to a Tile or a View
+// that existed before, the new value is carried to the next iteration and out of the loop or branch, and must have the
+// same shape and dtype. A loop that changes other C++ state, which the kernel depends on, is an error.
 #pragma once
 
 #include <inlay/tile.h>
@@ -11,7 +12,8 @@
 
 namespace inlay {
 
-/// The `i64` values from `begin` short of `end`. The step may be negative; a zero step gives none.
+/// A loop over the `i64` values from `begin` up to but not including `end`. The step may be negative, and a zero step
+/// gives no iterations.
 ///
 ///     for (Tile k : range(0, x.extent(1), 64)) acc += x.load({i, k}, {1, 64});
 class Range {
@@ -20,7 +22,7 @@ class Range {
  public:
   struct End {};
 
-  /// Visits the body once. Leaving it by `break` or `return` is an error.
+  /// Records the body. Leaving it by `break` or `return` is an error.
   class Iterator {
    public:
     explicit Iterator(const Range& range);
@@ -50,7 +52,7 @@ inline Range range(const Tile& begin, const Tile& end, const Tile& step = 1, Loc
 }
 inline Range range(const Tile& end, Location at = Location::current()) { return {0, end, 1, at}; }
 
-/// Runs one of two branches, by a scalar. Together they can set a tile that was unset.
+/// Runs `then` if a scalar is true, and else `otherwise`. If both assign to an unset tile, it is set afterwards.
 ///
 ///     when(program_id(0) == 0, [&] { total = first; }, [&] { total += first; });
 void when(const Tile& condition, const std::function<void()>& then, const std::function<void()>& otherwise = nullptr,
@@ -62,7 +64,7 @@ void when(const Tile& condition, const std::function<void()>& then, const std::f
 void repeat_while(const std::function<Tile()>& condition, const std::function<void()>& body,
                   Location at = Location::current());
 
-/// Ends this program if a scalar is true. Not for use inside a loop or a branch.
+/// Ends this program if a scalar is true. It is an error inside a loop or a branch.
 void exit_if(const Tile& condition, Location at = Location::current());
 
 }  // namespace inlay

@@ -1,4 +1,4 @@
-// Looking into a running kernel. Both of these reach the host at the device's next synchronization.
+// Looking into a running kernel. Output and failures reach the host when it next waits for the launch.
 #pragma once
 
 #include <inlay/tile.h>
@@ -7,7 +7,7 @@
 
 namespace inlay {
 
-/// Text that notes the caller's line, as no default argument can after a list of any length.
+/// A format string, together with the caller's line. Any text converts to it.
 struct Format {
   template <std::convertible_to<std::string_view> Text>
   Format(const Text& text, Location at = Location::current()) : text(text), at(at) {}
@@ -22,8 +22,8 @@ struct Format {
 void print(Format format, const Tiles& tiles);
 void print(Format format, const std::convertible_to<Tile> auto&... tiles) { print(format, Tiles{Tile(tiles)...}); }
 
-/// If any element of `condition` is false, the synchronization throws an `Error` with this message and line. The
-/// program itself goes on.
+/// If any element of `condition` is false, the next wait for the launch throws an `Error` with this message and line.
+/// The program itself goes on. Other threads' waits for their own streams are not affected.
 ///
 ///     check(label < vocabulary, "a label is out of range");
 void check(const Tile& condition, std::string_view message, Location at = Location::current());

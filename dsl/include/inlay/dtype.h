@@ -7,7 +7,8 @@
 
 namespace inlay {
 
-/// `f8e4m3` has no infinity and reaches 448; `f8e5m2` is the upper byte of an `f16`.
+/// The type of an element. `f8e4m3` has no infinity, and its largest value is 448. `f8e5m2` is the upper byte of an
+/// `f16`.
 enum class DType : uint8_t { boolean, i8, u8, i16, i32, u32, i64, u64, f8e4m3, f8e5m2, f16, bf16, f32, f64 };
 
 /// The bare names, for programs that want them without the rest of `inlay`.

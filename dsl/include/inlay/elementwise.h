@@ -101,7 +101,7 @@ Tile cdiv(const A& a, const B& b, Location at = Location::current()) {
   return detail::binary(detail::Binary::cdiv, {a, at}, {b, at});
 }
 
-/// The same on the host, as for a grid's size. As in a kernel, no divisor traps.
+/// `floordiv` and `cdiv` of plain integers, as for a grid's size. Dividing by zero gives 0.
 template <std::integral A, std::integral B, class T = std::common_type_t<A, B, int>>
 constexpr T floordiv(A dividend, B divisor) {
   const T a = dividend, b = divisor;

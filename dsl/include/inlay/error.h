@@ -5,8 +5,8 @@
 
 namespace inlay {
 
-/// Thrown before any memory is changed; the library stays usable. The message names the kernel or op, the rule and
-/// the offending values:
+/// Thrown for a mistake in using inlay, before any memory is changed. The library stays usable. The message names the
+/// kernel or op, the rule and the offending values:
 ///
 ///     fused.cpp:31: in kernel 'linear': dot: inner extents differ: bf16[128, 64] and bf16[32, 256]
 class Error : public std::runtime_error {

@@ -1,4 +1,4 @@
-// A C++ number on its way to a device.
+// A C++ number of any type, as an argument.
 #pragma once
 
 #include <inlay/dtype.h>
@@ -9,7 +9,7 @@
 
 namespace inlay {
 
-/// Any C++ number, without loss: a `boolean`, `i64`, `u64`, `f32` or `f64`, in the low bytes of `bits`.
+/// Holds any C++ number without loss, as a `boolean`, `i64`, `u64`, `f32` or `f64`, in the low bytes of `bits`.
 struct Scalar {
   template <class T>
     requires std::is_arithmetic_v<T>

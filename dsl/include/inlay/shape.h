@@ -10,7 +10,7 @@
 
 namespace inlay {
 
-/// Holds its entries in place, so copying one never allocates. Any C++ integers may be mixed:
+/// A list of up to 8 integers, one for each axis. Copying one never allocates. Any C++ integers may be mixed:
 ///
 ///     Shape shape = {values.size(), 768};
 class Shape {

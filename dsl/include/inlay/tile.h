@@ -23,7 +23,7 @@ enum class SortOrder : uint8_t { ascending, descending };
 template <class T>
 concept CppNumber = std::is_arithmetic_v<T>;
 
-/// Tiles and C++ numbers, with a tile among them, so that arithmetic on numbers alone stays on the host.
+/// Holds for tiles and C++ numbers if at least one is a tile, so that arithmetic on numbers alone stays on the host.
 template <class... T>
 concept TileOperands = ((std::same_as<T, Tile> || CppNumber<T>) && ...) && (std::same_as<T, Tile> || ...);
 
@@ -96,10 +96,10 @@ class Tile {
   static constexpr int max_rank = 4;
   static constexpr int64_t max_elements = 1 << 20;
 
-  /// Unset.
+  /// An unset tile, which must be assigned before it is used.
   Tile() = default;
 
-  /// Stays a number: it takes its dtype from the tile that it meets. `full` makes one with a dtype of its own.
+  /// Wraps a C++ number, which takes its dtype from the tile that it is combined with. Use `full` to choose a dtype.
   Tile(CppNumber auto number) : variable_(detail::literal(number)) {}
 
   explicit Tile(const detail::Value& value) : variable_(value) {}
@@ -109,7 +109,8 @@ class Tile {
   Shape shape() const { return variable_.type().shape; }
   int rank() const { return variable_.type().shape.rank(); }
 
-  /// Rounds to nearest even. Floats truncate and saturate to integers, NaN giving 0, and saturate to f8.
+  /// Converts to another dtype, rounding to nearest even. A float that becomes an integer is truncated and saturated,
+  /// and NaN gives 0. A float that becomes f8 saturates, except that infinities stay infinite in `f8e5m2`.
   Tile to(DType dtype, Location at = Location::current()) const;
 
   /// The same bits, as a dtype of the same width.
@@ -127,7 +128,7 @@ class Tile {
   /// Swaps the last two axes.
   Tile t(Location at = Location::current()) const;
 
-  /// The elements at `begin`, `begin + step`, ... short of `end`. The step may be negative.
+  /// The elements at `begin`, `begin + step`, ... up to but not including `end`. The step may be negative.
   Tile slice(int axis, int64_t begin, int64_t end, int64_t step = 1, Location at = Location::current()) const;
   Tile flip(int axis, Location at = Location::current()) const;
 
@@ -138,11 +139,11 @@ class Tile {
 
   // Reductions keep their axis, with extent 1. Without an axis they cover the tile and give rank 0.
 
-  /// Narrower dtypes are summed as `f32` or `i32`.
+  /// The sum. Dtypes of under 32 bits are summed as `f32` or `i32`.
   Tile sum(int axis, Location at = Location::current()) const;
   Tile sum(Location at = Location::current()) const;
 
-  /// These propagate NaN.
+  /// The greatest and the least element. A NaN makes the result NaN.
   Tile max(int axis, Location at = Location::current()) const;
   Tile max(Location at = Location::current()) const;
   Tile min(int axis, Location at = Location::current()) const;
@@ -162,7 +163,7 @@ class Tile {
   /// The sum of each element and those before it. Narrower dtypes are summed as `f32` or `i32`.
   Tile cumsum(int axis, Location at = Location::current()) const;
 
-  /// NaN is the greatest value, and -0 is less than 0.
+  /// Sorts along an axis. NaN is the greatest value, and -0 is less than 0.
   Tile sort(int axis, SortOrder order = SortOrder::ascending, Location at = Location::current()) const;
 
   /// The `k` greatest along an axis, the greatest first.
@@ -237,7 +238,8 @@ inline Operand::Operand(const Tile& tile, Location at) : value(tile.value()), at
 Tile operator-(TileOperand x);
 Tile operator~(TileOperand x);
 
-/// Both sides are always evaluated. These are templates, to match better than the built-in operators do.
+/// Logical and, and logical or. Both sides are always evaluated. These are templates, to match better than the built-in
+/// operators do.
 template <class A, class B>
   requires TileOperands<A, B>
 Tile operator&&(const A& a, const B& b) {
@@ -253,7 +255,7 @@ using Tiles = std::vector<Tile>;
 
 Tile zeros(const Shape& shape, DType dtype = f32, Location at = Location::current());
 
-/// `value` is a number or a scalar.
+/// A tile whose elements are all `value`, which is a number or a scalar.
 Tile full(const Shape& shape, const Tile& value, DType dtype = f32, Location at = Location::current());
 
 /// 0, 1, ... `extent - 1`, as `i32`.
@@ -263,7 +265,7 @@ Tile arange(int64_t extent, Location at = Location::current());
 Tile program_id(int axis, Location at = Location::current());
 Tile num_programs(int axis, Location at = Location::current());
 
-/// Tiles side by side. Their other extents must be equal.
+/// Joins tiles along an axis. Their other extents must be equal.
 Tile concat(const Tiles& tiles, int axis, Location at = Location::current());
 
 /// Reduces with `combine`, which is traced once on scalars and must be associative and commutative. It may use only
@@ -273,7 +275,7 @@ Tile concat(const Tiles& tiles, int axis, Location at = Location::current());
 Tile reduce(const Tile& tile, int axis, const std::function<Tile(Tile, Tile)>& combine,
             Location at = Location::current());
 
-/// The same over several tiles, which broadcast together: `combine` takes a scalar of each, twice.
+/// Reduces several tiles together, after broadcasting them. Each argument of `combine` has one scalar for each tile.
 Tiles reduce(const Tiles& tiles, int axis, const std::function<Tiles(Tiles, Tiles)>& combine,
              Location at = Location::current());
 
@@ -292,8 +294,8 @@ Tile histogram(const Tile& tile, int64_t bins, const Tile& mask = true, Location
 /// `tf32` lets `dot` round `f32` inputs to 10 bits of fraction.
 enum class Precision : uint8_t { exact, tf32 };
 
-/// `acc + a b`, of matrices or of batches of them. Floats accumulate in `f32`, `f64` in `f64` and 8-bit integers in
-/// `i32`. The inputs have one dtype, or are both f8.
+/// The matrix product `acc + a b`, of matrices or of batches of them. Floats accumulate in `f32`, `f64` in `f64` and
+/// 8-bit integers in `i32`. The inputs have one dtype, or are both f8.
 ///
 ///     acc = dot(x.load({i, k}, {128, 64}), w.load({j, k}, {256, 64}).t(), acc);
 Tile dot(const Tile& a, const Tile& b, const Tile& acc = 0, Precision precision = Precision::exact,

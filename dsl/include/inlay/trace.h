@@ -5,6 +5,7 @@
 #include <inlay/location.h>
 #include <inlay/shape.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -32,28 +33,29 @@ struct ViewKind {
   bool operator==(const ViewKind&) const = default;
 };
 
-/// The words of `i64` in a device's memory where `print` and `check` leave what they have to say. All start as 0.
-namespace journal {
+/// The layout of the buffer in device memory that `print` and `check` write to. Its words are `i64`, and start as 0.
+namespace print_buffer {
 inline constexpr int64_t failure = 0;         ///< The number of the first check that failed,
 inline constexpr int64_t failed_program = 1;  ///< and its program's three ids.
 inline constexpr int64_t used = 4;            ///< How many words the lines asked for, which may be more than fit.
 inline constexpr int64_t first_line = 8;      ///< A line is its report's number, and then a word for each element.
 inline constexpr int64_t words = 1 << 21;
-}  // namespace journal
+}  // namespace print_buffer
 
-/// What the host needs to word a `print` or a failed `check`.
+/// What the host needs to format a `print` or a failed `check`.
 struct Report {
   struct Type {
-    DType dtype;  ///< Floats are in the journal as `f64`.
+    DType dtype;  ///< Floats are in the print buffer as `f64`.
     Shape shape;
     bool is_pointer;
   };
 
   std::vector<std::string> pieces;  ///< The text before, between and after the tiles.
   std::vector<Type> tiles = {};
+  bool is_check = false;
 };
 
-/// While it lives, operations on tiles in this thread are recorded in it. Traces may nest.
+/// Records this thread's operations on tiles, from its construction until `finish`. Traces may nest.
 ///
 ///     Trace trace("twice");
 ///     View x = trace.view_parameter({.dtype = f32, .rank = 1});
@@ -69,25 +71,36 @@ class Trace {
   Trace& operator=(const Trace&) = delete;
   ~Trace();
 
-  /// Takes 1 + 2 * rank arguments: the address, the extents, and the strides in elements, the unit stride too.
+  /// Adds 1 + 2 * rank arguments: the address, the extents, and all the strides, which count elements.
   View view_parameter(const ViewKind& kind);
 
-  /// Takes one argument: `boolean`, `i64`, `f32` or `f64`. A C++ `double` `stays_a_number`: it promotes like one.
+  /// Adds one argument of `boolean`, `i64`, `f32` or `f64`. With `stays_a_number`, it promotes like a C++ number.
   Tile scalar_parameter(DType dtype, bool stays_a_number = false);
 
   /// Ends the recording and gives the IR without locations, which is what identifies the kernel.
   std::string finish();
 
-  /// After `finish`: the same IR, with the user's line on each operation, and what messages call the views.
+  /// After `finish`: the same IR, with the user's line on each operation, and the names that messages give the views.
   std::string with_locations(const std::vector<std::string>& tensor_names = {}) const;
 
-  /// Whether the kernel may write the view of this number.
+  /// After `finish`: whether the kernel may write to the view parameter with this index.
   bool may_write(size_t tensor) const;
 
-  /// Makes it an error for a loop to depend on C++ state that it changes. The IR is then good for nothing.
+  /// Whether the kernel has a `range` or a `repeat_while`.
+  bool has_loops() const;
+
+  /// The file names of the recorded locations, at their original addresses.
+  std::vector<const char*> files() const;
+
+  /// Records each loop's body twice from now on, and throws if the two differ. Do not compile such a trace.
   void go_round_loops_twice();
 
-  /// If there are any, the function takes two more arguments: the journal's address, and the first report's number.
+  /// After `finish`: throws if a loop changes C++ state that the kernel depends on. `record` must do to a new trace
+  /// what was done to this one, and is called once or twice.
+  void check_loops(const std::function<void(Trace&)>& record) const;
+
+  /// The kernel's calls of `print` and `check`. If there are any, the function takes two more arguments: the print
+  /// buffer's address, and the first report's number.
   const std::vector<Report>& reports() const;
 
  private:

@@ -14,7 +14,7 @@ using Indices = Tiles;
 inline constexpr struct All {
 } all;
 
-/// An order other than `relaxed` covers all the accesses of the program.
+/// The ordering of an atomic, as in C++. Any but `relaxed` orders the accesses of all the program's threads.
 enum class MemoryOrder : uint8_t { relaxed, acquire, release, acq_rel };
 
 /// A tensor, or part of one, with run-time bounds. Reads outside the bounds give the fill value and writes there are
@@ -35,13 +35,13 @@ class View {
     Location at;
   };
 
-  /// Unset.
+  /// An unset view, which must be assigned before it is used.
   View() = default;
 
   explicit View(const detail::Value& value) : variable_(value) {}
   detail::Value value() const { return variable_.read(); }
 
-  /// The memory at a scalar pointer, which nothing checks or keeps alive. Strides count elements.
+  /// A view of the memory at a scalar pointer. Strides count elements. The caller must keep that memory alive.
   ///
   ///     View x = View::from(pointer(f32, table.at({i, 0})), {table.at({i, 1})}, {1});
   static View from(const Tile& pointer, const Indices& extents, const Indices& strides,
@@ -50,7 +50,7 @@ class View {
   int rank() const { return variable_.type().view_rank; }
   DType dtype() const { return variable_.type().dtype; }
 
-  /// These are `i64` scalars.
+  /// The extent and the stride of an axis, as `i64` scalars.
   Tile extent(int axis, Location at = Location::current()) const;
   Tile stride(int axis, Location at = Location::current()) const;
 
@@ -66,7 +66,7 @@ class View {
     return subscript({first, Subscript(rest)...});
   }
 
-  /// Keeps what of [begin, end) lies in this view. Index 0 of the result is `begin`.
+  /// Narrows an axis to [begin, end), without reaching outside this view. Index 0 of the result is `begin`.
   View slice(int axis, const Tile& begin, const Tile& end, Location at = Location::current()) const;
 
   /// Reads the box that starts at `offsets`. Elements outside the view's bounds are `fill`.
@@ -77,10 +77,11 @@ class View {
   /// Writes a box, converted to the view's dtype. A tile of lower rank gets leading extents of 1.
   void store(const Indices& offsets, const Tile& tile, Location at = Location::current()) const;
 
-  /// One element, as a scalar.
+  /// Reads one element, as a scalar.
   Tile at(const Indices& indices, const Tile& fill = 0, Location at = Location::current()) const;
 
-  /// Reads or writes indexed elements; all the tiles broadcast together. Of duplicate writes, one wins.
+  /// Reads or writes indexed elements; all the tiles broadcast together. If several writes name one element, one of
+  /// them wins.
   ///
   ///     Tile rows = table.gather({ids.reshape({32, 1}), arange(768)});
   Tile gather(const Indices& indices, const Tile& fill = 0, const Tile& mask = true,
@@ -127,7 +128,8 @@ class View {
   detail::Variable variable_;
 };
 
-/// As a kernel's parameter, specializes on dtype and rank alone: for tables whose lengths change from call to call.
+/// A `View` parameter that specializes on dtype and rank alone. Use it for tensors whose alignment changes from call to
+/// call, such as lists of lengths.
 class AnyView : public View {
  public:
   AnyView() = default;

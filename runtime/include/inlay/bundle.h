@@ -9,13 +9,14 @@
 
 namespace inlay::bundle {
 
-/// From now on, launches look in this bundle before they compile. So do they in those that `INLAY_BUNDLE` names.
+/// Makes launches look in this bundle before they compile, as they do in the bundles that `INLAY_BUNDLE` names.
 /// Throws if the file is no bundle, or its index is damaged.
 void load(const std::string& path);
 
-/// The same for a bundle in memory, which must stay there.
+/// The same for a bundle in memory. The bytes are copied, unless the same ones were loaded before.
 void load_bytes(std::string_view bytes);
 
+/// The kernels to compile for one target.
 struct ForTarget {
   Target target;
   std::vector<TracedKernel> kernels;
@@ -24,6 +25,7 @@ struct ForTarget {
 /// Compiles the kernels in parallel, and gives the bytes of their bundle. Throws if one does not compile.
 std::string make(const std::vector<ForTarget>& contents);
 
+/// One kernel in a bundle.
 struct Entry {
   std::string kernel, target;
   std::string arguments;    ///< What the kernel is specialized for, in words.

@@ -7,6 +7,7 @@
 
 namespace inlay::cache {
 
+/// One file of the cache.
 struct Entry {
   std::string path;
   int64_t bytes = 0;
@@ -15,7 +16,7 @@ struct Entry {
   std::string damage;  ///< Why the entry cannot be used, or empty. Its kernel is compiled again when next needed.
 };
 
-/// `INLAY_CACHE_DIR`, else `$XDG_CACHE_HOME/inlay`, else `~/.cache/inlay`. Throws if none is known.
+/// The cache's folder: `INLAY_CACHE_DIR`, else `$XDG_CACHE_HOME/inlay`, else `~/.cache/inlay`. Throws if none is known.
 std::string directory();
 
 /// Reads and checks every entry. The most recently used come first.

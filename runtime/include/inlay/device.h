@@ -14,14 +14,14 @@ namespace runtime {
 class Driver;
 }
 
-/// The bytes of a device's own memory that tensors have, which leaves out pinned and managed ones.
+/// How many bytes of a device's memory its tensors hold. Pinned and managed tensors do not count.
 struct MemoryUse {
   int64_t held = 0;
-  int64_t peak = 0;  ///< Since it was last asked for.
+  int64_t peak = 0;  ///< The most since `memory_use` was last called.
 };
 
-/// A handle, as cheap as a pointer and valid until the process ends. A back end's driver is not touched until one of
-/// its devices is asked for.
+/// A GPU or the CPU. This handle is as cheap as a pointer, and valid until the process ends. A back end's driver is not
+/// opened until one of its devices is asked for.
 ///
 ///     Tensor x = Tensor::zeros({4, 4}, f32, Device::parse("cuda:1"));
 class Device {
@@ -39,15 +39,16 @@ class Device {
   const std::string& name() const;   ///< As `parse` takes it: "cuda:0".
   const std::string& model() const;  ///< As its maker calls it: "NVIDIA H100 80GB HBM3".
   const Target& target() const;
-  int cores() const;  ///< Multiprocessors, Xe cores or CPU threads.
+  int cores() const;  ///< The number of SMs, Xe cores or CPU threads.
 
-  /// Whether this is the CPU, whose memory the host may read. Its `target` may differ, while kernels are dumped.
+  /// Whether this is the CPU, whose memory the host may read. Under `inlay dump`, its `target` may be a GPU's.
   bool is_cpu() const;
 
-  /// Waits for the work of every stream.
+  /// Waits for the work of every stream. Throws if a `check` has failed, unless that was in another running thread's
+  /// launch on a stream of its own.
   void synchronize() const;
 
-  /// Gives the memory of dropped tensors, which is otherwise kept for new ones, back to the driver.
+  /// Gives the memory of dropped tensors, which is otherwise kept for new ones, back to the driver or the system.
   void release_memory() const;
 
   MemoryUse memory_use() const;

@@ -21,15 +21,16 @@ struct Remark {
   auto operator<=>(const Remark&) const = default;
 };
 
-/// What `ptxas` says of a kernel, and what follows from that.
+/// What a kernel takes of an SM, according to `ptxas`.
 struct CoreUse {
   int registers = 0;        ///< Of one thread.
-  int64_t spill_bytes = 0;  ///< That one thread stores.
-  int programs = 0;         ///< That run on a core at once,
-  std::string limit;        ///< what allows no more: "registers", "shared memory", "threads" or "programs",
-  double occupancy = 0;     ///< and their share of the warps that a core can hold.
+  int64_t spill_bytes = 0;  ///< The bytes that one thread spills to local memory.
+  int programs = 0;         ///< How many programs run on an SM at once.
+  std::string limit;        ///< What limits that: "registers", "shared memory", "threads" or "programs".
+  double occupancy = 0;     ///< Their warps, as a share of the most that an SM can hold.
 };
 
+/// What `explain` finds out about a kernel.
 struct Explanation {
   std::vector<Remark> remarks;  ///< By file and line.
   int64_t threads = 0;          ///< Of one program.
@@ -38,6 +39,8 @@ struct Explanation {
   std::string error;            ///< Why the kernel does not compile, or empty.
 };
 
+/// Compiles a kernel, and reports what the compiler made of each line and which fast paths it could not take.
+///
 ///     for (const Remark& remark : explain(matmul.trace(target, {}, a, b, c), target).remarks)
 ///       if (remark.missed) std::cout << remark.line << ": " << remark.text << "\n";
 Explanation explain(const TracedKernel& kernel, const Target& target);

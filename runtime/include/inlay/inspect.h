@@ -17,22 +17,29 @@ struct TracedKernel {
   std::string ir;  ///< Tile IR without locations, which identifies the code.
   int warps = 0, stages = 0;
 
-  /// Gives the IR with the user's lines, for messages. Printing it is a third of a trace's time, which a kernel that
-  /// is cached can do without. Where this is unset, `ir` serves.
+  /// Gives the IR with the user's lines, for messages, which call the tensors "argument 1" and so on. It is printed
+  /// only when needed. If this is unset, `ir` is used.
   std::function<std::string()> located_ir = {};
 
   std::vector<ViewKind> tensors = {};  ///< What it assumes of its tensors.
   std::string arguments = {};          ///< That and its constants, in words.
 
-  /// Whether the code tells profilers the user's lines, and its stages have origins.
+  /// Whether the compiled code keeps the user's lines, for profilers and for the `origins` of its stages.
   bool keeps_lines = false;
 
-  /// "NAME-KEY": a file name that is safe whatever the name, and differs wherever the compiled code does.
+  /// Where the `Kernel` is in the user's source, and how many parameters its lambda has.
+  struct Declaration {
+    std::string file;
+    int line = 0, parameters = 0;
+  };
+  Declaration declaration = {};
+
+  /// A safe file name of the form "NAME-KEY". Kernels whose compiled code differs get different ones.
   std::string label(const Target& target) const;
 };
 
-/// The kernels that `work` launches on the device it is given, which reports `target` and runs nothing. It
-/// also reports `cores`, by which some ops choose their tiles; 0 is as many as a typical device has.
+/// Collects the kernels that `work` launches, without running them. `work` gets a device that reports `target` and
+/// `cores`, the number of SMs by which some ops choose their tiles. With 0, it reports those of a typical device.
 ///
 ///     auto kernels = trace_kernels(Target::parse("sm_90a"), [](Device device) {
 ///       Tensor x = Tensor::empty({4096, 768}, bf16, device);
@@ -45,13 +52,14 @@ struct ProgramTrace {
   int status = 0;  ///< The program's exit status, or 128 plus the signal that ended it.
 };
 
-/// The kernels that a program launches when it runs on a CPU device that reports `target`. What it prints goes to
-/// standard error.
+/// Runs a program on a CPU device that reports `target`, and collects the kernels that it launches. What the program
+/// prints goes to standard error.
 ProgramTrace trace_program(const Target& target, const std::vector<std::string>& command, int cores = 0);
 
-/// A step on a kernel's way, named like a file: "01-traced.mlir", ..., "kernel.ptx".
+/// A kernel's code at one step of its compilation, named like a file: "01-traced.mlir", ..., "kernel.ptx".
 struct Stage {
-  /// From line `first` of the contents on, which counts from 0, they come from this line of the user's. Line 0 is none.
+  /// Says that the contents from line `first` on, counted from 0, come from this line of the user's. A `line` of 0
+  /// means that they come from none.
   struct Origin {
     int64_t first = 0;
     std::string file;
@@ -73,7 +81,8 @@ struct Stages {
 ///     Stages stages = compile_stages(scale.trace(target, {}, x, 0.5f, 1024), target);
 Stages compile_stages(const TracedKernel& kernel, const Target& target);
 
-/// "kernel.sass", the machine code of a stage of PTX. Throws if `ptxas` or `nvdisasm` is missing or fails.
+/// Turns a stage of PTX into machine code, as the stage "kernel.sass". Throws if `ptxas` or `nvdisasm` is missing or
+/// fails.
 Stage disassemble(const Stage& ptx, const Target& target);
 
 /// The paths of the CUDA toolkit's files that are in use. One that was not found is empty.

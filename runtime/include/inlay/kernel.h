@@ -1,6 +1,7 @@
 // A C++ lambda that runs on a device.
 #pragma once
 
+#include <inlay/exit_safe.h>
 #include <inlay/inspect.h>
 #include <inlay/launch.h>
 #include <inlay/location.h>
@@ -31,10 +32,17 @@ class Invocation {
 
 /// The specializations of one kernel.
 class Specializations;
-std::shared_ptr<Specializations> make_specializations(std::string name, Location at);
+std::shared_ptr<Specializations> make_specializations(std::string name, Location at, const void* code);
 void launch(Specializations& specializations, const Launch& launch, const Invocation& invocation);
 TracedKernel trace(const Specializations& specializations, const Target& target, const Launch& launch,
                    const Invocation& invocation);
+
+/// An address that is particular to a function's code. Null if what the function does also depends on its captures.
+template <class Function>
+const void* code_of([[maybe_unused]] const Function& function) {
+  if constexpr (std::is_pointer_v<Function>) return reinterpret_cast<const void*>(function);
+  return std::is_empty_v<Function> ? reinterpret_cast<const void*>(&code_of<Function>) : nullptr;
+}
 
 template <class Function>
 struct SignatureOf;
@@ -49,8 +57,10 @@ struct SignatureOf<std::function<Result(P...)>> {
 template <class Signature>
 class Kernel;
 
-/// Does nothing until it is called, so it can be a global. The first call of each specialization traces the lambda,
-/// and compiles it or finds it in the cache; later calls only launch. Copies share their specializations.
+/// A C++ lambda that runs on a device. The first call of each specialization traces the lambda, and compiles it or
+/// finds it in the cache. Later calls only launch it. Copies of a kernel share their specializations.
+///
+/// A kernel does nothing until it is called, so it can be a global. A global one stays usable while the process exits.
 ///
 ///     Kernel scale("scale", [](View x, Tile factor, int width) {
 ///       Tile i = program_id(0) * width;
@@ -74,20 +84,28 @@ class Kernel<void(P...)> {
  public:
   template <class Function>
   Kernel(std::string name, Function body, Location at = Location::current())
-      : body_(std::move(body)), specializations_(runtime::make_specializations(std::move(name), at)) {}
+      : state_(std::shared_ptr<const State>(
+            new State{runtime::make_specializations(std::move(name), at, runtime::code_of(body)), std::move(body)})) {}
 
   /// Runs the kernel on its tensors' device, in the order of `launch.stream`, and does not wait for it.
   void operator()(const Launch& launch, const typename Parameter<P>::Argument&... arguments) const {
-    runtime::launch(*specializations_, launch, Bound(body_, arguments...));
+    const State& state = state_.get<State>();
+    runtime::launch(*state.specializations, launch, Bound(state.body, arguments...));
   }
 
-  /// What that call would give the compiler on a device of `target`, wherever the tensors are. It needs no grid.
+  /// Traces a call as a device of `target` would, and runs nothing. The tensors may be anywhere, and no grid is needed.
   TracedKernel trace(const Target& target, const Launch& launch,
                      const typename Parameter<P>::Argument&... arguments) const {
-    return runtime::trace(*specializations_, target, launch, Bound(body_, arguments...));
+    const State& state = state_.get<State>();
+    return runtime::trace(*state.specializations, target, launch, Bound(state.body, arguments...));
   }
 
  private:
+  struct State {
+    std::shared_ptr<runtime::Specializations> specializations;
+    Body body;
+  };
+
   class Bound final : public runtime::Invocation {
    public:
     explicit Bound(const Body& body, const typename Parameter<P>::Argument&... arguments)
@@ -127,8 +145,7 @@ class Kernel<void(P...)> {
     std::tuple<const typename Parameter<P>::Argument&...> arguments_;
   };
 
-  Body body_;
-  std::shared_ptr<runtime::Specializations> specializations_;
+  runtime::ExitSafe state_;
 };
 
 template <class Function>

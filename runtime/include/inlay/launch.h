@@ -8,7 +8,8 @@
 
 namespace inlay {
 
-/// One to three sizes, of any integer types. Their product is at most `max_programs`; a zero launches nothing.
+/// How many programs run, as one to three sizes of any integer types. Their product is at most `max_programs`, and a
+/// zero launches nothing.
 struct Grid {
   static constexpr int64_t max_programs = INT32_MAX;
 
@@ -22,14 +23,14 @@ struct Grid {
   bool given = false;
 };
 
-/// Only `grid` is needed:
+/// The options of a launch. Only `grid` is required:
 ///
 ///     kernel({.grid = {rows, heads}, .stream = stream}, x, y);
 struct Launch {
   Grid grid = {};
   Stream stream = {};
-  int warps = 0;   ///< In one program; 0 leaves the choice to the compiler.
-  int stages = 0;  ///< Of the loads' pipeline; likewise.
+  int warps = 0;   ///< The warps of one program. With 0, the compiler chooses.
+  int stages = 0;  ///< The depth of the loads' pipeline. With 0, the compiler chooses.
 };
 
 }  // namespace inlay

@@ -24,14 +24,14 @@ struct Handles {
   bool operator==(const Handles&) const = default;
 };
 
-/// Throws if this is no Level Zero device.
+/// A device's handles. Throws if it is no Level Zero device.
 Handles handles_of(Device device);
 
-/// The device whose memory, streams and kernels belong to that context, which must live until the process ends.
+/// Makes a device in the program's own context, which must live until the process ends.
 /// The same handles give the same device.
 Device borrow_device(const Handles& handles);
 
-/// A `ze_command_queue_handle_t` of the device's context, made for the compute queue group `ordinal`.
+/// Wraps a `ze_command_queue_handle_t` of the device's context that was made for the compute queue group `ordinal`.
 Stream borrow_queue(void* queue, uint32_t ordinal, Device device);
 
 }  // namespace inlay::level_zero

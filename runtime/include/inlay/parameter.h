@@ -10,6 +10,7 @@
 //   Key        what is kept of the argument to compare later ones with, if it does not fit in the signature
 #pragma once
 
+#include <inlay/constant_hash.h>
 #include <inlay/scalar.h>
 #include <inlay/tensor.h>
 #include <inlay/tile.h>
@@ -30,6 +31,7 @@ class Call;
 void pack_tensor(Call& call, const Tensor& tensor, bool by_layout);
 void pack_scalar(Call& call, Scalar scalar);
 void pack_word(Call& call, uint64_t word);
+ConstantHash& constant_hash(Call& call);
 
 class Replay;
 Replay& next_parameter(Replay& replay);
@@ -86,6 +88,7 @@ struct Parameter {
     if constexpr (std::is_enum_v<P>) pack_word(call, static_cast<uint64_t>(value));
     if constexpr (std::is_arithmetic_v<P>) pack_word(call, Scalar(value).bits);
     if constexpr (is_text) pack_word(call, std::hash<P>()(value));
+    if constexpr (!is_word && !is_text) hash_constant(constant_hash(call), value);
   }
   static P make([[maybe_unused]] Replay& replay, const P& value) {
     if constexpr (is_word || is_text) make_word(replay);

@@ -10,7 +10,7 @@
 
 namespace inlay {
 
-/// An open file. Every error names it, and the tensor if one is at fault.
+/// An open safetensors file. Every error names it, and the tensor if one is at fault.
 ///
 ///     Safetensors::save("model.safetensors", {{"weight", weight}, {"bias", bias}});
 ///     Tensor again = Safetensors("model.safetensors").read("weight", device);
@@ -23,16 +23,16 @@ class Safetensors {
 
   const Metadata& metadata() const;
 
-  /// In alphabetical order.
+  /// The tensors' names, in alphabetical order.
   std::vector<std::string> names() const;
   bool contains(const std::string& name) const;
 
-  /// A new tensor, copied straight from the mapped file. One of a dtype that inlay lacks is an error only here, so the
-  /// file's others can be read.
+  /// Copies a tensor from the file to a device. Throws if inlay lacks its dtype; the file's other tensors can still be
+  /// read.
   Tensor read(const std::string& name, Device device = Device::best()) const;
 
-  /// The tensors may have any strides and devices, which this waits for. The file appears whole or not at all, and
-  /// an earlier one at `path` stays until then.
+  /// Writes tensors of any strides and devices, after waiting for those devices. The file appears whole or not at all,
+  /// and an earlier one at `path` stays until then.
   static void save(const std::string& path, const std::map<std::string, Tensor>& tensors,
                    const Metadata& metadata = {});
 

@@ -27,10 +27,11 @@ class Event {
 
  private:
   friend class Stream;
-  Event(std::shared_ptr<runtime::Marker> marker, Device device) : marker_(std::move(marker)), device_(device) {}
+  explicit Event(runtime::Queue& queue);
 
   std::shared_ptr<runtime::Marker> marker_;
   Device device_;
+  uint64_t queue_id_;
 };
 
 /// A shared handle to a queue, whose work runs in order. Different streams run side by side, except that what made a
@@ -41,8 +42,8 @@ class Event {
 ///     stream.synchronize();
 class Stream {
  public:
-  /// The default stream of whichever device it is used with; on its own, of `Device::best()`. On CUDA that is the
-  /// legacy default stream.
+  /// The default stream of whichever device it is used with, or else of `Device::best()`. On CUDA that is the legacy
+  /// default stream.
   Stream() = default;
 
   static Stream default_of(Device device);
@@ -50,18 +51,22 @@ class Stream {
   /// A new stream. Dropping its last handle waits for its work.
   static Stream create(Device device = Device::best());
 
-  /// Someone else's stream, such as a `cudaStream_t`. It must exist during each call that is given it, and no longer.
+  /// Wraps someone else's stream, such as a `cudaStream_t`, which has to exist only during the calls that use it.
+  /// `cudaStreamPerThread` stands for the stream of whichever thread makes such a call.
   static Stream borrow(void* native, Device device = Device::best());
 
   Device device() const;
 
-  /// What this stands for on `device`: itself, or for `Stream{}` that device's default. Throws if it is another's.
+  /// This stream, or for `Stream{}` the default stream of `device`. Throws if the stream belongs to another device.
   Stream on(Device device) const;
 
   /// The driver's handle, such as a `cudaStream_t`.
   void* native() const;
 
+  /// Waits for the work in this stream. Prints what its kernels printed, and throws if a `check` in one has failed.
   void synchronize() const;
+
+  /// Marks the current end of the stream.
   Event record() const;
 
   /// Makes later work in this stream wait for `event`. The host waits only if the event is another device's.

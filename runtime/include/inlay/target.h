@@ -10,7 +10,7 @@
 
 namespace inlay {
 
-/// The limits that ops choose their tiles by. Two devices with equal targets run the same code.
+/// What a kind of device offers, for ops to choose their tiles by. Two devices with equal targets run the same code.
 ///
 ///     int rows = device.target().shared_bytes >= 128 * 1024 ? 128 : 64;
 struct Target {
@@ -21,8 +21,10 @@ struct Target {
   int thread_registers = 64;              ///< The 32-bit values that one thread can surely hold without spilling.
   std::vector<DType> matrix_dtypes = {};  ///< The inputs that the hardware's matrix instructions take.
   bool has_tensor_maps = false;           ///< Whether boxes can move by TMA.
+  bool has_warpgroup_mma = false;         ///< Whether `dot` can use Hopper's `wgmma`.
 
-  /// The target of a typical device of that name, present or not. Throws, listing the names, if there is none.
+  /// The target of a typical device of that name, which need not be present. For an unknown name, the error lists the
+  /// known ones.
   static Target parse(std::string_view name);
   static std::vector<Target> all();
 

@@ -8,6 +8,7 @@
 #include <inlay/stream.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -26,12 +27,12 @@ enum class Memory;
 ///     Tensor x = Tensor::from(std::vector<float>{1, 2, 3, 4, 5, 6}, {2, 3}).to(bf16);
 ///     std::vector<float> column = x.select(1, 2).to_vector<float>();  // 3, 6
 ///
-/// What takes a stream is done in its order, does not wait for the device, and can be captured in a CUDA graph.
+/// A function that takes a stream works in that stream's order, and can be captured in a CUDA graph.
 class Tensor {
  public:
   static constexpr int64_t max_extent = int64_t{1} << 48;
 
-  /// No tensor, until one is assigned.
+  /// An undefined tensor, which must be assigned before it is used.
   Tensor() = default;
 
   static Tensor empty(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
@@ -42,7 +43,7 @@ class Tensor {
   /// Like `empty`, in memory that a GPU's driver pages between the device and the host, so it may exceed the device's.
   static Tensor managed(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
 
-  /// Like `empty`, in the host's memory, locked so that a GPU reaches it over the bus. It is that GPU's tensor: its
+  /// Like `empty`, in page-locked host memory, which a GPU reaches over the bus. The tensor belongs to that GPU, so its
   /// kernels may take it, and copies to and from it are in stream order.
   static Tensor pinned(const Shape& shape, DType dtype, Device device = Device::best(), const Stream& stream = {});
 
@@ -56,16 +57,18 @@ class Tensor {
       return from_bytes(values.data(), values.size() * sizeof(T), shape, dtype_of<T>, device, stream);
     }
   }
+
+  /// A copy of `size` bytes of host memory. They may be changed or freed at once, even if they are pinned.
   static Tensor from_bytes(const void* bytes, size_t size, const Shape& shape, DType dtype,
                            Device device = Device::best(), const Stream& stream = {});
 
-  /// Someone else's memory, which must outlive the work that uses it. Strides count elements, and may be zero or
-  /// negative.
+  /// Wraps someone else's memory, which must outlive the work that uses it. Strides count elements, and may be zero or
+  /// negative. On a GPU, the address must be a multiple of the element's size.
   static Tensor borrow(void* pointer, const Shape& shape, const Shape& strides, DType dtype,
                        Device device = Device::best());
 
-  /// Likewise, but `owner` is kept while the memory is in use. On a GPU, it is dropped by an allocation or a
-  /// `Device::synchronize` after the last tensor has gone and its work is done.
+  /// Like `borrow`, but keeps `owner` while the memory is in use. On a GPU, `owner` is released by the first allocation
+  /// or `Device::synchronize` after the last tensor has gone and its work is done.
   static Tensor adopt(std::shared_ptr<const void> owner, void* pointer, const Shape& shape, const Shape& strides,
                       DType dtype, Device device = Device::best());
 
@@ -89,23 +92,26 @@ class Tensor {
   Tensor broadcast(const Shape& shape) const;
   Tensor bitcast(DType dtype) const;
 
-  /// The elements of a pinned or managed tensor, as a tensor of the CPU. It is up to the program to wait for the GPU's
-  /// work on them first.
+  /// Shares the elements of a pinned or managed tensor as a tensor of the CPU. Waiting for the GPU's work on them is up
+  /// to the caller, as with any host pointer.
   Tensor on_host() const;
 
-  /// One extent may be -1. Throws if no strides can express the shape; `contiguous()` then helps.
+  /// Shares the elements under another shape, of which one extent may be -1. Throws if no strides can express the
+  /// shape; `contiguous()` then helps.
   Tensor reshape(const Shape& shape) const;
 
   // These give a contiguous copy, or this tensor if it already is what is asked for.
   Tensor to(DType dtype, const Stream& stream = {}) const;
   Tensor contiguous(const Stream& stream = {}) const;
 
-  /// Waits for this tensor's device.
+  /// Copies to another device, after waiting for this one. Gives this tensor if it is there already.
   Tensor to(Device device) const;
 
+  /// A contiguous copy.
   Tensor clone(const Stream& stream = {}) const;
 
-  /// Overwrites the elements with those of `source`, broadcast and converted. The two may overlap.
+  /// Overwrites the elements with those of `source`, broadcast and converted. The two may overlap each other, but
+  /// no two elements of this tensor may be at one address.
   void copy_from(const Tensor& source, const Stream& stream = {}) const;
   void fill(Scalar value, const Stream& stream = {}) const;
 
@@ -121,11 +127,14 @@ class Tensor {
     }
   }
 
-  /// Declares that the work just put in `stream` reaches this tensor by its address, as through a table, so that
-  /// dropping the tensor stays safe. Kernels' arguments do not need this.
+  /// Keeps this tensor's memory from being reused until the work now in `stream` is done. Call it for a tensor that the
+  /// work reaches only by its address, as through a table. A kernel's arguments do not need it.
   void keep_alive(const Stream& stream = {}) const;
 
-  /// Null if the memory is borrowed or empty.
+  /// Tells `watch_writes` of a write that inlay cannot see, such as one through `data()` or a table of addresses.
+  void mark_written() const;
+
+  /// The allocation that the elements are in. Null if the memory is borrowed or empty.
   const std::shared_ptr<runtime::Storage>& storage() const { return storage_; }
 
  private:
@@ -145,7 +154,11 @@ class Tensor {
 /// `Tensor::keep_alive` for many tensors of one device. On a borrowed stream, it records one event for them all.
 void keep_alive(const std::vector<Tensor>& tensors, const Stream& stream = {});
 
-/// "bf16[128, 64]"
+/// Calls `work`, and tells `on_write` of each tensor that it may write on this thread: by a kernel, `fill`, `copy_from`
+/// or `mark_written`. If calls nest, every watcher is told.
+void watch_writes(const std::function<void(const Tensor&)>& on_write, const std::function<void()>& work);
+
+/// The dtype and the shape, like "bf16[128, 64]".
 std::string to_string(const Tensor& tensor);
 
 }  // namespace inlay

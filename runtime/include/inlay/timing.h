@@ -7,7 +7,7 @@
 
 namespace inlay {
 
-/// In seconds, by the device's clock.
+/// The result of `measure`, in seconds by the device's clock.
 struct Timing {
   double median = 0;
   double spread = 0;  ///< From the first quartile to the third.
@@ -16,14 +16,14 @@ struct Timing {
 };
 
 struct TimingOptions {
-  Stream stream = {};    ///< The one that the work goes into.
+  Stream stream = {};    ///< The stream that the work goes into.
   double seconds = 0.1;  ///< About how long to go on for.
   int least_runs = 5;
-  bool flushes = true;                 ///< Whether each run finds none of its data in the device's last cache.
+  bool flushes = true;                 ///< Whether the device's last-level cache is flushed before each run.
   std::function<void()> prepare = {};  ///< Comes before each run, and is not timed.
 };
 
-/// Runs `work` once untimed, which compiles it, and then again and again.
+/// Times `work` on the device over many runs. A first run, which compiles its kernels, is not counted.
 ///
 ///     Timing timing = measure([&] { softmax({.grid = {rows}}, x, y, width); });
 Timing measure(const std::function<void()>& work, const TimingOptions& options = {});

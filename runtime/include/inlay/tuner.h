@@ -1,6 +1,7 @@
 // Choosing a kernel's constants and launch options by trying them.
 #pragma once
 
+#include <inlay/exit_safe.h>
 #include <inlay/stream.h>
 
 #include <functional>
@@ -12,7 +13,7 @@
 
 namespace inlay {
 
-/// An integer or an enumerator, such as an extent or a dtype.
+/// One part of a tuning key: an integer or an enumerator, such as an extent or a dtype.
 struct KeyPart {
   template <class T>
     requires std::is_integral_v<T> || std::is_enum_v<T>
@@ -38,20 +39,23 @@ size_t find_winner(Winners& winners, const Stream& stream, TuningKey key, const 
 ///              a, b, c, tiles.rows, tiles.columns);
 ///     });
 ///
-/// For a new key, `launch` is first called with each candidate while kernels are only noted, so it must not read their
-/// results. Those compile in parallel, and a candidate that throws is skipped. Then the rest are timed. Whatever tensor
-/// they wrote is restored, so in all, the work takes effect once.
+/// For a new key, the tuner first makes a dry run of `launch` with each candidate, in which kernels are recorded and
+/// not run, so `launch` must not depend on their results. The kernels then compile in parallel and are timed. A
+/// candidate that throws is skipped. Every tensor that the trials wrote is restored, so the work takes effect once.
 template <class Candidate>
 class Tuner {
  public:
   Tuner(std::string name, std::vector<Candidate> candidates)
-      : candidates_(std::move(candidates)), winners_(runtime::make_winners(std::move(name), candidates_.size())) {}
+      : state_(std::shared_ptr<const State>(
+            new State{runtime::make_winners(std::move(name), candidates.size()), std::move(candidates)})) {}
 
-  /// Calls `launch` with the winner, and gives that. The work must go into `stream`.
+  /// Calls `launch` with the fastest candidate, and returns that candidate. The work must go into `stream`.
   Candidate operator()(const Stream& stream, TuningKey key, const auto& launch) const {
-    const size_t winner = runtime::find_winner(*winners_, stream, key, [&](size_t i) { launch(candidates_[i]); });
-    launch(candidates_[winner]);
-    return candidates_[winner];
+    const State& state = state_.get<State>();
+    const size_t winner =
+        runtime::find_winner(*state.winners, stream, key, [&](size_t i) { launch(state.candidates[i]); });
+    launch(state.candidates[winner]);
+    return state.candidates[winner];
   }
 
   /// The same for work in the device's default stream.
@@ -60,8 +64,12 @@ class Tuner {
   }
 
  private:
-  std::vector<Candidate> candidates_;
-  std::shared_ptr<runtime::Winners> winners_;
+  struct State {
+    std::shared_ptr<runtime::Winners> winners;
+    std::vector<Candidate> candidates;
+  };
+
+  runtime::ExitSafe state_;
 };
 
 }  // namespace inlay

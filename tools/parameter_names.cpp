@@ -1,24 +1,13 @@
-#include "launch/parameter_names.h"
-
-#include <fcntl.h>
-#include <inlay/error.h>
+#include "parameter_names.h"
 
 #include <cctype>
 
-#include "support/system.h"
+#include "files.h"
 
-namespace inlay::runtime {
+namespace inlay::tool {
 namespace {
 
-constexpr size_t largest_source = 4 << 20;
 constexpr size_t none = std::string_view::npos;
-
-std::string read_source(const char* path) try {
-  const File file(path, O_RDONLY | O_NONBLOCK);
-  return file.size() <= largest_source ? file.read_all() : "";
-} catch (const Error&) {
-  return "";
-}
 
 // What follows the lambda's `](`. Compilers place a declaration on its first line or on its last.
 std::string_view parameter_list(std::string_view source, const std::string& kernel, int line) {
@@ -61,10 +50,27 @@ std::vector<std::string> names_in(std::string_view list) {
 
 }  // namespace
 
-std::vector<std::string> parameter_names(const std::string& kernel, Location at, size_t count) {
-  const std::string source = at.file ? read_source(at.file) : "";
-  std::vector<std::string> names = names_in(parameter_list(source, kernel, at.line));
-  return names.size() == count ? names : std::vector<std::string>(count);
+std::vector<std::string> parameter_names(const std::string& kernel, const TracedKernel::Declaration& declaration) {
+  std::string source;
+  for (const std::string& line : read_source_lines(declaration.file)) source += line + "\n";
+  std::vector<std::string> names = names_in(parameter_list(source, kernel, declaration.line));
+  return std::ssize(names) == declaration.parameters ? names : std::vector<std::string>(declaration.parameters);
 }
 
-}  // namespace inlay::runtime
+// The IR's first line has an entry for each tensor, like {name = "argument 2[0]", ...}.
+void name_parameters(TracedKernel& kernel) {
+  if (!kernel.located_ir) return;
+  kernel.located_ir = [numbered = kernel.located_ir, names = parameter_names(kernel.name, kernel.declaration)] {
+    constexpr std::string_view key = "{name = \"", word = "argument ";
+    std::string ir = numbered();
+    for (size_t at = 0; (at = ir.find(key, at)) < ir.find('\n');) {
+      at += key.size();
+      size_t digits = 0;
+      const std::string& name = names.at(std::stoi(ir.substr(at + word.size(), 10), &digits) - 1);
+      if (!name.empty()) ir.replace(at, word.size() + digits, name);
+    }
+    return ir;
+  };
+}
+
+}  // namespace inlay::tool

@@ -16,7 +16,12 @@ namespace inlay {
 ///     Footprint(qkv.select(2, 0)).overlaps(Footprint(qkv.select(2, 1)));  // false
 class Footprint {
  public:
-  explicit Footprint(const Tensor& tensor);
+  explicit Footprint(const Tensor& tensor)
+      : Footprint(reinterpret_cast<uintptr_t>(tensor.data()), tensor.shape(), tensor.strides(),
+                  size_of(tensor.dtype())) {}
+
+  /// `data` is the address of the element at index 0, and the strides count elements.
+  Footprint(uintptr_t data, const Shape& shape, const Shape& strides, int64_t element_bytes);
 
   /// The lowest address of an element.
   uintptr_t begin() const { return begin_; }
