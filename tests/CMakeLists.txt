@@ -3,7 +3,8 @@ find_package(GTest REQUIRED)
 add_compile_options(-O0)
 
 add_library(inlay_test_support STATIC support/array.cpp support/device_test.cpp support/guarded.cpp support/process.cpp)
-target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime)
+target_include_directories(inlay_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime
+  ${PROJECT_SOURCE_DIR}/compiler/include)
 target_link_libraries(inlay_test_support PUBLIC inlay::inlay GTest::gmock GTest::gtest)
 inlay_precompile(inlay_test_support
   ${PROJECT_SOURCE_DIR}/cmake/standard.h <gmock/gmock.h> <gtest/gtest.h> <inlay/inlay.h> <inlay/ops.h>)

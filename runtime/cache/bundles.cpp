@@ -101,7 +101,7 @@ std::vector<Target> runnable_on(const Target& device) {
 
 // A plan that cannot be read is left for the loading to report.
 bool fits(const BundledKernel& kernel, const Target& device) try {
-  const Plan plan = Plan::parse(kernel.plan);
+  const Plan plan = parse_plan(kernel.plan);
   return plan.shared_bytes <= device.shared_bytes && plan.threads <= device.max_threads;
 } catch (const Error&) {
   return true;

@@ -69,7 +69,7 @@ std::vector<Entry> entries(const std::string& path) {
     Entry entry = {printable(kernel.name), printable(kernel.target), printable(kernel.arguments),
                    kernel.binary.size > 0, static_cast<int64_t>(kernel.image.size + kernel.binary.size)};
     try {
-      Plan::parse(kernel.plan);
+      parse_plan(kernel.plan);
       kernel.read(kernel.image);
       kernel.read(kernel.binary);
     } catch (const Error& error) {

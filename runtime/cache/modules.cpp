@@ -53,7 +53,7 @@ class MemoryCache {
 std::unique_ptr<Module> load_from_disk(Driver& driver, const std::string& disk_key) {
   const std::optional<CachedKernel> cached = find_on_disk(disk_key);
   try {
-    return cached ? driver.load(cached->binary, Plan::parse(cached->plan)) : nullptr;
+    return cached ? driver.load(cached->binary, parse_plan(cached->plan)) : nullptr;
   } catch (const Error&) {
     return nullptr;  // Compiling again either helps or gives the real error.
   }
@@ -79,7 +79,7 @@ Found load_or_build(Driver& driver, const TracedKernel& kernel, const std::funct
 
   const Image image = make_image();
   try {
-    Driver::Built built = driver.build(image.code, Plan::parse(image.plan));
+    Driver::Built built = driver.build(image.code, parse_plan(image.plan));
     // If a tool was replaced meanwhile, there is no telling which one made this.
     if (current_key() == disk_key)
       store_on_disk(disk_key, {kernel.name, driver.compiler_target().name, image.plan, std::move(built.binary)});
@@ -93,7 +93,7 @@ Found load_or_build(Driver& driver, const TracedKernel& kernel, const std::funct
 Found load_bundled(Driver& driver, const TracedKernel& kernel, const BundledKernel& bundled) {
   try {
     if (const std::string binary = bundled.read(bundled.binary); !binary.empty())
-      return {driver.load(binary, Plan::parse(bundled.plan)), "cached", ", from a bundle"};
+      return {driver.load(binary, parse_plan(bundled.plan)), "cached", ", from a bundle"};
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the image has the last word.
   }
   auto read_image = [&] { return Image{bundled.read(bundled.image), std::string(bundled.plan)}; };

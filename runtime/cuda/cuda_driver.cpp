@@ -1,4 +1,5 @@
 // An NVIDIA GPU as a device.
+#include <inlay/architectures.h>
 #include <inlay/error.h>
 
 #include <algorithm>
@@ -19,8 +20,6 @@ namespace inlay::runtime {
 
 namespace cuda {
 namespace {
-
-constexpr int oldest_capability = 70;
 
 int attribute(int device, DeviceAttribute which) {
   int value = 0;
@@ -181,7 +180,7 @@ Drivers discover_cuda() {
   for (int index = 0; index < count; ++index) {
     int device = 0;
     check(api.device_at(&device, index), "open a GPU");
-    any_usable |= capability_of(device) >= oldest_capability;
+    any_usable |= compiler::find_architecture(own_target(device).name) != nullptr;
     drivers.push_back(std::make_unique<CudaDriver>(device, index));
   }
   if (!any_usable) throw Error("NVIDIA's driver finds no GPU of compute capability 7.0 or later");

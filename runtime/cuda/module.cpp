@@ -100,7 +100,7 @@ class CudaModule final : public Module {
                                  .shared_bytes = narrow(plan_.shared_bytes),
                                  .stream = static_cast<CUstream_st*>(queue.native()),
                                  .attributes = &dependent_launch,
-                                 .attribute_count = plan_.starts_early ? 1U : 0U};
+                                 .attribute_count = plan_.dependent_launch ? 1U : 0U};
     check(api.launch(&config, function_, parameters, nullptr), "launch it");
   }
 

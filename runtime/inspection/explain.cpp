@@ -62,7 +62,7 @@ Explanation explain(const TracedKernel& kernel, const Target& target) {
   const Compiled compiled = compile(kernel, target, {.explain = true});
   Explanation explanation = {.remarks = in_order(compiled.remarks), .error = compiled.error};
   if (!compiled.error.empty()) return explanation;
-  const Plan plan = Plan::parse(compiled.plan);
+  const Plan plan = parse_plan(compiled.plan);
   explanation.threads = plan.threads;
   explanation.shared_bytes = target.is_cpu() ? plan.scratch_bytes : plan.shared_bytes;
   if (cuda::capability_of(target) > 0) add_assemblers_view(explanation, compiled.image, target);

@@ -34,7 +34,7 @@ bool runtime::runs_code_of(const Target& device, const Target& code) {
   if (device.is_cpu() || device.lanes != code.lanes) return false;
   if (device.name == code.name) return true;
   if (cuda::capability_of(device) == 0) return code.name == "spirv";
-  return !code.has_tensor_maps && cuda::capability_of(code) > 0 &&
+  return !code.name.ends_with('a') && cuda::capability_of(code) > 0 &&
          cuda::capability_of(code) <= cuda::capability_of(device);
 }
 

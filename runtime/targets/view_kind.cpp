@@ -8,7 +8,6 @@ namespace inlay::runtime {
 namespace {
 
 constexpr int64_t alignment = 16;
-constexpr int64_t max_mapped_extent = (int64_t{1} << 31) - (1 << 21), max_mapped_stride_bytes = (int64_t{1} << 40) - 1;
 
 // An axis of extent 1 has a stride of 1 by accident, as in [n, 1], so any longer axis comes first.
 int find_unit_axis(int rank, const int64_t* extents, const int64_t* strides) {
@@ -34,14 +33,14 @@ void classify_layout(ViewKind& kind, uint64_t address, const int64_t* extents, i
   }
 
   kind.strides_aligned = true;
-  kind.mappable = has_maps && unit >= 0 && kind.rank <= TensorMap::max_rank && kind.address_aligned;
+  kind.mappable = has_maps && unit >= 0 && kind.rank <= int{TensorMap::max_rank} && kind.address_aligned;
   for (int axis = 0; axis < kind.rank; ++axis) {
-    kind.mappable &= extents[axis] >= 1 && extents[axis] <= max_mapped_extent;
+    kind.mappable &= extents[axis] >= 1 && extents[axis] <= TensorMap::max_extent;
     if (axis == unit) continue;
     int64_t& stride = strides[axis];
     if (could_be_aligned && extents[axis] == 1 && (stride <= 0 || !is_aligned(stride))) stride = extents[unit];
     kind.strides_aligned &= is_aligned(stride);
-    kind.mappable &= is_aligned(stride) && stride > 0 && stride * size <= max_mapped_stride_bytes;
+    kind.mappable &= is_aligned(stride) && stride > 0 && stride * size <= TensorMap::max_stride_bytes;
   }
 }
 

@@ -1,4 +1,4 @@
-// Calls the compiler library, and speaks its JSON: options out, plans in.
+// Calls the compiler library, and speaks its JSON: options out, remarks in.
 #include "toolchain/compiler.h"
 
 #include <inlay/error.h>
@@ -20,17 +20,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Remark, file, line, subject, text, missed, re
 
 namespace inlay::runtime {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CheckSite, kind, file, line, text, shape, bytes, slot, rank)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorMap, address, extents, strides, box, element_bytes, swizzle_bytes, adds_floats)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Plan, entry, slots, threads, shared_bytes, scratch_bytes, starts_early,
-                                                is_unordered, tensor_maps, checks)
-
 namespace {
 
 // Changes whenever slots, plans or entry points come to mean something else.
 constexpr std::string_view launch_interface = "2";
-
-constexpr int64_t most_slots = INT32_MAX;
 
 std::string library_path() { return library_folder() + "libinlay_compiler.so"; }
 
@@ -168,24 +161,6 @@ LinkedObject::LinkedObject(const std::string& image, const std::string& entry)
     : object_(functions().load_object(image.data(), image.size(), entry.c_str()), functions().free_object),
       entry_(functions().object_entry(object_.get())) {
   if (!entry_) throw Error(std::string("its code cannot be linked: ") + functions().object_error(object_.get()));
-}
-
-Plan Plan::parse(std::string_view json) try {
-  Plan plan = nlohmann::json::parse(json).get<Plan>();
-  if (plan.slots < 0 || plan.slots > most_slots || plan.threads < 1 || plan.shared_bytes < 0 || plan.scratch_bytes < 0)
-    throw Error("its launch plan has a size that is out of range");
-  auto is_known = [&](int64_t entry) { return entry < plan.slots; };
-  for (const TensorMap& map : plan.tensor_maps) {
-    const size_t rank = map.extents.size();
-    if (rank > TensorMap::max_rank || map.box.size() != rank || map.strides.size() + 1 != rank || map.address < 0 ||
-        map.element_bytes < 1 || !is_known(map.address) || !std::ranges::all_of(map.extents, is_known) ||
-        !std::ranges::all_of(map.strides, is_known)) {
-      throw Error("its launch plan has a malformed tensor map");
-    }
-  }
-  return plan;
-} catch (const nlohmann::json::exception& error) {
-  throw Error(std::string("its launch plan is malformed: ") + error.what());
 }
 
 }  // namespace inlay::runtime
