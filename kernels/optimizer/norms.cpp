@@ -5,46 +5,47 @@ namespace {
 
 enum Column { number, first_piece, end_piece };
 
-constexpr int at_once = 1024;
+constexpr int block = 1024;
 
-Tile own(const View& roster, int column) { return roster.at({program_id(0), column}); }
+Tile own(const View& tensor_list, int column) { return tensor_list.at({program_id(0), column}); }
 
-const Kernel finish("optimizer_norms", [](AnyView roster, AnyView partials, AnyView norms) {
-  const View squares = partials.select(0, program_id(1)).slice(0, own(roster, first_piece), own(roster, end_piece));
-  Tile sums = zeros({at_once});
-  for (Tile piece : range(0, squares.extent(0), at_once)) sums += squares.load({piece}, {at_once});
-  norms.store({program_id(1), own(roster, number)}, sqrt(sums.sum()));
+const Kernel finish("optimizer_norms", [](AnyView tensor_list, AnyView partials, AnyView norms) {
+  const View squares =
+      partials.select(0, program_id(1)).slice(0, own(tensor_list, first_piece), own(tensor_list, end_piece));
+  Tile sums = zeros({block});
+  for (Tile piece : range(0, squares.extent(0), block)) sums += squares.load({piece}, {block});
+  norms.store({program_id(1), own(tensor_list, number)}, sqrt(sums.sum()));
 });
 
-const Kernel combine("optimizer_total_norm", [](AnyView roster, AnyView norms, AnyView total, bool as_flag) {
-  Tile sums = zeros({at_once});
-  for (Tile row : range(0, roster.extent(0), at_once)) {
-    const Tile some = norms.gather({roster(all, int{number}).load({row}, {at_once}, -1)});
+const Kernel combine("optimizer_total_norm", [](AnyView tensor_list, AnyView norms, AnyView total, bool as_flag) {
+  Tile sums = zeros({block});
+  for (Tile row : range(0, tensor_list.extent(0), block)) {
+    const Tile some = norms.gather({tensor_list(all, int{number}).load({row}, {block}, -1)});
     sums += some * some;
   }
   total.store({0}, as_flag ? sums.sum() != 0 : sqrt(sums.sum()));
 });
 
 /// The element of a vector that has `rank` others before it when sorted.
-Tile ranked(const Tile& values, const Tile& rank) {
+Tile order_statistic(const Tile& values, const Tile& rank) {
   const Tile at_most = (values.unsqueeze(0) <= values.unsqueeze(1)).sum(1).squeeze(1);
   return where(at_most > rank, values, inf).min();
 }
 
 const Kernel clip("optimizer_clip",
-                  [](AnyView roster, AnyView norms, AnyView total, Tile max_total, Tile percentile,
+                  [](AnyView tensor_list, AnyView norms, AnyView total, Tile max_total, Tile percentile,
                      std::optional<AnyView> history, AnyView counts, std::optional<AnyView> found_inf, AnyView scales) {
                     if (found_inf) exit_if(found_inf->at({0}).to(f32) != 0);
-                    const Tile tensor = own(roster, number);
+                    const Tile tensor = own(tensor_list, number);
                     // As in `torch.nn.utils.clip_grad_norm_`.
                     Tile scale = where(max_total > 0, min(max_total / (total.at({0}) + 1e-6), 1), 1);
                     if (history) {
                       // A tensor's first norm fills its whole history.
-                      const Tile norm = norms.at({tensor}) * scale, steps = counts.at({own(roster, first_piece)});
+                      const Tile norm = norms.at({tensor}) * scale, steps = counts.at({own(tensor_list, first_piece)});
                       const Tile is_new = steps == 0 || arange(history_length) == steps % history_length;
                       const Tile recent = where(is_new, norm, history->select(0, tensor).load({0}, {history_length}));
                       history->store({tensor, 0}, recent);
-                      const Tile limit = ranked(recent, percentile);
+                      const Tile limit = order_statistic(recent, percentile);
                       scale *= where(norm > limit, limit / norm, 1);
                     }
                     scales.store({tensor}, scale);
@@ -52,22 +53,23 @@ const Kernel clip("optimizer_clip",
 
 }  // namespace
 
-void add_to_roster(std::vector<int64_t>& roster, const Tracked& tracked) {
-  roster.insert(roster.end(),
-                {tracked.number, tracked.first_piece, tracked.first_piece + pieces_of(tracked.parameter.elements())});
+void add_to_tensor_list(std::vector<int64_t>& tensor_list, const ParameterEntry& entry) {
+  tensor_list.insert(tensor_list.end(),
+                     {entry.number, entry.first_piece, entry.first_piece + pieces_of(entry.parameter.elements())});
 }
 
-void finish_norms(const Tensor& roster, const Tensor& partials, const Tensor& norms, const Stream& stream) {
-  finish({.grid = {roster.shape()[0], norms.shape()[0]}, .stream = stream}, roster, partials, norms);
+void finish_norms(const Tensor& tensor_list, const Tensor& partials, const Tensor& norms, const Stream& stream) {
+  finish({.grid = {tensor_list.shape()[0], norms.shape()[0]}, .stream = stream}, tensor_list, partials, norms);
 }
 
-void combine_norms(const Tensor& roster, const Tensor& norms, const Tensor& total, bool as_flag, const Stream& stream) {
-  combine({.grid = {1}, .stream = stream}, roster, norms, total, as_flag);
+void combine_norms(const Tensor& tensor_list, const Tensor& norms, const Tensor& total, bool as_flag,
+                   const Stream& stream) {
+  combine({.grid = {1}, .stream = stream}, tensor_list, norms, total, as_flag);
 }
 
-void find_clip_scales(const Tensor& roster, const Clipping& c, const Tensor& scales, const Stream& stream) {
-  clip({.grid = {roster.shape()[0]}, .stream = stream}, roster, c.norms, c.total, static_cast<float>(c.max_total),
-       c.percentile, c.history, c.counts, c.found_inf, scales);
+void find_clip_scales(const Tensor& tensor_list, const Clipping& c, const Tensor& scales, const Stream& stream) {
+  clip({.grid = {tensor_list.shape()[0]}, .stream = stream}, tensor_list, c.norms, c.total,
+       static_cast<float>(c.max_total), c.percentile, c.history, c.counts, c.found_inf, scales);
 }
 
 }  // namespace inlay::ops

@@ -48,7 +48,7 @@ void make_room_for_norms(Optimizer::State& state, const std::vector<int>& calls)
   const int norms = std::max(std::reduce(calls.begin(), calls.end()), 1);
   if (state.norms.defined() && state.norms.shape()[0] >= norms) return;
   state.partials = Tensor::empty({norms, state.counts.elements()}, f32, state.device());
-  state.norms = Tensor::empty({norms, state.tracked.size()}, f32, state.device());
+  state.norms = Tensor::empty({norms, state.entries.size()}, f32, state.device());
 }
 
 Tensor make_moments(const Group& group, int64_t elements, Device device) {
@@ -58,9 +58,9 @@ Tensor make_moments(const Group& group, int64_t elements, Device device) {
   return moments;
 }
 
-const Tracked& tracked_at(const Optimizer::State& state, size_t index) {
-  Arguments(op_name).in_range("the parameter's index", index, 0, state.tracked.size());
-  return state.tracked[index];
+const ParameterEntry& entry_at(const Optimizer::State& state, size_t index) {
+  Arguments(op_name).in_range("the parameter's index", index, 0, state.entries.size());
+  return state.entries[index];
 }
 
 }  // namespace
@@ -84,12 +84,12 @@ Optimizer::Optimizer(const std::vector<Group>& groups) : state_(std::make_unique
   for (const Group& group : groups) {
     int64_t elements = 0;
     for (const Tensor& parameter : group.parameters) {
-      state.tracked.push_back({parameter, std::ssize(state.tracked), pieces, state.groups.size(), elements});
+      state.entries.push_back({parameter, std::ssize(state.entries), pieces, state.groups.size(), elements});
       elements += cdiv(parameter.elements(), moment_alignment) * moment_alignment;
       pieces += pieces_of(parameter.elements());
     }
     state.groups.push_back(
-        {group.rule, group.extras, rehearse(group.rule, group.extras), make_moments(group, elements, device)});
+        {group.rule, group.extras, trace_rule(group.rule, group.extras), make_moments(group, elements, device)});
     if (group.extras.percentile_clipping < history_length && !state.history)
       state.history = Tensor::zeros({parameters.size(), history_length}, f32, device);
   }
@@ -114,7 +114,7 @@ void Optimizer::set_rule(const Rule& rule, size_t group) {
                      names_of_moments(old.rule));
   }
   if (rule.update != old.rule.update || rule.numbers.size() != old.rule.numbers.size()) {
-    std::vector<int> calls = rehearse(rule, old.extras);
+    std::vector<int> calls = trace_rule(rule, old.extras);
     make_room_for_norms(*state_, calls);
     old.norm_calls = std::move(calls);
   }
@@ -122,19 +122,19 @@ void Optimizer::set_rule(const Rule& rule, size_t group) {
 }
 
 Tensor Optimizer::moment(size_t parameter, int which) const {
-  const Tracked& tracked = tracked_at(*state_, parameter);
-  Arguments(op_name).in_range("the moment's index", which, 0, state_->groups[tracked.group].moments.shape()[0]);
-  return state_->moment(tracked, which);
+  const ParameterEntry& entry = entry_at(*state_, parameter);
+  Arguments(op_name).in_range("the moment's index", which, 0, state_->groups[entry.group].moments.shape()[0]);
+  return state_->moment(entry, which);
 }
 
 int64_t Optimizer::steps(size_t parameter) const {
-  return state_->counts.select(0, tracked_at(*state_, parameter).first_piece).to_vector<int64_t>()[0];
+  return state_->counts.select(0, entry_at(*state_, parameter).first_piece).to_vector<int64_t>()[0];
 }
 
 void Optimizer::set_steps(size_t parameter, int64_t steps, const Stream& stream) {
-  const Tracked& tracked = tracked_at(*state_, parameter);
+  const ParameterEntry& entry = entry_at(*state_, parameter);
   Arguments(op_name).in_range("steps", steps, 0);
-  state_->counts.slice(0, tracked.first_piece, tracked.first_piece + pieces_of(tracked.parameter.elements()))
+  state_->counts.slice(0, entry.first_piece, entry.first_piece + pieces_of(entry.parameter.elements()))
       .fill(steps, stream);
 }
 

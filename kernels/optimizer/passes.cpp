@@ -29,27 +29,27 @@ bool run_rule(Update update, Rule::Piece& piece, const Tiles& numbers, const std
   return descended;
 }
 
-struct Job {
+struct PassVariant {
   BatchKind kind;
   Update update;
   int moments, pass;
   bool skip_zeros;
 
-  bool operator==(const Job&) const = default;
+  bool operator==(const PassVariant&) const = default;
 };
 
 const Kernel pass_kernel("optimizer_step", [](AnyView table, View moments, AnyView counts, AnyView partials,
                                               AnyView norms, Tile scale, MaybeView grad_scale, MaybeView clip_scales,
                                               MaybeView found_inf, Tile lr, MaybeView lr_tensor, Tiles numbers,
-                                              std::optional<Tile> max_unorm, Job job) {
+                                              std::optional<Tile> max_unorm, PassVariant variant) {
   if (found_inf) exit_if(found_inf->at({0}).to(f32) != 0);
-  const Assignment own(table, job.kind);
+  const ProgramPiece own(table, variant.kind);
   // The parameter, and then the moments.
-  std::vector<Elements> arrays = {own.parameter()};
-  for (int i = 0; i < job.moments; ++i) arrays.push_back(own.moment(moments(i, all)));
+  std::vector<PieceView> arrays = {own.parameter()};
+  for (int i = 0; i < variant.moments; ++i) arrays.push_back(own.moment(moments(i, all)));
   const Tile counter = own.piece_number(), step = counts.at({counter}) + 1, gradient = own.gradient().load();
   Tiles before;
-  for (const Elements& array : arrays) before.push_back(array.load());
+  for (const PieceView& array : arrays) before.push_back(array.load());
   if (grad_scale) scale = scale / grad_scale->at({0});
   if (clip_scales) scale = scale * clip_scales->at({own.tensor_number()});
 
@@ -63,25 +63,25 @@ const Kernel pass_kernel("optimizer_step", [](AnyView table, View moments, AnyVi
   piece.norms = [&](const Tiles& tiles) {
     Tiles answers;
     for (size_t i = 0; i < tiles.size(); ++i) {
-      if (call == job.pass) partials.store({i, counter}, where(own.is_inside(), tiles[i] * tiles[i], 0).sum());
+      if (call == variant.pass) partials.store({i, counter}, where(own.is_inside(), tiles[i] * tiles[i], 0).sum());
       answers.push_back(norms.at({next_norm++, own.tensor_number()}));
     }
     ++call;
     return answers;
   };
-  run_rule(job.update, piece, numbers, max_unorm);
-  if (job.pass != last_pass) return;
+  run_rule(variant.update, piece, numbers, max_unorm);
+  if (variant.pass != last_pass) return;
 
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Tile after = (i == 0 ? piece.parameter : piece.moments[i - 1]).broadcast({piece_elements});
-    arrays[i].store(job.skip_zeros ? where(gradient == 0, before[i], after) : after);
+    arrays[i].store(variant.skip_zeros ? where(gradient == 0, before[i], after) : after);
   }
   counts.store({counter}, step);
 });
 
 }  // namespace
 
-std::vector<int> rehearse(const Rule& rule, const Extras& extras) {
+std::vector<int> trace_rule(const Rule& rule, const Extras& extras) {
   Trace trace("optimizer_step");
   auto number = [&] { return trace.scalar_parameter(f64, true); };
   const Shape shape = {piece_elements};
@@ -110,10 +110,11 @@ void launch_pass(const Batches& batches, const PassArguments& a, int pass) {
   const auto scale = static_cast<float>(a.rule.maximize ? -a.scale : a.scale);
   const auto max_unorm = a.extras.max_unorm > 0 ? std::optional(a.extras.max_unorm) : std::nullopt;
   for (const auto& [kind, batch] : batches) {
-    const Job job = {kind, a.rule.update, static_cast<int>(a.rule.moments.size()), pass, a.extras.skip_zeros};
+    const PassVariant variant = {kind, a.rule.update, static_cast<int>(a.rule.moments.size()), pass,
+                                 a.extras.skip_zeros};
     pass_kernel({.grid = {batch.programs}, .stream = a.stream, .warps = warps}, batch.table, a.moments, a.counts,
                 a.partials, a.norms, scale, a.grad_scale, a.clip_scales, a.found_inf, static_cast<float>(a.rule.lr),
-                a.lr, a.rule.numbers, max_unorm, job);
+                a.lr, a.rule.numbers, max_unorm, variant);
   }
 }
 

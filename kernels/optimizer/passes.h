@@ -14,7 +14,7 @@
 namespace inlay::ops {
 
 /// Traces a rule, to find its mistakes before anything is changed. Gives how many norms each of its calls asks for.
-std::vector<int> rehearse(const Rule& rule, const Extras& extras);
+std::vector<int> trace_rule(const Rule& rule, const Extras& extras);
 
 /// What the passes of a step read and write, besides the tensors of their tables.
 struct PassArguments {

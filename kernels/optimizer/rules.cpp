@@ -22,8 +22,8 @@ Arguments check(std::string_view rule, double lr, double weight_decay, double ep
   return arguments;
 }
 
-/// Moves a running average towards `value` by `share` of the way.
-void blend(Tile& average, const Tile& value, const Tile& share) { average += (value - average) * share; }
+/// Moves a running average towards `value` by `weight` of the way.
+void lerp_to(Tile& average, const Tile& value, const Tile& weight) { average += (value - average) * weight; }
 
 Tile with_decay(const Piece& piece, const Tile& weight_decay) {
   return piece.gradient + weight_decay * piece.parameter;
@@ -45,20 +45,20 @@ std::vector<double> numbers_of_adam(const auto& rule, std::initializer_list<doub
   return numbers;
 }
 
-/// Updates the first two moments, and a third if it is their `amsgrad` maximum. The update is `average / spread`.
+/// Updates the first two moments, and a third if it is their `amsgrad` maximum. The update is `average / denominator`.
 struct Averages {
   Averages(Piece& piece, const Tile& gradient, const Tiles& n, bool amsgrad = false) {
     Tiles& moments = piece.moments;
-    blend(moments[0], gradient, 1 - n[beta1]);
+    lerp_to(moments[0], gradient, 1 - n[beta1]);
     moments[1] = moments[1] * n[beta2] + gradient * gradient * (1 - n[beta2]);
     if (amsgrad) moments[2] = max(moments[2], moments[1]);
     // 1 - beta^step in `f64`, by a function much shorter than `pow`.
     auto correction = [&](const Tile& log_beta) { return (-expm1(piece.step * log_beta)).to(f32); };
     average = moments[0] * (1 / correction(n[log_beta1]));
-    spread = sqrt(moments[amsgrad ? 2 : 1]) * rsqrt(correction(n[log_beta2])) + n[adam_eps];
+    denominator = sqrt(moments[amsgrad ? 2 : 1]) * rsqrt(correction(n[log_beta2])) + n[adam_eps];
   }
 
-  Tile average, spread;
+  Tile average, denominator;
 };
 
 std::vector<Rule::Moment> moments_of_adam(bool amsgrad = false) {
@@ -77,7 +77,7 @@ void rmsprop(Piece& piece, const Tiles& n) {
   const Tile g = with_decay(piece, n[decay]);
   Tiles& moments = piece.moments;
   moments[0] = moments[0] * n[alpha] + g * g * (1 - n[alpha]);
-  if (centered) blend(moments[1], g, 1 - n[alpha]);
+  if (centered) lerp_to(moments[1], g, 1 - n[alpha]);
   // Rounding must not take the variance of a steady gradient below 0.
   const Tile variance = centered ? max(moments[0] - moments[1] * moments[1], 0) : moments[0];
   Tile update = g / (sqrt(variance) + n[eps]);
@@ -105,8 +105,8 @@ SGD::operator Rule() const {
 
 Adam::operator Rule() const {
   auto update = [](Piece& piece, const Tiles& n) {
-    const auto [average, spread] = Averages(piece, with_decay(piece, n[adam_decay]), n, piece.moments.size() == 3);
-    piece.descend(average / spread);
+    const auto [average, denominator] = Averages(piece, with_decay(piece, n[adam_decay]), n, piece.moments.size() == 3);
+    piece.descend(average / denominator);
   };
   check("Adam", lr, weight_decay, eps, betas);
   return {update, lr, moments_of_adam(amsgrad), numbers_of_adam(*this), maximize};
@@ -114,8 +114,8 @@ Adam::operator Rule() const {
 
 AdamW::operator Rule() const {
   auto update = [](Piece& piece, const Tiles& n) {
-    const auto [average, spread] = Averages(piece, piece.gradient, n, piece.moments.size() == 3);
-    descend_and_decay(piece, average / spread, n[adam_decay]);
+    const auto [average, denominator] = Averages(piece, piece.gradient, n, piece.moments.size() == 3);
+    descend_and_decay(piece, average / denominator, n[adam_decay]);
   };
   check("AdamW", lr, weight_decay, eps, betas);
   return {update, lr, moments_of_adam(amsgrad), numbers_of_adam(*this), maximize};
@@ -148,8 +148,8 @@ Lion::operator Rule() const {
   auto update = [](Piece& piece, const Tiles& n) {
     enum { beta1, beta2, decay };
     Tile mix = piece.moments[0];
-    blend(mix, piece.gradient, 1 - n[beta1]);
-    blend(piece.moments[0], piece.gradient, 1 - n[beta2]);
+    lerp_to(mix, piece.gradient, 1 - n[beta1]);
+    lerp_to(piece.moments[0], piece.gradient, 1 - n[beta2]);
     descend_and_decay(piece, where(mix > 0, 1, where(mix < 0, -1, mix)), n[decay]);
   };
   check("Lion", lr, weight_decay, 0, betas);
@@ -158,30 +158,32 @@ Lion::operator Rule() const {
 
 AdEMAMix::operator Rule() const {
   auto update = [](Piece& piece, const Tiles& n) {
-    enum { alpha = adam_numbers, t_alpha, t_beta3, fast_life, slow_life };
+    enum { alpha = adam_numbers, t_alpha, t_beta3, fast_time_constant, slow_time_constant };
     auto warmed = [&](const Tile& steps) { return min(piece.step.to(f32) / steps, 1); };
-    const Tile way = warmed(n[t_beta3]), life = min(n[fast_life] * (1 - way) + n[slow_life] * way, n[slow_life]);
-    blend(piece.moments[2], piece.gradient, -expm1(-1 / life));
-    const auto [average, spread] = Averages(piece, piece.gradient, n);
-    descend_and_decay(piece, (average + n[alpha] * warmed(n[t_alpha]) * piece.moments[2]) / spread, n[adam_decay]);
+    const Tile progress = warmed(n[t_beta3]),
+               time_constant = min(n[fast_time_constant] * (1 - progress) + n[slow_time_constant] * progress,
+                                   n[slow_time_constant]);
+    lerp_to(piece.moments[2], piece.gradient, -expm1(-1 / time_constant));
+    const auto [average, denominator] = Averages(piece, piece.gradient, n);
+    descend_and_decay(piece, (average + n[alpha] * warmed(n[t_alpha]) * piece.moments[2]) / denominator, n[adam_decay]);
   };
   const Arguments arguments = check("AdEMAMix", lr, weight_decay, eps, betas);
   arguments.in_range("alpha", alpha, 0);
   arguments.in_range("t_alpha", t_alpha, 0);
   arguments.in_range("t_beta3", t_beta3, 0);
   // The steps in which an average forgets all but 1 / e.
-  auto life = [](double beta) { return -1 / std::log(beta); };
+  auto time_constant = [](double beta) { return -1 / std::log(beta); };
   return {update,
           lr,
           {"exp_avg", "exp_avg_sq", "exp_avg_slow"},
-          numbers_of_adam(*this, {alpha, t_alpha, t_beta3, life(betas[0]), life(betas[2])}),
+          numbers_of_adam(*this, {alpha, t_alpha, t_beta3, time_constant(betas[0]), time_constant(betas[2])}),
           maximize};
 }
 
 LAMB::operator Rule() const {
   auto update = [](Piece& piece, const Tiles& n) {
-    const auto [average, spread] = Averages(piece, piece.gradient, n);
-    const Tile direction = average / spread + n[adam_decay] * piece.parameter;
+    const auto [average, denominator] = Averages(piece, piece.gradient, n);
+    const Tile direction = average / denominator + n[adam_decay] * piece.parameter;
     const Tiles norms = piece.norms({piece.parameter, direction});
     piece.descend(direction * trust(norms, norms[0] / norms[1]));
   };

@@ -12,25 +12,27 @@ namespace {
 
 constexpr const char *format = "inlay.optimizer", *version = "1";
 
-std::string key(const Tracked& tracked, const std::string& part) { return std::to_string(tracked.number) + "." + part; }
+std::string key(const ParameterEntry& entry, const std::string& part) {
+  return std::to_string(entry.number) + "." + part;
+}
 
 /// The shapes are here because a rule may have no moment to show them.
 Safetensors::Metadata metadata_of(const Optimizer::State& state) {
   Safetensors::Metadata metadata = {{"format", format}, {"version", version}};
-  for (const Tracked& tracked : state.tracked) metadata[key(tracked, "shape")] = to_string(tracked.parameter.shape());
+  for (const ParameterEntry& entry : state.entries) metadata[key(entry, "shape")] = to_string(entry.parameter.shape());
   return metadata;
 }
 
 /// By their names in a file: the tensors that hold the state. Of a parameter's counts of steps, that is the first.
 std::map<std::string, Tensor> tensors_of(const Optimizer::State& state) {
   std::map<std::string, Tensor> tensors;
-  for (const Tracked& tracked : state.tracked) {
-    const GroupState& group = state.groups[tracked.group];
-    tensors[key(tracked, "step")] = state.counts.select(0, tracked.first_piece);
+  for (const ParameterEntry& entry : state.entries) {
+    const GroupState& group = state.groups[entry.group];
+    tensors[key(entry, "step")] = state.counts.select(0, entry.first_piece);
     for (size_t i = 0; i < group.rule.moments.size(); ++i)
-      tensors[key(tracked, group.rule.moments[i].name)] = state.moment(tracked, i);
+      tensors[key(entry, group.rule.moments[i].name)] = state.moment(entry, i);
     if (state.history && group.extras.percentile_clipping < history_length)
-      tensors[key(tracked, "gradient_norms")] = state.history->select(0, tracked.number);
+      tensors[key(entry, "gradient_norms")] = state.history->select(0, entry.number);
   }
   return tensors;
 }
@@ -44,13 +46,13 @@ std::map<std::string, Tensor> read_fitting(const std::string& path, const Optimi
   if (metadata["format"] != format) refuse("is not the state of an optimizer");
   if (metadata["version"] != version)
     refuse("has version '" + metadata["version"] + "', and this inlay reads " + version);
-  auto check_shape = [&](const Tracked& tracked) {
-    const std::string &saved = metadata[key(tracked, "shape")], name = numbered("parameter", tracked.number);
+  auto check_shape = [&](const ParameterEntry& entry) {
+    const std::string &saved = metadata[key(entry, "shape")], name = numbered("parameter", entry.number);
     if (saved.empty()) refuse("has no state for " + name);
-    if (saved != to_string(tracked.parameter.shape()))
-      refuse("has the shape " + saved + " for " + name + ", which is " + to_string(tracked.parameter));
+    if (saved != to_string(entry.parameter.shape()))
+      refuse("has the shape " + saved + " for " + name + ", which is " + to_string(entry.parameter));
   };
-  std::ranges::for_each(state.tracked, check_shape);
+  std::ranges::for_each(state.entries, check_shape);
   for (const auto& [name, tensor] : wanted) {
     if (!file.contains(name)) refuse("has no '" + name + "', which this optimizer needs");
   }
@@ -80,8 +82,8 @@ void Optimizer::load(const std::string& path) {
   const std::map<std::string, Tensor> places = tensors_of(*state_), saved = read_fitting(path, *state_, places);
   state_->device().synchronize();
   for (const auto& [name, place] : places) place.copy_from(saved.at(name));
-  for (const Tracked& tracked : state_->tracked)
-    set_steps(tracked.number, saved.at(key(tracked, "step")).to_vector<int64_t>()[0]);
+  for (const ParameterEntry& entry : state_->entries)
+    set_steps(entry.number, saved.at(key(entry, "step")).to_vector<int64_t>()[0]);
   state_->device().synchronize();
 }
 

@@ -11,7 +11,7 @@ namespace inlay::ops {
 
 /// The last table of some kind that was sent to the device. One is never changed there, since a captured graph may go
 /// on using it.
-class KeptTable {
+class CachedTable {
  public:
   Tensor on_device(const std::vector<int64_t>& table, Device device, const Stream& stream) {
     if (device_.defined() && host_ == table) return device_;
@@ -32,18 +32,18 @@ struct GroupState {
   Extras extras;
   std::vector<int> norm_calls;  ///< How many norms each of the rule's calls asks for.
   Tensor moments;               ///< `f32[moments, any]`
-  std::map<BatchKind, KeptTable> tables = {};
+  std::map<BatchKind, CachedTable> tables = {};
 };
 
 struct Optimizer::State {
   Device device() const { return counts.device(); }
 
-  Tensor moment(const Tracked& of, size_t which) const {
+  Tensor moment(const ParameterEntry& of, size_t which) const {
     const Tensor all = groups[of.group].moments.select(0, static_cast<int64_t>(which));
     return all.slice(0, of.first_moment, of.first_moment + of.parameter.elements()).reshape(of.parameter.shape());
   }
 
-  std::vector<Tracked> tracked;
+  std::vector<ParameterEntry> entries;
   std::vector<GroupState> groups;
   Tensor counts;                  ///< `i64[pieces]`: the steps so far.
   std::optional<Tensor> history;  ///< For percentile clipping: each tensor's last norms.
@@ -52,7 +52,7 @@ struct Optimizer::State {
   Tensor partials;  ///< `f32[1 or more, pieces]`
   Tensor norms;     ///< `f32[1 or more, tensors]`
   Tensor clip_scales, total_norm;
-  KeptTable roster;
+  CachedTable tensor_list;
 
   mutable std::mutex mutex;  ///< Held while the rules, the tables or the scratch memory are in use.
 };

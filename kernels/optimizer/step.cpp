@@ -19,21 +19,21 @@ const Rule infinities = {
 class Step {
  public:
   Step(Optimizer::State& state, Arguments& arguments, const Gradients& gradients, const Stream& stream)
-      : state_(state), stream_(stream), batches_(state.groups.size()), roster_starts_(state.groups.size() + 1) {
-    if (gradients.size() != state.tracked.size()) {
-      arguments.refuse(std::to_string(gradients.size()) + " gradients for " + std::to_string(state.tracked.size()) +
+      : state_(state), stream_(stream), batches_(state.groups.size()), tensor_list_starts_(state.groups.size() + 1) {
+    if (gradients.size() != state.entries.size()) {
+      arguments.refuse(std::to_string(gradients.size()) + " gradients for " + std::to_string(state.entries.size()) +
                        " parameters");
     }
-    for (const Tracked& tracked : state.tracked) {
-      const std::optional<Tensor>& gradient = gradients[tracked.number];
+    for (const ParameterEntry& entry : state.entries) {
+      const std::optional<Tensor>& gradient = gradients[entry.number];
       if (!gradient) continue;
-      arguments.floats(numbered("gradient", tracked.number), *gradient, tracked.parameter.shape());
-      add_to_batches(batches_[tracked.group], tracked, *gradient);
-      add_to_roster(roster_rows_, tracked);
-      ++roster_starts_[tracked.group + 1];
-      reached_.insert(reached_.end(), {tracked.parameter, *gradient});
+      arguments.floats(numbered("gradient", entry.number), *gradient, entry.parameter.shape());
+      add_to_batches(batches_[entry.group], entry, *gradient);
+      add_to_tensor_list(tensor_list_rows_, entry);
+      ++tensor_list_starts_[entry.group + 1];
+      reached_.insert(reached_.end(), {entry.parameter, *gradient});
     }
-    std::partial_sum(roster_starts_.begin(), roster_starts_.end(), roster_starts_.begin());
+    std::partial_sum(tensor_list_starts_.begin(), tensor_list_starts_.end(), tensor_list_starts_.begin());
     for (size_t group = 0; group < batches_.size(); ++group) {
       for (auto& [kind, batch] : batches_[group])
         batch.table = state.groups[group].tables[kind].on_device(batch.rows, state.device(), stream);
@@ -48,8 +48,8 @@ class Step {
   void measure(const Rule& rule, const StepOptions& options, const Tensor& total, bool as_flag) {
     for (size_t group = 0; group < batches_.size(); ++group)
       launch_pass(batches_[group], arguments_for(group, rule, {}, options), 0);
-    finish_norms(roster(), state_.partials, state_.norms.slice(0, 0, 1), stream_);
-    combine_norms(roster(), state_.norms.select(0, 0), total, as_flag, stream_);
+    finish_norms(tensor_list(), state_.partials, state_.norms.slice(0, 0, 1), stream_);
+    combine_norms(tensor_list(), state_.norms.select(0, 0), total, as_flag, stream_);
   }
 
   /// Follows the measuring of `gradient_norm`.
@@ -63,7 +63,7 @@ class Step {
                                  percentile < history_length ? state_.history : std::nullopt,
                                  state_.counts,
                                  options.found_inf};
-      find_clip_scales(roster(group), clipping, state_.clip_scales, stream_);
+      find_clip_scales(tensor_list(group), clipping, state_.clip_scales, stream_);
     }
     clip_scales_ = state_.clip_scales;
   }
@@ -75,7 +75,7 @@ class Step {
     int pass = 0, first_norm = 0;
     for (int norms : own.norm_calls) {
       launch_pass(batches_[group], arguments, pass++);
-      finish_norms(roster(group), state_.partials, state_.norms.slice(0, first_norm, first_norm + norms), stream_);
+      finish_norms(tensor_list(group), state_.partials, state_.norms.slice(0, first_norm, first_norm + norms), stream_);
       first_norm += norms;
     }
     arguments.found_inf = options.found_inf;
@@ -97,21 +97,23 @@ class Step {
   }
 
   /// Only a step that needs norms sends this to the device.
-  const Tensor& roster() {
-    if (!roster_.defined()) {
-      roster_ = state_.roster.on_device(roster_rows_, state_.device(), stream_);
-      roster_ = roster_.reshape({roster_starts_.back(), roster_columns});
+  const Tensor& tensor_list() {
+    if (!tensor_list_.defined()) {
+      tensor_list_ = state_.tensor_list.on_device(tensor_list_rows_, state_.device(), stream_);
+      tensor_list_ = tensor_list_.reshape({tensor_list_starts_.back(), tensor_list_columns});
     }
-    return roster_;
+    return tensor_list_;
   }
-  Tensor roster(size_t group) { return roster().slice(0, roster_starts_[group], roster_starts_[group + 1]); }
+  Tensor tensor_list(size_t group) {
+    return tensor_list().slice(0, tensor_list_starts_[group], tensor_list_starts_[group + 1]);
+  }
 
   Optimizer::State& state_;
   const Stream& stream_;
   std::vector<Batches> batches_;
-  std::vector<int64_t> roster_rows_, roster_starts_;
+  std::vector<int64_t> tensor_list_rows_, tensor_list_starts_;
   std::vector<Tensor> reached_;
-  Tensor roster_;
+  Tensor tensor_list_;
   std::optional<Tensor> clip_scales_;
 };
 

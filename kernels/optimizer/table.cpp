@@ -38,13 +38,12 @@ bool is_dense(const Tensor& tensor) { return tensor.is_contiguous() && address_o
 
 }  // namespace
 
-void add_to_batches(Batches& batches, const Tracked& tracked, const Tensor& gradient) {
-  const Tensor& parameter = tracked.parameter;
+void add_to_batches(Batches& batches, const ParameterEntry& entry, const Tensor& gradient) {
+  const Tensor& parameter = entry.parameter;
   auto add_row = [&](int strided_axes, int64_t begin, int64_t end) -> std::vector<int64_t>& {
     Batch& batch = batches[{parameter.dtype(), gradient.dtype(), strided_axes}];
-    batch.rows.insert(batch.rows.end(),
-                      {batch.programs, begin / piece_elements, end, tracked.number, tracked.first_piece,
-                       tracked.first_moment, address_of(parameter), address_of(gradient)});
+    batch.rows.insert(batch.rows.end(), {batch.programs, begin / piece_elements, end, entry.number, entry.first_piece,
+                                         entry.first_moment, address_of(parameter), address_of(gradient)});
     batch.programs += pieces_of(end - begin);
     return batch.rows;
   };
@@ -64,33 +63,33 @@ void add_to_batches(Batches& batches, const Tracked& tracked, const Tensor& grad
     rows.insert(rows.end(), part.begin(), part.end());
 }
 
-Tile Elements::load() const {
+Tile PieceView::load() const {
   return (indices.empty() ? view.load({start}, {piece_elements}) : view.gather(indices)).to(f32);
 }
 
-void Elements::store(const Tile& tile) const {
+void PieceView::store(const Tile& tile) const {
   indices.empty() ? view.store({start}, tile) : view.scatter(indices, tile);
 }
 
-Assignment::Assignment(const View& table, const BatchKind& kind)
+ProgramPiece::ProgramPiece(const View& table, const BatchKind& kind)
     : kind_(kind),
       row_(find_row(table, axes + 3 * kind.strided_axes)),
       index_(program_id(0) - read(row_, first_program) + read(row_, skipped_pieces)) {}
 
-Tile Assignment::tensor_number() const { return read(row_, number); }
-Tile Assignment::piece_number() const { return read(row_, first_piece) + index_; }
-Tile Assignment::is_inside() const { return index_ * piece_elements + arange(piece_elements) < length(); }
+Tile ProgramPiece::tensor_number() const { return read(row_, number); }
+Tile ProgramPiece::piece_number() const { return read(row_, first_piece) + index_; }
+Tile ProgramPiece::is_inside() const { return index_ * piece_elements + arange(piece_elements) < length(); }
 
-Tile Assignment::length() const {
+Tile ProgramPiece::length() const {
   return assume_multiple(read(row_, elements), kind_.strided_axes == 0 ? vector_elements : 1);
 }
 
-Elements Assignment::moment(const View& moments) const {
+PieceView ProgramPiece::moment(const View& moments) const {
   const Tile begin = assume_multiple(read(row_, first_moment), moment_alignment);
   return {moments.slice(0, begin, begin + length()), index_ * piece_elements};
 }
 
-Elements Assignment::at_address(bool is_gradient) const {
+PieceView ProgramPiece::at_address(bool is_gradient) const {
   const Tile data = is_gradient ? pointer(kind_.gradient, read(row_, gradient_address))
                                 : pointer(kind_.parameter, read(row_, parameter_address));
   const Tile start = index_ * piece_elements;

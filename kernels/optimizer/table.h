@@ -24,7 +24,7 @@ constexpr int64_t moment_alignment = 32;
 inline int64_t pieces_of(int64_t elements) { return elements == 0 ? 1 : cdiv(elements, piece_elements); }
 
 /// A parameter, and where its state is.
-struct Tracked {
+struct ParameterEntry {
   Tensor parameter;
   int64_t number, first_piece;  ///< Among all of the optimizer's.
   size_t group;
@@ -47,10 +47,10 @@ struct Batch {
 
 using Batches = std::map<BatchKind, Batch>;
 
-void add_to_batches(Batches& batches, const Tracked& tracked, const Tensor& gradient);
+void add_to_batches(Batches& batches, const ParameterEntry& entry, const Tensor& gradient);
 
 /// A piece of one array, in the row-major order of its indices.
-struct Elements {
+struct PieceView {
   Tile load() const;
   void store(const Tile& tile) const;
 
@@ -60,9 +60,9 @@ struct Elements {
 };
 
 /// In a kernel: the piece that this program takes.
-class Assignment {
+class ProgramPiece {
  public:
-  Assignment(const View& table, const BatchKind& kind);
+  ProgramPiece(const View& table, const BatchKind& kind);
 
   Tile tensor_number() const;
   Tile piece_number() const;
@@ -70,14 +70,14 @@ class Assignment {
   /// False for the slots of a last piece that lie beyond its tensor.
   Tile is_inside() const;
 
-  Elements parameter() const { return at_address(false); }
-  Elements gradient() const { return at_address(true); }
+  PieceView parameter() const { return at_address(false); }
+  PieceView gradient() const { return at_address(true); }
 
   /// `moments` is a vector with one moment of all the group's parameters.
-  Elements moment(const View& moments) const;
+  PieceView moment(const View& moments) const;
 
  private:
-  Elements at_address(bool is_gradient) const;
+  PieceView at_address(bool is_gradient) const;
   Tile length() const;
 
   BatchKind kind_;
