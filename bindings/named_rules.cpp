@@ -49,9 +49,8 @@ void assign(int* field, const InlaySetting& setting) {
 }
 
 template <class NamedRule>
-ops::Group group_with(std::span<const InlaySetting> settings) {
+ops::Group group_with(std::span<const InlaySetting> settings, ops::Extras extras) {
   NamedRule rule;
-  ops::Extras extras;
   Fields fields = own_fields(rule);
   fields.insert(fields.end(), {{"lr", &rule.lr},
                                {"weight_decay", &rule.weight_decay},
@@ -59,7 +58,8 @@ ops::Group group_with(std::span<const InlaySetting> settings) {
                                {"max_unorm", &extras.max_unorm},
                                {"skip_zeros", &extras.skip_zeros},
                                {"percentile_clipping", &extras.percentile_clipping},
-                               {"paged", &extras.paged}});
+                               {"paged", &extras.paged},
+                               {"master_weights", &extras.master_weights}});
   std::vector<std::string> names;
   for (const auto& field : fields) names.push_back(field.first);
   for (const InlaySetting& setting : settings)
@@ -69,13 +69,13 @@ ops::Group group_with(std::span<const InlaySetting> settings) {
 
 }  // namespace
 
-ops::Group group_of(const InlayGroup& given) {
+ops::Group group_of(const InlayGroup& given, const ops::Extras& extras) {
   const std::array makers = {group_with<ops::SGD>,      group_with<ops::Adam>,    group_with<ops::AdamW>,
                              group_with<ops::RMSprop>,  group_with<ops::Adagrad>, group_with<ops::Lion>,
                              group_with<ops::AdEMAMix>, group_with<ops::LAMB>,    group_with<ops::LARS>};
   const size_t rule =
       choose("rule", given.rule, {"SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "Lion", "AdEMAMix", "LAMB", "LARS"});
-  return makers[rule](list_of(given.settings, given.setting_count, "settings"));
+  return makers[rule](list_of(given.settings, given.setting_count, "settings"), extras);
 }
 
 }  // namespace inlay::bindings

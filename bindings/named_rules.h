@@ -6,7 +6,7 @@
 
 namespace inlay::bindings {
 
-/// The rule and the extras, without parameters.
-ops::Group group_of(const InlayGroup& given);
+/// The rule and the extras, without parameters. An extra that no setting names is that of `extras`.
+ops::Group group_of(const InlayGroup& given, const ops::Extras& extras = {});
 
 }  // namespace inlay::bindings

@@ -1,62 +1,52 @@
 #include "optimizer/passes.h"
 
-#include <inlay/trace.h>
-
 #include <algorithm>
 
-#include "arguments.h"
+#include "optimizer/rounding.h"
 
 namespace inlay::ops {
 namespace {
 
-using Update = decltype(Rule::update);
 using MaybeView = std::optional<AnyView>;
-
-/// `piece.norms` is set. Gives whether the rule called `descend`.
-bool run_rule(Update update, Rule::Piece& piece, const Tiles& numbers, const std::optional<Tile>& max_unorm) {
-  bool descended = false;
-  piece.descend = [&](const Tile& direction) {
-    Tile rate = piece.lr;
-    if (max_unorm) {
-      const Tiles norms = piece.norms({direction, piece.parameter});
-      const Tile limit = *max_unorm * norms[1];
-      rate *= where(norms[0] > limit, limit / norms[0], 1);
-    }
-    piece.parameter -= rate * direction;
-    descended = true;
-  };
-  update(piece, numbers);
-  return descended;
-}
 
 struct PassVariant {
   BatchKind kind;
-  Update update;
-  int moments, pass;
-  bool skip_zeros;
+  RuleCode rule;
+  int pass;
+  bool skip_zeros, master_weights;
 
   bool operator==(const PassVariant&) const = default;
 };
 
-const Kernel pass_kernel("optimizer_step", [](AnyView table, View moments, AnyView counts, AnyView partials,
-                                              AnyView norms, Tile scale, MaybeView grad_scale, MaybeView clip_scales,
-                                              MaybeView found_inf, Tile lr, MaybeView lr_tensor, Tiles numbers,
-                                              std::optional<Tile> max_unorm, PassVariant variant) {
+// The moments are reached through the table. `allocated` is an argument so that the launch keeps their memory alive.
+void run_pass(AnyView table, [[maybe_unused]] AnyView allocated, AnyView counts, AnyView partials, AnyView norms,
+              Tile scale, MaybeView grad_scale, MaybeView clip_scales, MaybeView found_inf, Tile lr,
+              MaybeView lr_tensor, Tiles numbers, Tile max_unorm, const PassVariant& variant) {
   if (found_inf) exit_if(found_inf->at({0}).to(f32) != 0);
   const ProgramPiece own(table, variant.kind);
-  // The parameter, and then the moments.
-  std::vector<PieceView> arrays = {own.parameter()};
-  for (int i = 0; i < variant.moments; ++i) arrays.push_back(own.moment(moments(i, all)));
+  const DType dtype = variant.kind.parameter;
+  const auto moments = static_cast<int>(variant.rule.moments);
+  const bool has_master = variant.master_weights && dtype != f32;
+
+  // What the rule updates: the parameter or its master weight, and then the moments.
+  const PieceView parameter = own.parameter();
+  std::vector<PieceView> arrays = {has_master ? own.moment(moments) : parameter};
+  for (int i = 0; i < moments; ++i) arrays.push_back(own.moment(i));
   const Tile counter = own.piece_number(), step = counts.at({counter}) + 1, gradient = own.gradient().load();
   Tiles before;
   for (const PieceView& array : arrays) before.push_back(array.load());
+  if (has_master) {
+    // An element that is not its master weight rounded has been written since the last step.
+    const Tile current = parameter.load();
+    before[0] = where(before[0].to(dtype).to(f32) == current, before[0], current);
+  }
   if (grad_scale) scale = scale / grad_scale->at({0});
   if (clip_scales) scale = scale * clip_scales->at({own.tensor_number()});
 
   Rule::Piece piece = {.parameter = before[0],
                        .gradient = gradient * scale,
                        .moments = Tiles(before.begin() + 1, before.end()),
-                       .step = step.to(f64),
+                       .step = step.to(variant.rule.scalars),
                        .lr = lr_tensor ? lr_tensor->at({0}) : lr};
   int call = 0, next_norm = 0;
   // What follows from the answers to this pass's call and to later ones is never stored, and so never computed.
@@ -69,53 +59,37 @@ const Kernel pass_kernel("optimizer_step", [](AnyView table, View moments, AnyVi
     ++call;
     return answers;
   };
-  run_rule(variant.update, piece, numbers, max_unorm);
+  run_rule(variant.rule, piece, numbers, max_unorm);
   if (variant.pass != last_pass) return;
 
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const Tile after = (i == 0 ? piece.parameter : piece.moments[i - 1]).broadcast({piece_elements});
-    arrays[i].store(variant.skip_zeros ? where(gradient == 0, before[i], after) : after);
+    Tile after = (i == 0 ? piece.parameter : piece.moments[i - 1]).to(f32).broadcast({piece_elements});
+    if (variant.skip_zeros) after = where(gradient == 0, before[i], after);
+    if (i == 0 && has_master) parameter.store(after);
+    if (i == 0 && !has_master && dtype != f32) after = round_stochastically(after, dtype, step, own.flat_indices());
+    arrays[i].store(after);
   }
   counts.store({counter}, step);
-});
+}
+
+const Kernel pass_kernel("optimizer_step", run_pass);
 
 }  // namespace
-
-std::vector<int> trace_rule(const Rule& rule, const Extras& extras) {
-  Trace trace("optimizer_step");
-  auto number = [&] { return trace.scalar_parameter(f64, true); };
-  const Shape shape = {piece_elements};
-  Tiles numbers;
-  std::generate_n(std::back_inserter(numbers), rule.numbers.size(), number);
-  std::vector<int> calls;
-  Rule::Piece piece = {zeros(shape), zeros(shape), Tiles(rule.moments.size(), zeros(shape)), zeros({}, f64), zeros({})};
-  piece.norms = [&](const Tiles& tiles) {
-    calls.push_back(static_cast<int>(tiles.size()));
-    return Tiles(tiles.size(), zeros({}));
-  };
-  const bool limits = extras.max_unorm > 0;
-  const bool descended = run_rule(rule.update, piece, numbers, limits ? std::optional(number()) : std::nullopt);
-
-  const Arguments arguments("Optimizer");
-  if (limits && !descended) arguments.refuse("max_unorm needs a rule that calls descend");
-  if (piece.moments.size() != rule.moments.size()) arguments.refuse("the rule changes the number of its moments");
-  piece.moments.push_back(piece.parameter);
-  for (const Tile& result : piece.moments) result.broadcast(shape);
-  return calls;
-}
 
 void launch_pass(const Batches& batches, const PassArguments& a, int pass) {
   const Target& target = a.counts.device().target();
   const int warps = std::min<int>(piece_elements / vector_elements, target.max_threads) / target.lanes;
   const auto scale = static_cast<float>(a.rule.maximize ? -a.scale : a.scale);
-  const auto max_unorm = a.extras.max_unorm > 0 ? std::optional(a.extras.max_unorm) : std::nullopt;
-  for (const auto& [kind, batch] : batches) {
-    const PassVariant variant = {kind, a.rule.update, static_cast<int>(a.rule.moments.size()), pass,
-                                 a.extras.skip_zeros};
-    pass_kernel({.grid = {batch.programs}, .stream = a.stream, .warps = warps}, batch.table, a.moments, a.counts,
-                a.partials, a.norms, scale, a.grad_scale, a.clip_scales, a.found_inf, static_cast<float>(a.rule.lr),
-                a.lr, a.rule.numbers, max_unorm, variant);
-  }
+  auto launch = [&](const auto& numbers) {
+    for (const auto& [kind, batch] : batches) {
+      pass_kernel({.grid = {batch.programs}, .stream = a.stream, .warps = warps}, batch.table, a.allocated, a.counts,
+                  a.partials, a.norms, scale, a.grad_scale, a.clip_scales, a.found_inf, static_cast<float>(a.rule.lr),
+                  a.lr, numbers, static_cast<float>(a.extras.max_unorm),
+                  {kind, a.code, pass, a.extras.skip_zeros, a.extras.master_weights});
+    }
+  };
+  const std::vector<double>& numbers = a.rule.numbers;
+  a.code.scalars == f64 ? launch(numbers) : launch(std::vector<float>(numbers.begin(), numbers.end()));
 }
 
 }  // namespace inlay::ops

@@ -1,22 +1,23 @@
 #include "optimizer/table.h"
 
+#include <algorithm>
+
 #include "axes.h"
 
 namespace inlay::ops {
 namespace {
 
-/// A row of the table has these, and then the extents, the parameter's strides and the gradient's strides.
-enum Column {
-  first_program,
-  skipped_pieces,
-  elements,
-  number,
-  first_piece,
-  first_moment,
-  parameter_address,
-  gradient_address,
-  axes
-};
+/// A row of the table has these, then an address for each array, then the extents, and then the strides of each array
+/// that is not dense.
+enum Column { first_program, skipped_pieces, elements, number, first_piece, addresses };
+enum Array { gradient_array, parameter_array, first_moment_array };
+
+int extents_column(const BatchKind& kind) { return int{addresses} + first_moment_array + kind.moments; }
+int strides_column(const BatchKind& kind, int array) { return extents_column(kind) + (1 + array) * kind.strided_axes; }
+
+int columns_of(const BatchKind& kind) {
+  return strides_column(kind, first_moment_array + (kind.are_moments_dense ? 0 : kind.moments));
+}
 
 Tile read(const View& row, int column) { return row.at({column}); }
 
@@ -33,23 +34,25 @@ View find_row(const View& table, int64_t columns) {
   return table.slice(0, low * columns, (low + 1) * columns);
 }
 
-int64_t address_of(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data()); }
 bool is_dense(const Tensor& tensor) { return tensor.is_contiguous() && address_of(tensor) % vector_bytes == 0; }
 
 }  // namespace
 
 void add_to_batches(Batches& batches, const ParameterEntry& entry, const Tensor& gradient) {
   const Tensor& parameter = entry.parameter;
+  const bool are_moments_dense = std::ranges::all_of(entry.moments, is_dense);
   auto add_row = [&](int strided_axes, int64_t begin, int64_t end) -> std::vector<int64_t>& {
-    Batch& batch = batches[{parameter.dtype(), gradient.dtype(), strided_axes}];
+    const auto moments = static_cast<int>(entry.moments.size());
+    Batch& batch = batches[{parameter.dtype(), gradient.dtype(), moments, strided_axes, are_moments_dense}];
     batch.rows.insert(batch.rows.end(), {batch.programs, begin / piece_elements, end, entry.number, entry.first_piece,
-                                         entry.first_moment, address_of(parameter), address_of(gradient)});
+                                         address_of(gradient), address_of(parameter)});
+    for (const Tensor& moment : entry.moments) batch.rows.push_back(address_of(moment));
     batch.programs += pieces_of(end - begin);
     return batch.rows;
   };
 
   const int64_t size = parameter.elements();
-  const bool are_dense = is_dense(parameter) && is_dense(gradient);
+  const bool are_dense = are_moments_dense && is_dense(parameter) && is_dense(gradient);
   if (are_dense && size % vector_elements == 0) {
     add_row(0, 0, size);
     return;
@@ -57,10 +60,15 @@ void add_to_batches(Batches& batches, const ParameterEntry& entry, const Tensor&
   // A dense tensor that ends in part of a vector leaves only its last piece to the general path.
   const int64_t whole = are_dense ? size - size % piece_elements : 0;
   if (whole > 0) add_row(0, 0, whole);
-  const Shape shape = merged_axes(parameter.shape(), {&parameter.strides(), &gradient.strides()});
+
+  std::vector<Tensor> strided = {gradient, parameter};
+  if (!are_moments_dense) strided.insert(strided.end(), entry.moments.begin(), entry.moments.end());
+  std::vector<const Shape*> strides(strided.size());
+  std::ranges::transform(strided, strides.begin(), [](const Tensor& array) { return &array.strides(); });
+  const Shape shape = merged_axes(parameter.shape(), strides);
   std::vector<int64_t>& rows = add_row(shape.rank(), whole, size);
-  for (const Shape& part : {shape, parameter.reshape(shape).strides(), gradient.reshape(shape).strides()})
-    rows.insert(rows.end(), part.begin(), part.end());
+  std::ranges::copy(shape, std::back_inserter(rows));
+  for (const Tensor& array : strided) std::ranges::copy(array.reshape(shape).strides(), std::back_inserter(rows));
 }
 
 Tile PieceView::load() const {
@@ -73,36 +81,36 @@ void PieceView::store(const Tile& tile) const {
 
 ProgramPiece::ProgramPiece(const View& table, const BatchKind& kind)
     : kind_(kind),
-      row_(find_row(table, axes + 3 * kind.strided_axes)),
+      row_(find_row(table, columns_of(kind))),
       index_(program_id(0) - read(row_, first_program) + read(row_, skipped_pieces)) {}
 
 Tile ProgramPiece::tensor_number() const { return read(row_, number); }
 Tile ProgramPiece::piece_number() const { return read(row_, first_piece) + index_; }
-Tile ProgramPiece::is_inside() const { return index_ * piece_elements + arange(piece_elements) < length(); }
+Tile ProgramPiece::flat_indices() const { return index_ * piece_elements + arange(piece_elements); }
+Tile ProgramPiece::is_inside() const { return flat_indices() < length(); }
+
+PieceView ProgramPiece::gradient() const { return view_of(gradient_array, kind_.gradient, kind_.strided_axes == 0); }
+PieceView ProgramPiece::parameter() const { return view_of(parameter_array, kind_.parameter, kind_.strided_axes == 0); }
+PieceView ProgramPiece::moment(int which) const {
+  return view_of(first_moment_array + which, f32, kind_.are_moments_dense);
+}
 
 Tile ProgramPiece::length() const {
   return assume_multiple(read(row_, elements), kind_.strided_axes == 0 ? vector_elements : 1);
 }
 
-PieceView ProgramPiece::moment(const View& moments) const {
-  const Tile begin = assume_multiple(read(row_, first_moment), moment_alignment);
-  return {moments.slice(0, begin, begin + length()), index_ * piece_elements};
-}
+PieceView ProgramPiece::view_of(int array, DType dtype, bool is_dense) const {
+  const Tile data = pointer(dtype, read(row_, addresses + array)), start = index_ * piece_elements;
+  if (is_dense) return {View::from(assume_multiple(data, vector_bytes), {length()}, {1}), start};
 
-PieceView ProgramPiece::at_address(bool is_gradient) const {
-  const Tile data = is_gradient ? pointer(kind_.gradient, read(row_, gradient_address))
-                                : pointer(kind_.parameter, read(row_, parameter_address));
-  const Tile start = index_ * piece_elements;
   const int rank = kind_.strided_axes;
-  if (rank == 0) return {View::from(assume_multiple(data, vector_bytes), {length()}, {1}), start};
-
   Indices extents, strides;
   for (int axis = 0; axis < rank; ++axis) {
-    extents.push_back(read(row_, axes + axis));
-    strides.push_back(read(row_, axes + (is_gradient ? 2 : 1) * rank + axis));
+    extents.push_back(read(row_, extents_column(kind_) + axis));
+    strides.push_back(read(row_, strides_column(kind_, array) + axis));
   }
   // Past the last element, the first index is out of bounds.
-  Indices indices(rank, start + arange(piece_elements));
+  Indices indices(rank, flat_indices());
   for (int axis = rank - 1; axis > 0; --axis) {
     indices[axis - 1] = indices[axis] / extents[axis];
     indices[axis] -= indices[axis - 1] * extents[axis];

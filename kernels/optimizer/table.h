@@ -8,6 +8,7 @@
 
 #include <compare>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace inlay::ops {
@@ -17,24 +18,28 @@ constexpr int64_t piece_elements = 2048;
 /// What a thread moves at once, of the narrowest dtype.
 constexpr int vector_bytes = 16, vector_elements = vector_bytes / size_of(f16);
 
-/// Each tensor's moments start at a multiple of this many elements: a line of a GPU's cache.
-constexpr int64_t moment_alignment = 32;
-
 /// An empty tensor has a piece too, which counts its steps.
 inline int64_t pieces_of(int64_t elements) { return elements == 0 ? 1 : cdiv(elements, piece_elements); }
 
+inline int64_t address_of(const Tensor& tensor) { return reinterpret_cast<intptr_t>(tensor.data()); }
+
 /// A parameter, and where its state is.
 struct ParameterEntry {
+  int64_t end_piece() const { return first_piece + pieces_of(parameter.elements()); }
+
   Tensor parameter;
   int64_t number, first_piece;  ///< Among all of the optimizer's.
   size_t group;
-  int64_t first_moment;  ///< Among its group's.
+  std::vector<Tensor> moments;  ///< The rule's, and then any master weight.
+  std::optional<Tensor> steps;  ///< Present if the count and the moments are the caller's.
 };
 
 /// What the tensors of one launch have in common.
 struct BatchKind {
   DType parameter, gradient;
-  int strided_axes;  ///< 0 for contiguous tensors of whole, aligned vectors.
+  int moments;
+  int strided_axes;        ///< 0 for contiguous tensors of whole, aligned vectors.
+  bool are_moments_dense;  ///< Contiguous and aligned, whatever the parameter and the gradient are.
 
   auto operator<=>(const BatchKind&) const = default;
 };
@@ -67,17 +72,18 @@ class ProgramPiece {
   Tile tensor_number() const;
   Tile piece_number() const;
 
+  /// Of the elements in their tensor, in row-major order.
+  Tile flat_indices() const;
+
   /// False for the slots of a last piece that lie beyond its tensor.
   Tile is_inside() const;
 
-  PieceView parameter() const { return at_address(false); }
-  PieceView gradient() const { return at_address(true); }
-
-  /// `moments` is a vector with one moment of all the group's parameters.
-  PieceView moment(const View& moments) const;
+  PieceView gradient() const;
+  PieceView parameter() const;
+  PieceView moment(int which) const;
 
  private:
-  PieceView at_address(bool is_gradient) const;
+  PieceView view_of(int array, DType dtype, bool is_dense) const;
   Tile length() const;
 
   BatchKind kind_;

@@ -152,14 +152,14 @@ void ReferenceOptimizer::step(const Array& gradient, const AnyRule& rule, double
   const std::vector<Values> before = extras.skip_zeros ? std::vector{m, v, third} : std::vector<Values>();
   Updates updates = {*this, p, g};
   const Values u = std::visit(updates, rule);
-  const double shrink = extras.max_unorm > 0 ? std::min(1.0, extras.max_unorm * norm_of(p) / norm_of(u)) : 1;
+  const double limit = extras.max_unorm * norm_of(p), shrink = limit > 0 ? std::min(1.0, limit / norm_of(u)) : 1;
   for (size_t i = 0; i < p.size(); ++i) {
     if (extras.skip_zeros && g[i] == 0) {
       std::tie(m[i], v[i], third[i]) = std::tie(before[0][i], before[1][i], before[2][i]);
       continue;
     }
     p[i] = p[i] * (1 - lr * updates.decoupled_decay) - lr * shrink * u[i];
-    if (dtype != f64) p[i] = dtype == f32 ? static_cast<float>(p[i]) : static_cast<double>(rounded(p[i], dtype));
+    if (dtype != f64) p[i] = static_cast<float>(p[i]);
   }
 }
 

@@ -21,7 +21,7 @@ const std::map<std::string, AnyRule>& rule_cases();
 
 double norm_of(const std::vector<double>& values);
 
-/// One parameter and its state. It is rounded to its dtype after each step, as storing it does.
+/// One parameter and its state. It is rounded to `f32` after each step, as a master weight is, unless it is `f64`.
 struct ReferenceOptimizer {
   ReferenceOptimizer(const Array& start, DType dtype, const ops::Extras& extras = {})
       : parameter(start), dtype(dtype), extras(extras), m(start.values.size()), v(m), third(m) {}

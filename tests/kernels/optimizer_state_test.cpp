@@ -1,4 +1,4 @@
-// What an ops::Optimizer refuses, and its saved state.
+// What an ops::Optimizer refuses, its saved state, and a state that is the caller's.
 #include <inlay/inspect.h>
 #include <inlay/ops.h>
 #include <inlay/safetensors.h>
@@ -7,6 +7,7 @@
 
 #include "support/array.h"
 #include "support/device_test.h"
+#include "support/graph.h"
 #include "support/process.h"
 
 namespace inlay::test {
@@ -75,13 +76,128 @@ TEST_P(OptimizerState, AFileThatDoesNotFitChangesNothing) {
     write_file(path, std::string(whole).replace(whole.rfind(part), part.size(), instead));
     return refusal();
   };
-  EXPECT_EQ(refusal_with(R"("version":"1")", R"("version":"2")"), start + " has version '2', and this inlay reads 1");
+  EXPECT_EQ(refusal_with(R"("version":"2")", R"("version":"3")"),
+            start + " has version '3', and this inlay reads 1 to 2");
   EXPECT_EQ(refusal_with("inlay.optimizer", "something.else."), start + " is not the state of an optimizer");
   EXPECT_EQ(refusal_with("F32", "I32"), start + " has '1.exp_avg_sq' as i32[2, 4], and it must be f32[2, 4]");
   write_file(path, whole.substr(0, whole.size() - 1));
   EXPECT_EQ(refusal(), path + " is truncated: it ends before '1.exp_avg_sq' does");
   EXPECT_TRUE(matches(Array(optimizer.moment(0, 0)), before));
   EXPECT_EQ(optimizer.steps(0), 1);
+}
+
+TEST_P(OptimizerState, SixteenBitRunsResumeBitForBit) {
+  for (const bool master_weights : {false, true}) {
+    const Tensor weights = noise({64}, 1).to(bf16), gradient = noise({64}, 2);
+    ops::Optimizer first({weights}, ops::AdamW{}, {.master_weights = master_weights});
+    first.step({gradient});
+    first.save(path);
+    const Tensor resumed = weights.clone();
+    ops::Optimizer second({resumed}, ops::AdamW{}, {.master_weights = master_weights});
+    second.load(path);
+    for (ops::Optimizer* each : {&first, &second, &first, &second}) each->step({gradient});
+    EXPECT_TRUE(matches(Array(resumed), Array(weights)));
+  }
+}
+
+TEST_P(OptimizerState, MasterWeightsMayBeAddedButNotDropped) {
+  const Tensor weights = make({8}, bf16);
+  ops::Optimizer plain({weights}, ops::SGD{}), with_master({weights}, ops::SGD{}, {.master_weights = true});
+  plain.save(path);
+  weights.fill(3);
+  with_master.load(path);
+  EXPECT_TRUE(matches(Array(with_master.moment(0, 0)), Array::full({8}, 3)));
+  with_master.save(path);
+  EXPECT_EQ(error_of([&] { plain.load(path); }),
+            "Optimizer::load: " + path + " has '0.master_weight', for which this optimizer has no place");
+}
+
+TEST_P(OptimizerState, TheCallersTensorsAreTheState) {
+  const Shape shape = {50, 44};
+  const Tensor own = noise(shape, 1), callers = own.clone(), gradient = noise(shape, 2);
+  const Filled steps(Array::full({1}, 0), f32, device()), first(Array::full(shape, 0), f32, device(), {{1, 50}}),
+      second(Array::full(shape, 0), f32, device(), {.misalignment = 1});
+  const ops::AdamW rule = {.lr = 0.1};
+  ops::Optimizer reference({own}, rule);
+  ops::Optimizer optimizer({{{callers}, rule, {}, {{steps.tensor(), {first.tensor(), second.tensor()}}}}});
+  auto step_both = [&](int64_t count) {
+    for (ops::Optimizer* each : {&reference, &optimizer}) each->step({gradient});
+    EXPECT_TRUE(matches(Array(callers), Array(own), {.absolute = 1e-6}));
+    EXPECT_TRUE(matches(first, Array(reference.moment(0, 0)), {.absolute = 1e-6}));
+    EXPECT_TRUE(matches(steps, Array::full({1}, static_cast<float>(count))));
+    EXPECT_EQ(optimizer.steps(0), count);
+  };
+  step_both(1);
+  optimizer.step({gradient}, {.found_inf = make({1})});
+  step_both(2);
+
+  steps.tensor().fill(40);
+  reference.set_steps(0, 40);
+  for (const Tensor& moment : {second.tensor(), reference.moment(0, 1)}) moment.fill(2);
+  optimizer.save(path);
+  step_both(41);
+  for (ops::Optimizer* each : {&reference, &optimizer}) each->load(path);
+  step_both(41);
+
+  // Here `f32` stops counting.
+  for (ops::Optimizer* each : {&reference, &optimizer}) each->set_steps(0, 1 << 24);
+  step_both((1 << 24) + 1);
+  step_both((1 << 24) + 2);
+}
+
+TEST_P(OptimizerState, AReplayedStepReadsTheCallersCountAndRoundsAsAnEagerOneDoes) {
+  if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
+  const Tensor eager = make({64}, bf16), replayed = make({64}, bf16), gradient = make({64}), steps = make({});
+  ops::Optimizer reference({eager}, ops::SGD{}), optimizer({{{replayed}, ops::SGD{}, {}, {{steps, {}}}}});
+  const Stream stream = Stream::create(device());
+  const Graph graph(stream.native(), [&] { optimizer.step({gradient}, {.stream = stream}); });
+  steps.fill(7, stream);
+  reference.set_steps(0, 7);
+  for (int step = 0; step < 4; ++step) {
+    graph.replay();
+    reference.step({gradient});
+  }
+  EXPECT_TRUE(matches(Array(replayed), Array(eager)));
+  EXPECT_FALSE(matches(Array(replayed), Array::full({64}, 1)));
+  EXPECT_TRUE(matches(Array(steps), Array::full({}, 11)));
+}
+
+TEST_P(OptimizerState, AStateThatDoesNotFitIsRefused) {
+  const Tensor a = make({8}), m = make({8}), v = make({8}), steps = make({});
+  auto refusal = [&](const std::vector<ops::ParameterState>& states, const ops::Extras& extras = {}) {
+    return error_of([&] { ops::Optimizer({ops::Group{{a}, ops::Adam{}, extras, states}}); });
+  };
+  EXPECT_EQ(refusal({{steps, {m}}}), "Optimizer: parameter 0 needs 2 moments, not 1");
+  EXPECT_EQ(refusal({{steps, {m, v}}, {steps, {m, v}}}), "Optimizer: a group has 2 states for 1 parameters");
+  EXPECT_EQ(refusal({{steps, {m, make({8}, f16)}}}), "Optimizer: exp_avg_sq of parameter 0, f16[8], must be f32[8]");
+  EXPECT_EQ(refusal({{make({2}), {m, v}}}), "Optimizer: the count of steps of parameter 0, f32[2], must be f32[]");
+  EXPECT_EQ(refusal({{steps, {m, m}}}), "Optimizer: exp_avg of parameter 0 and exp_avg_sq of parameter 0 overlap");
+  EXPECT_EQ(refusal({{a.select(0, 3), {m, v}}}),
+            "Optimizer: parameter 0 and the count of steps of parameter 0 overlap");
+  EXPECT_EQ(refusal({{steps, {m, v}}}, {.paged = true}), "Optimizer: moments that are the caller's cannot be paged");
+}
+
+TEST_P(OptimizerState, WhatAStepReadsMayNotOverlapWhatItWrites) {
+  const Tensor matrix = make({8, 3}), a = matrix.select(1, 0), b = make({9}), g = make({9});
+  ops::Optimizer optimizer({a, b.slice(0, 0, 8)}, ops::SGD{.lr = 0.5, .momentum = 0.5});
+  auto step = [&](const ops::Gradients& gradients, const ops::StepOptions& options = {}) {
+    return error_of([&] { optimizer.step(gradients, options); });
+  };
+  const std::string start = "Optimizer::step: ";
+  const Tensor gradient = g.slice(0, 0, 8), last = g.select(0, 8);
+  EXPECT_EQ(step({gradient, a}), start + "parameter 0 and gradient 1 overlap");
+  EXPECT_EQ(step({gradient, b.slice(0, 1, 9)}), start + "parameter 1 and gradient 1 overlap");
+  EXPECT_EQ(step({optimizer.moment(1, 0), gradient}), start + "the state of group 0 and gradient 0 overlap");
+  EXPECT_EQ(step({gradient, gradient}, {.lr = b.select(0, 2)}), start + "parameter 1 and lr overlap");
+  EXPECT_EQ(step({gradient, gradient}, {.grad_norm = a.select(0, 7)}), start + "parameter 0 and grad_norm overlap");
+  EXPECT_EQ(step({a, gradient}, {.grad_norm = g.select(0, 7)}), start + "gradient 1 and grad_norm overlap");
+  EXPECT_EQ(step({a, gradient}, {.found_inf = last, .grad_norm = last}), start + "found_inf and grad_norm overlap");
+  EXPECT_EQ(optimizer.steps(0), 0);
+
+  // A gradient may interleave with a parameter, or be its own.
+  optimizer.step({a, matrix.select(1, 1)}, {.grad_norm = b.select(0, 8)});
+  EXPECT_TRUE(matches(Array(a), Array::full({8}, 0.5)));
+  EXPECT_TRUE(matches(Array(b), {{9}, {0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 4}}, {.relative = 1e-6}));
 }
 
 TEST_P(OptimizerState, ParametersMayInterleaveButNotOverlap) {
@@ -95,8 +211,7 @@ TEST_P(OptimizerState, ParametersMayInterleaveButNotOverlap) {
   EXPECT_EQ(creation({backwards, a.slice(0, 0, 2)}), "Optimizer: parameter 0 and parameter 1 overlap");
   EXPECT_EQ(creation({Tensor::borrow(a.data(), {3, 3}, {2, 1}, f32, device())}),
             "Optimizer: parameter 0 overlaps itself");
-  EXPECT_EQ(creation({a.broadcast({2, 8})}),
-            "Optimizer: parameter 0, f32[2, 8], is written to, so it cannot have the strides [0, 1]");
+  EXPECT_EQ(creation({a.broadcast({2, 8})}), "Optimizer: parameter 0 overlaps itself");
 }
 
 TEST_P(OptimizerState, ErrorsNameTheTensorAndChangeNothing) {
@@ -153,6 +268,10 @@ TEST(Rules, AUsersMistakesAreFoundBeforeAnyStep) {
             "Optimizer: the name 'a' of a moment is taken");
   EXPECT_EQ(creation(weights, {[](Piece& piece, const Tiles&) { piece.moments.push_back(piece.gradient); }}),
             "Optimizer: the rule changes the number of its moments");
+  auto in_a_branch = [](Piece& piece, const Tiles&) {
+    when(piece.gradient.max() > 0, [&] { piece.descend(piece.gradient / piece.norms({piece.gradient})[0]); });
+  };
+  EXPECT_EQ(creation(weights, {in_a_branch}), "Optimizer: the rule asks for norms inside a traced loop or branch");
   EXPECT_NE(creation(weights, {[](Piece& piece, const Tiles&) { piece.parameter = zeros({3}); }}).find("[3]"),
             std::string::npos);
 }

@@ -107,7 +107,7 @@ TEST_P(Optimizer, TwentyStepsOfEveryRuleAtFullSize) {
 }
 
 TEST_P(Optimizer, TwentyStepsInSixteenBits) {
-  check({{{1024, 1}, f16, f16}, {{1024, 1}, bf16, bf16}}, {ops::Adam{}, 20}, device());
+  check({{{1024, 1}, f16, f16}, {{1024, 1}, bf16, bf16}}, {ops::Adam{}, 20, {.master_weights = true}}, device());
 }
 
 const std::vector<Parameter> assorted = {{{}},        {{4097}}, {{0, 3}}, {{8}},
@@ -136,8 +136,24 @@ TEST_P(Optimizer, ExtremeBetas) {
   check({{{200}}}, {ops::AdEMAMix{.lr = 0.1, .betas = {0, 0.5, 0}}, 2}, device());
 }
 
+TEST_P(Optimizer, BiasCorrectionIsAccurateAfterAnyNumberOfSteps) {
+  const Tensor ones = Tensor::full({8}, 1, f32, device());
+  for (const double beta : {0.9, 0.999, 1 - 1e-7, 1 - 1e-12}) {
+    for (const int64_t steps : {int64_t{1}, int64_t{1000}, int64_t{20'000'001}, int64_t{3} << 40}) {
+      const Tensor weights = Tensor::zeros({8}, f32, device());
+      ops::Optimizer optimizer({weights}, ops::Adam{.lr = 1, .betas = {beta, beta}, .eps = 0});
+      optimizer.set_steps(0, steps - 1);
+      optimizer.step({ones});
+      const double want = -std::sqrt((1 - beta) / -std::expm1(static_cast<double>(steps) * std::log(beta)));
+      EXPECT_TRUE(matches(Array(weights), Array::full({8}, want), {.relative = 1e-6})) << beta << " at " << steps;
+      EXPECT_EQ(optimizer.steps(0), steps);
+    }
+  }
+}
+
 TEST_P(Optimizer, EachTensorIsReadInItsOwnDtype) {
-  check({{{2200}, f32, bf16}, {{64}, bf16, bf16}, {{33}, f16, f32}}, {ops::AdamW{.lr = 0.02}, 3}, device());
+  check({{{2200}, f32, bf16}, {{64}, bf16, bf16}, {{33}, f16, f32}},
+        {ops::AdamW{.lr = 0.02}, 3, {.master_weights = true}}, device());
 }
 
 TEST_P(Optimizer, ElementsPairByIndexAndNeighboursAreUntouched) {
@@ -170,6 +186,12 @@ TEST_P(Optimizer, ClippingByPercentile) {
 TEST_P(Optimizer, ALimitOnTheUpdatesNorm) {
   check(two, {ops::SGD{.lr = 0.1}, 3, {.max_unorm = 1.5}}, device());
   check(two, {ops::LAMB{.lr = 0.1}, 2, {.max_unorm = 0.5}}, device());
+}
+
+TEST_P(Optimizer, ThatLimitLetsAParameterOfZerosMove) {
+  const Tensor bias = Tensor::zeros({8}, f32, device());
+  ops::Optimizer({bias}, ops::SGD{.lr = 0.5}, {.max_unorm = 0.1}).step({Tensor::full({8}, 1, f32, device())});
+  EXPECT_TRUE(matches(Array(bias), Array::full({8}, -0.5)));
 }
 
 TEST_P(Optimizer, SkippedZerosAndPagedState) {
@@ -233,6 +255,38 @@ TEST_P(Optimizer, ARuleOfTheUsersIsNotTracedAgainForNewNumbers) {
   optimizer.step(std::vector{Tensor::full({16}, 2, f32, device())}, {.stream = stream});
   EXPECT_TRUE(matches(Array(weights), Array::full({16}, -1.5)));
   EXPECT_EQ(traces, 0);
+}
+
+TEST_P(Optimizer, OtherCodeAtTheSameAddressIsAnotherRule) {
+  // As when a plugin is unloaded, and another takes its place.
+  static int factor = 0;
+  const ops::Rule rule = {
+      .update = +[](ops::Rule::Piece& piece, const Tiles&) { piece.descend(factor * piece.gradient); }, .lr = 1};
+  const Tensor weights = Tensor::zeros({8}, f32, device()), ones = Tensor::full({8}, 1, f32, device());
+  factor = 2;
+  ops::Optimizer first({weights}, rule);
+  first.step({ones});
+  factor = 30;
+  ops::Optimizer({weights}, rule).step({ones});
+  factor = 400;
+  first.set_rule(rule);
+  first.step({ones});
+  EXPECT_TRUE(matches(Array(weights), Array::full({8}, -432)));
+
+  factor = 5;
+  first.set_rule(rule);
+  factor = 6;
+  EXPECT_NE(error_of([&] { first.step({ones}); }).find("does not do what it did before"), std::string::npos);
+}
+
+TEST_P(Optimizer, AGradientAtTheLastOnesAddressMayHaveAnotherLayout) {
+  const Tensor weights = Tensor::zeros({2, 2}, f32, device());
+  const Tensor gradient = Tensor::from(std::vector<float>{1, 2, 3, 4}, {2, 2}, device());
+  ops::Optimizer optimizer({weights}, ops::SGD{.lr = 1});
+  optimizer.step({gradient});
+  optimizer.step({gradient.transposed(0, 1)});
+  EXPECT_TRUE(matches(Array(weights), {{2, 2}, {-2, -5, -5, -8}}));
+  EXPECT_THROW(optimizer.step({gradient.transposed(0, 1).slice(0, 0, 1)}), Error);
 }
 
 TEST_P(Optimizer, ACapturedStepAdvancesWithEachReplay) {

@@ -4,15 +4,18 @@
 #include <inlay/tile.h>
 
 #include <array>
+#include <concepts>
+#include <cstdint>
 #include <functional>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 namespace inlay::ops {
 
-/// An update as a few lines of tile arithmetic. The structs below convert to one, and throw if an option is out of
-/// range.
+/// Says how an `Optimizer` updates a parameter, in a few lines of tile arithmetic. Each of the structs below converts
+/// to a rule, and throws if one of its options is out of range.
 ///
 ///     auto update = [](Rule::Piece& piece, const Tiles& numbers) {
 ///       piece.moments[0] = numbers[0] * piece.moments[0] + piece.gradient;
@@ -20,40 +23,73 @@ namespace inlay::ops {
 ///     };
 ///     Rule heavy_ball = {.update = update, .lr = 0.01, .moments = {"velocity"}, .numbers = {0.9}};
 struct Rule {
-  /// A piece of one tensor. `parameter` and `moments` are stored when the rule has run.
+  /// The part of one tensor that a call of the rule works on. The optimizer stores `parameter` and `moments` when the
+  /// rule has run.
   struct Piece {
     Tile parameter, gradient;  ///< As `f32`. The gradient is already scaled, clipped and, for `maximize`, negated.
-    Tiles moments;
-    Tile step;  ///< An `f64` scalar: 1 in this tensor's first step.
-    Tile lr;    ///< An `f32` scalar.
+    Tiles moments;             ///< As `f32`, in the order of `Rule::moments`.
+    Tile step;  ///< A scalar that is 1 in this tensor's first step. It is `f64`, or `f32` on a Level Zero device.
+    Tile lr;    ///< The learning rate, as an `f32` scalar.
 
-    /// `parameter -= lr * update`, within `max_unorm`.
+    /// Subtracts `lr * update` from `parameter`, after `Extras::max_unorm` has limited the update.
     std::function<void(const Tile& update)> descend;
 
     /// For each tile, the Euclidean norm of its values over the whole tensor. Each call costs a pass over the tensor,
-    /// in which the rule is run up to that call. Not for use in a traced loop or branch.
+    /// in which the rule is run up to that call. A call inside a traced loop or branch is refused.
     std::function<Tiles(const Tiles& tiles)> norms;
   };
 
-  /// An `f32` of state for each element.
+  /// State that the rule keeps between steps: one `f32` for each element of a parameter.
   struct Moment {
     Moment(const char* name, double initial = 0) : name(name), initial(initial) {}
     Moment(std::string name, double initial = 0) : name(std::move(name)), initial(initial) {}
 
-    std::string name;  ///< In a saved state.
-    double initial;
+    std::string name;  ///< What a saved state calls it.
+    double initial;    ///< The value of every element before the first step.
   };
 
-  /// Traced once for each function, so whatever may change must be among the numbers.
-  void (*update)(Piece& piece, const Tiles& numbers) = nullptr;
+  /// A function, or a lambda that captures nothing. It converts to a pointer to the function.
+  class Update {
+   public:
+    using Function = void (*)(Piece& piece, const Tiles& numbers);
+
+    Update(Function function = nullptr) : function_(function) {}
+
+    // The static is hidden so that it goes with its shared library, and does not keep that from being unloaded.
+    template <std::convertible_to<Function> Lambda>
+      requires std::is_empty_v<Lambda>
+    [[gnu::visibility("hidden")]] Update(Lambda lambda) : function_(lambda) {
+      static const uint64_t identity = new_identity();
+      identity_ = identity;
+    }
+
+    operator Function() const { return function_; }
+
+    /// Whether both were made from one lambda. Equal addresses would not show that, since a library that is loaded
+    /// later may have other code at the same address.
+    bool is_same_lambda(const Update& other) const { return identity_ != 0 && identity_ == other.identity_; }
+
+   private:
+    static uint64_t new_identity();
+
+    Function function_;
+    uint64_t identity_ = 0;
+  };
+
+  /// Traced like the body of a kernel. A value that changes between steps belongs among the `numbers`.
+  Update update = {};
   double lr = 0;
   std::vector<Moment> moments = {};
+
+  /// Passed to `update` at run time, so new values compile nothing. A Level Zero device gets them as `f32`, because
+  /// most of Intel's GPUs have no `f64`.
   std::vector<double> numbers = {};
-  bool maximize = false;
+  bool maximize = false;  ///< Negates the gradients.
 };
 
 // The first five have the formulas and defaults of `torch.optim`.
 
+/// Stochastic gradient descent, with optional momentum.
 struct SGD {
   double lr = 1e-3;
   double momentum = 0;
@@ -65,6 +101,7 @@ struct SGD {
   operator Rule() const;
 };
 
+/// Adam, with weight decay added to the gradient.
 struct Adam {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -88,6 +125,7 @@ struct AdamW {
   operator Rule() const;
 };
 
+/// Divides the gradient by the root of a running average of its square.
 struct RMSprop {
   double lr = 1e-2;
   double alpha = 0.99;
@@ -100,6 +138,7 @@ struct RMSprop {
   operator Rule() const;
 };
 
+/// Divides the gradient by the root of the sum of its squares so far.
 struct Adagrad {
   double lr = 1e-2;
   double lr_decay = 0;
@@ -135,7 +174,7 @@ struct AdEMAMix {
   operator Rule() const;
 };
 
-/// AdamW's update u, its decay included, times each tensor's |parameter| / |u|.
+/// Scales each tensor's AdamW update u, weight decay included, by the trust ratio |parameter| / |u|.
 struct LAMB {
   double lr = 1e-3;
   std::array<double, 2> betas = {0.9, 0.999};
@@ -146,7 +185,8 @@ struct LAMB {
   operator Rule() const;
 };
 
-/// SGD on gradients times each tensor's `trust_coefficient` |parameter| / (|gradient| + `weight_decay` |parameter|).
+/// SGD with momentum, which scales each tensor's gradient by the trust ratio
+/// `trust_coefficient` |parameter| / (|gradient| + `weight_decay` |parameter|).
 struct LARS {
   double lr = 1e-3;
   double momentum = 0.9;
