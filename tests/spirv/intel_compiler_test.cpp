@@ -1,4 +1,5 @@
-// Every library kernel is valid SPIR-V, and Intel's own GPU compiler makes good code of it for `pvc`.
+// Every library kernel is valid SPIR-V, and Intel's own GPU compiler makes good code of it for `pvc`. None needs
+// `f64`, which Arc and integrated GPUs lack.
 #include <gmock/gmock.h>
 #include <inlay/inlay.h>
 #include <inlay/inspect.h>
@@ -118,6 +119,58 @@ std::vector<Work> other_norms_and_optimizers() {
   return all;
 }
 
+/// Between them, these reach the kernels and the options that the others do not.
+std::vector<Work> options_and_small_ops() {
+  auto optimizer = [](Device device) {
+    auto make = [&](const Shape& shape, DType dtype = f32) { return Tensor::empty(shape, dtype, device); };
+    auto update = [](ops::Rule::Piece& piece, const Tiles& n) {
+      piece.descend((1 - n[0]) * piece.gradient / (1 - pow(n[0], piece.step)));
+    };
+    const ops::Extras extras = {.max_unorm = 1, .skip_zeros = true, .percentile_clipping = 5, .master_weights = true};
+    ops::Optimizer optimizer({{{make({8, 8}, f16)}, {.update = update, .numbers = {0.9}}, {}, {{make({}), {}}}},
+                              {{make({8, 8}, bf16)}, ops::RMSprop{.momentum = 0.9, .centered = true}, extras}});
+    const Tensor gradient = make({8, 8}).transposed(0, 1);
+    const ops::Gradients gradients = {gradient, gradient};
+    optimizer.step(gradients, {.grad_scale = make({}), .found_inf = optimizer.find_inf(gradients), .lr = make({})});
+  };
+  auto attention = [](Device device) {
+    const Tensor x = Tensor::empty({2, 256, 4, 64}, bf16, device), lengths = Tensor::empty({2}, i32, device);
+    const Tensor slopes = Tensor::empty({4}, f32, device), bias = Tensor::empty({256, 256}, f32, device);
+    const ops::AttentionOptions options = {.scale = 0.3, .window = {16, 0}, .alibi_slopes = slopes, .bias = bias};
+    const ops::AttentionResult result = ops::attention(x, x, x, options);
+    ops::attention_backward(x, x, x, x, result, options);
+    ops::merge_attention({result, result});
+    ops::attention_decode(x.slice(1, 0, 1), x, x, lengths, {.softcap = 30, .alibi_slopes = slopes});
+  };
+  auto kv_cache = [](Device device) {
+    const Tensor keys = Tensor::empty({1, 2048, 2, 64}, bf16, device);
+    ops::KvCache cache(
+        {.capacity = 2048, .heads = 2, .size = 64, .budget = 1 << 19, .stream = Stream::default_of(device)});
+    cache.append(keys, keys);
+    cache.attend(keys.slice(1, 0, 128), {.host_keys = ops::HostKeys::streamed});
+  };
+  auto packing = [](Device device) {
+    const Tensor x = Tensor::empty({2, 8, 64}, f16, device), lengths = Tensor::empty({2}, i32, device);
+    const ops::Packing packing = ops::Packing::of_lengths(lengths, 8, {.max_tokens = 16});
+    const Tensor packed = ops::pack(x, packing);
+    ops::unpack(packed, packing);
+    ops::embed({{packed, ops::prefix_sums(lengths)}});
+    for (const ops::Pooling pooling : {ops::Pooling::mean, ops::Pooling::first, ops::Pooling::max})
+      ops::pool(packed, packing.starts, {.pooling = pooling});
+  };
+  auto linear = [](Device device) {
+    using enum ops::Activation;
+    const Tensor x = Tensor::empty({64, 64}, f16, device);
+    for (const ops::Activation activation : {relu, gelu, gelu_tanh, silu, tanh})
+      ops::linear(x, x, x.select(0, 0), {.activation = activation});
+  };
+  return {{"optimizer_options", optimizer},
+          {"attention_options", attention},
+          {"kv_cache", kv_cache},
+          {"packing", packing},
+          {"linear", linear}};
+}
+
 std::vector<Work> encoders() {
   std::vector<Work> all;
   for (const std::string name : {"bert", "deberta_v2"}) {
@@ -152,12 +205,18 @@ class LibraryKernel : public ::testing::TestWithParam<Work> {
   }
 
   /// Builds as the runtime does, and gives the log.
-  std::string build_for_pvc(const std::string& more_flags) {
+  std::string build_for(const char* device, const std::string& more_flags = "") {
     Finished built =
-        run({"ocloc", "compile", "-spirv_input", "-file", spirv, "-device", "pvc", "-out_dir", folder / "", "-output",
+        run({"ocloc", "compile", "-spirv_input", "-file", spirv, "-device", device, "-out_dir", folder / "", "-output",
              "native", "-output_no_suffix", "-options", runtime::level_zero::build_flags + more_flags});
     EXPECT_EQ(built.status, 0) << built.out << built.err;
     return built.out + built.err;
+  }
+
+  bool needs_f64() const {
+    const Finished text = run({"spirv-dis", spirv});
+    EXPECT_THAT(text.out, HasSubstr("OpCapability Kernel")) << text.err;
+    return occurrences(text.out, "OpCapability Float64") > 0;
   }
 
   std::string assembly() {
@@ -177,14 +236,17 @@ class LibraryKernel : public ::testing::TestWithParam<Work> {
 };
 
 TEST_P(LibraryKernel, IsValidForAnyGpu) {
-  for_each_kernel("spirv", [&] { EXPECT_THAT(read_file(spirv), Not(HasSubstr("matrix_mad"))); });
+  for_each_kernel("spirv", [&] {
+    EXPECT_THAT(read_file(spirv), Not(HasSubstr("matrix_mad")));
+    EXPECT_FALSE(needs_f64());
+  });
 }
 
 TEST_P(LibraryKernel, BuildsForPvcWithoutSpills) {
   int products = 0;
   for_each_kernel("pvc", [&] {
-    std::string log = build_for_pvc("");
-    if (occurrences(log, "spilled") > 0) log = build_for_pvc(runtime::level_zero::large_register_file);
+    std::string log = build_for("pvc");
+    if (occurrences(log, "spilled") > 0) log = build_for("pvc", runtime::level_zero::large_register_file);
     EXPECT_THAT(log, Not(HasSubstr("spilled")));
     products += occurrences(assembly(), "dpas");
   });
@@ -197,19 +259,51 @@ INSTANTIATE_TEST_SUITE_P(RestOfAttention, LibraryKernel, ::testing::ValuesIn(oth
 INSTANTIATE_TEST_SUITE_P(RestOfTraining, LibraryKernel, ::testing::ValuesIn(other_norms_and_optimizers()), name_of);
 INSTANTIATE_TEST_SUITE_P(RestOfEncoders, LibraryKernel, ::testing::ValuesIn(encoders()), name_of);
 
+// Tracing is quick, so every op is looked at in every run. The tests above look at what the compiler makes of them.
+TEST(EveryOp, IsTracedWithoutF64) {
+  for (const auto& works :
+       {main_kernels(), other_attention(), other_norms_and_optimizers(), options_and_small_ops(), encoders()}) {
+    for (const Work& work : works) {
+      for (const TracedKernel& kernel : trace_kernels(Target::parse("spirv"), work.launch))
+        EXPECT_EQ(occurrences(kernel.ir, "f64"), 0) << kernel.name << " in " << work.name;
+    }
+  }
+}
+
+class WithoutF64 : public LibraryKernel {};
+
+TEST_P(WithoutF64, BuildsForArcAndIntegratedGpus) {
+  for_each_kernel("spirv", [&] {
+    EXPECT_FALSE(needs_f64());
+    for (const char* device : {"dg2-g10", "tgllp"}) build_for(device);
+  });
+}
+
+void step_of_adamw(Device device) {
+  const Tensor x = Tensor::empty({4099}, bf16, device);
+  ops::Optimizer({x}, ops::AdamW{}).step({x});
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, WithoutF64, ::testing::Values(Work{"adamw", step_of_adamw}), name_of);
+INSTANTIATE_TEST_SUITE_P(RestOfOps, WithoutF64, ::testing::ValuesIn(options_and_small_ops()), name_of);
+
 class Control : public LibraryKernel {};
 
 TEST_P(Control, ASpillIsReported) {
-  for_each_kernel("pvc", [&] { EXPECT_THAT(build_for_pvc(""), HasSubstr("spilled")); });
+  for_each_kernel("pvc", [&] { EXPECT_THAT(build_for("pvc"), HasSubstr("spilled")); });
+}
+
+TEST_P(Control, F64IsReported) {
+  for_each_kernel("spirv", [&] { EXPECT_TRUE(needs_f64()); });
 }
 
 void overload_registers(Device device) {
-  Kernel squares("squares", [](View x) {
-    Tile tile = x.load({0}, {4096});
-    for (Tile turn : range(0, x.extent(0), 1)) tile = tile * tile + turn;
+  Kernel squares("squares", [](View x, Tile start) {
+    Tile tile = x.load({0}, {4096}) + start;
+    for (Tile i : range(0, x.extent(0), 1)) tile = tile * tile + i;
     x.store({0}, tile);
   });
-  squares({.grid = {1}, .warps = 1}, Tensor::empty({4096}, f32, device));
+  squares({.grid = {1}, .warps = 1}, Tensor::empty({4096}, f32, device), 0.5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, Control, ::testing::Values(Work{"squares", overload_registers}));
