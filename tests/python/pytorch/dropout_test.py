@@ -18,7 +18,7 @@ def dropped_by_a_norm(x, **seed):
 
 def dropped_by_attention(x, **seed):
     """Each query sees only its own key."""
-    return it.attention(x.detach(), x.detach(), x, window=(0, 0), dropout=0.5, **seed)
+    return it.attention(torch.zeros_like(x), x.detach(), x, window=(0, 0), dropout=0.5, **seed)
 
 
 DROPOUTS = dropped_by_a_norm, dropped_by_attention
