@@ -117,7 +117,7 @@ int choose_tiles(Call& call, DType dtype) {
   const Target& target = call.device.target();
   Form& form = call.form;
   const int size = std::max(form.key_size, form.value_size);
-  form.pipelined = target.has_matrix(dtype) && target.has_tensor_maps;
+  form.pipelined = target.has_matrix(dtype) && target.has_warpgroup_mma;
   if (form.pipelined) {
     // Two warpgroups share the keys, or for large heads the head size.
     form.keys = size <= 128 ? 128 : 64;

@@ -27,7 +27,8 @@ Identified<Function> identify(const Function& function, const std::vector<Tensor
   const Tiles at = {trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32),
                     trace.scalar_parameter(i64).to(i32), trace.scalar_parameter(i64).to(i32)};
   result.store({}, function(trace.scalar_parameter(dtypes)..., at[0], at[1], at[2], at[3], views));
-  return {&function, trace.finish()};
+  auto borrowed = [&function](const auto&... all) -> decltype(function(all...)) { return function(all...); };
+  return {borrowed, trace.finish()};
 }
 
 /// With leading axes of extent 1, and then the first two of `shape`.

@@ -13,10 +13,10 @@ namespace inlay::ops::attending {
 inline constexpr int64_t max_head_size = 256, max_length = (int64_t{1} << 31) - (1 << 21);
 
 /// A user's function, which is told from others by what it traces to. Kernels keep their constants for ever, so this
-/// does not own the function, which is called only during the op's call.
+/// only refers to the function in the options, and is called only while those exist.
 template <class Function>
 struct Identified {
-  const Function* function = nullptr;
+  Function function;
   std::string trace;
 
   explicit operator bool() const { return !trace.empty(); }

@@ -42,10 +42,10 @@ void choose_tiles(Call& call, DType dtype) {
   const bool has_matrix = target.has_matrix(dtype);
   form.rows = form.keys = 64;
   const int64_t mean_length = call.sizes.queries / (call.options.q_starts ? std::max<int64_t>(call.sizes.batch, 1) : 1);
-  if (has_matrix && target.has_tensor_maps && call.options.q_starts && size <= 64 && mean_length < 512) {
+  if (has_matrix && target.has_warpgroup_mma && call.options.q_starts && size <= 64 && mean_length < 512) {
     // Short sequences would leave large tiles half empty. Three small programs share an SM, and hide latency.
     call.stages = 2;
-  } else if (has_matrix && target.has_tensor_maps) {
+  } else if (has_matrix && target.has_warpgroup_mma) {
     // Small heads leave registers for a third block of 64 rows, which pays where a ragged last tile costs little.
     form.rows = size <= 64 && mean_length >= (form.causal ? 2048 : 512) && !call.needs_more_registers() ? 192 : 128;
     form.keys = size <= 128 && !call.needs_more_registers() ? 128 : 64;

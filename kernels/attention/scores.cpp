@@ -58,8 +58,8 @@ Tile Scores::modify(const Tile& scaled, const Block& block) const {
   if (context_[Extra::slopes]) s -= slope_ * abs((block.query + shift_).to(i32) - block.key.to(i32)).to(f32);
   if (has_bias) s += read_bias(block).to(f32);
   if (!form_.score) return s;
-  const Tile changed = (*form_.score.function)(s, sequence_.index.to(i32), head_.to(i32), block.query.to(i32),
-                                               block.key.to(i32), tables_);
+  const Tile changed =
+      form_.score.function(s, sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_);
   return changed.to(f32).broadcast(s.shape());
 }
 
@@ -85,7 +85,7 @@ std::optional<Tile> Scores::is_allowed(const Block& block) const {
   if (context_[Extra::bias] && context_[Extra::bias]->dtype() == boolean) allowed = read_bias(block);
   if (!form_.mask) return allowed;
   const Tile own =
-      (*form_.mask.function)(sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_)
+      form_.mask.function(sequence_.index.to(i32), head_.to(i32), block.query.to(i32), block.key.to(i32), tables_)
           .to(boolean);
   return allowed ? *allowed && own : own;
 }
