@@ -53,12 +53,15 @@ Named read_fitting(const std::string& path, const Optimizer::State& state, const
   if (metadata["version"] != version && metadata["version"] != version_without_checksum)
     refuse("has version '" + metadata["version"] + "', and this inlay reads 1 to " + version);
 
-  Named new_master_weights;  // Those that the file lacks start as their parameters.
-  for (const ParameterEntry& entry : state.entries) {
+  auto check_shape = [&](const ParameterEntry& entry) {
     const std::string &saved = metadata[key(entry, "shape")], name = numbered("parameter", entry.number);
     if (saved.empty()) refuse("has no state for " + name);
     if (saved != to_string(entry.parameter.shape()))
       refuse("has the shape " + saved + " for " + name + ", which is " + to_string(entry.parameter));
+  };
+  Named new_master_weights;  // Those that the file lacks start as their parameters.
+  for (const ParameterEntry& entry : state.entries) {
+    check_shape(entry);
     const std::string master = key(entry, master_weight_name);
     if (entry.moments.size() > state.groups[entry.group].rule.moments.size() && !file.contains(master))
       new_master_weights[master] = entry.parameter;

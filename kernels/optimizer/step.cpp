@@ -30,6 +30,8 @@ class Step {
   /// So that their memory waits for the stream.
   void finish() const { keep_alive(reached_, stream_); }
 
+  void mark_written() const { std::ranges::for_each(plan_->written, &Tensor::mark_written); }
+
   void take_callers_counts(const StepOptions& options) const {
     if (plan_->has_callers_counts) exchange_counts(plan_->list, state_.counts, options.found_inf, stream_);
   }
@@ -140,6 +142,7 @@ void Optimizer::step(const Gradients& gradients, const StepOptions& given) {
   const StepOptions options = checked(*state_, arguments, given);
   Step step(*state_, arguments, gradients, options.stream);
   if (options.grad_norm) check_grad_norm(arguments, gradients, options);
+  step.mark_written();
   step.take_callers_counts(options);
   const bool clips = options.max_grad_norm > 0 || state_->history;
   const Tensor total = options.grad_norm.value_or(state_->total_norm);

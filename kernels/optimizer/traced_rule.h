@@ -30,3 +30,8 @@ TracedRule trace_rule(const Rule& rule, const Extras& extras, const Target& targ
 void run_rule(const RuleCode& code, Rule::Piece& piece, const Tiles& numbers, const Tile& max_unorm);
 
 }  // namespace inlay::ops
+
+template <>
+struct std::hash<inlay::ops::RuleCode> {
+  size_t operator()(const inlay::ops::RuleCode& code) const { return code.fingerprint; }
+};

@@ -4,6 +4,7 @@
 #include <inlay/safetensors.h>
 
 #include <cmath>
+#include <set>
 
 #include "support/array.h"
 #include "support/device_test.h"
@@ -86,6 +87,28 @@ TEST_P(OptimizerState, AFileThatDoesNotFitChangesNothing) {
   EXPECT_EQ(optimizer.steps(0), 1);
 }
 
+TEST(OptimizerFile, EveryFlippedBitIsNoticed) {
+  const TemporaryDirectory folder;
+  const std::string path = folder / "state.safetensors";
+  const Tensor weights = Tensor::full({3}, 1, f32, Device::cpu());
+  ops::Optimizer optimizer({weights}, ops::Lion{});
+  optimizer.step({weights});
+  optimizer.save(path);
+  optimizer.step({weights});
+  const Array before(optimizer.moment(0, 0));
+  const std::string whole = read_file(path);
+  for (size_t bit = 0; bit < 8 * whole.size(); ++bit) {
+    std::string damaged = whole;
+    damaged[bit / 8] ^= static_cast<char>(1 << bit % 8);
+    write_file(path, damaged);
+    ASSERT_THROW(optimizer.load(path), Error) << "bit " << bit % 8 << " of byte " << bit / 8;
+  }
+  EXPECT_EQ(error_of([&] { optimizer.load(path); }),
+            "Optimizer::load: " + path + " is damaged: its tensors do not match their checksum");
+  EXPECT_TRUE(matches(Array(optimizer.moment(0, 0)), before));
+  EXPECT_EQ(optimizer.steps(0), 2);
+}
+
 TEST_P(OptimizerState, SixteenBitRunsResumeBitForBit) {
   for (const bool master_weights : {false, true}) {
     const Tensor weights = noise({64}, 1).to(bf16), gradient = noise({64}, 2);
@@ -160,6 +183,16 @@ TEST_P(OptimizerState, AReplayedStepReadsTheCallersCountAndRoundsAsAnEagerOneDoe
   EXPECT_TRUE(matches(Array(replayed), Array(eager)));
   EXPECT_FALSE(matches(Array(replayed), Array::full({64}, 1)));
   EXPECT_TRUE(matches(Array(steps), Array::full({}, 11)));
+}
+
+TEST_P(OptimizerState, WatchersAreToldWhatAStepWrites) {
+  const Tensor weights = make({8}), idle = make({8}), gradient = make({8}), steps = make({}), moment = make({8});
+  ops::Optimizer optimizer({{{weights}, ops::Lion{}, {}, {{steps, {moment}}}}, {{idle}, ops::SGD{}}});
+  std::set<void*> written;
+  watch_writes([&](const Tensor& each) { written.insert(each.data()); },
+               [&] { optimizer.step({gradient, std::nullopt}); });
+  for (const Tensor& each : {weights, steps, moment}) EXPECT_TRUE(written.contains(each.data()));
+  for (const Tensor& each : {idle, gradient}) EXPECT_FALSE(written.contains(each.data()));
 }
 
 TEST_P(OptimizerState, AStateThatDoesNotFitIsRefused) {

@@ -14,6 +14,13 @@ def wave(shape, phase):
     return np.sin(np.arange(np.prod(shape)) + phase).reshape(shape).astype(np.float32)
 
 
+def at_odd_address(array):
+    """A copy, as mapping a file may give one."""
+    copy = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 class Optimizers(unittest.TestCase):
     def test_steps_rules_and_state(self):
         start, gradient = noise(2, 5)
@@ -82,3 +89,19 @@ class Optimizers(unittest.TestCase):
         self.assertEqual((get(steps), optimizer.steps(0)), (4, 4))
         self.assertRaisesRegex(inlay.Error, "too few", inlay.Optimizer, groups, [(steps, buffer)])
         self.assertRaisesRegex(inlay.Error, "too many", inlay.Optimizer, groups, [(steps, buffer, master, buffer)])
+
+    def test_tensors_at_odd_addresses(self):
+        start, gradient = noise(2, 3000)
+        ends = []
+        for place in np.array, at_odd_address:
+            parameters = [place(start), place(start.astype(np.float16))]
+            states = [[place(np.zeros(size, np.float32)) for size in (1, 3000, 3000)] for _ in parameters]
+            optimizer = inlay.Optimizer([inlay.Group(parameters, "AdamW", {"lr": 0.1})], states)
+            optimizer.step([place(gradient)] * 2, max_grad_norm=1, lr=place(np.float32([0.25])))
+            with tempfile.TemporaryDirectory() as folder:
+                optimizer.save(Path(folder) / "state")
+                optimizer.load(Path(folder) / "state")
+            ends.append([parameters[0], *states[0], *states[1]])
+            np.testing.assert_allclose(parameters[1], parameters[0], rtol=2e-3, atol=2e-3)
+        for aligned, odd in zip(*ends, strict=True):
+            np.testing.assert_allclose(odd, aligned, rtol=1e-5, atol=1e-6)
