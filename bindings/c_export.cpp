@@ -1,6 +1,8 @@
 // Calls of users' functions.
 #include <inlay/export.h>
+#include <inlay/footprint.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "boundary.h"
@@ -24,9 +26,10 @@ void Export::refuse(size_t index, const char* wanted) {
   throw Error("argument " + std::to_string(index + 1) + " must be " + wanted);
 }
 
-InlayStatus inlay_call(const void* symbol, int count, const InlayArgument* arguments, void* stream) {
-  return guarded([&] {
-    std::vector<Export::Argument> values;
+namespace {
+
+struct ExportCall {
+  ExportCall(int count, const InlayArgument* arguments, void* native) {
     std::optional<Device> device;
     for (const InlayArgument& argument : list_of(arguments, count, "arguments")) {
       Export::Argument& value = values.emplace_back();
@@ -36,6 +39,34 @@ InlayStatus inlay_call(const void* symbol, int count, const InlayArgument* argum
       const Tensor& tensor = value.emplace<Tensor>(tensor_of(argument.tensor, "a tensor"));
       if (!device) device = tensor.device();
     }
-    Export::at(symbol).call(device ? stream_of(stream, *device) : Stream(), values);
+    if (device) stream = stream_of(native, *device);
+  }
+
+  std::vector<Export::Argument> values;
+  Stream stream;
+};
+
+}  // namespace
+
+InlayStatus inlay_call(const void* symbol, int count, const InlayArgument* arguments, void* stream) {
+  return guarded([&] {
+    const ExportCall call(count, arguments, stream);
+    Export::at(symbol).call(call.stream, call.values);
+  });
+}
+
+InlayStatus inlay_call_tracking_writes(const void* symbol, int count, const InlayArgument* arguments, bool* written,
+                                       void* stream) {
+  return guarded([&] {
+    std::fill_n(written, list_of(written, count, "written").size(), false);
+    const ExportCall call(count, arguments, stream);
+    auto on_write = [&](const Tensor& target) {
+      const Footprint footprint(target);
+      for (int i = 0; i < count; ++i) {
+        const auto* given = std::get_if<Tensor>(&call.values[i]);
+        if (given && !written[i]) written[i] = footprint.overlaps(Footprint(*given));
+      }
+    };
+    watch_writes(on_write, [&] { Export::at(symbol).call(call.stream, call.values); });
   });
 }

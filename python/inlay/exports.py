@@ -1,15 +1,16 @@
 """A user's own C++ functions, which a shared library has as `inlay::Export`s."""
 
 import ctypes
+import itertools
 import numbers
 import os
 from collections.abc import Callable
-from ctypes import Structure, c_double, c_int, c_int64, c_void_p
+from ctypes import Structure, c_bool, c_double, c_int, c_int64, c_void_p
 from functools import partial
 from typing import Any
 
 from . import _c
-from ._call import Call
+from ._call import Call, bump_versions
 from ._tensor import best_device
 
 
@@ -31,7 +32,13 @@ def _describe(call: Call, argument: Any) -> InlayArgument:
 def _call(symbol: ctypes.c_void_p, *arguments: Any) -> None:
     tensors = [argument for argument in arguments if hasattr(argument, "__dlpack__")]
     call = Call.like(tensors[0]) if tensors else Call(best_device())
-    call.run("call", symbol, len(arguments), _c.array(InlayArgument, [_describe(call, each) for each in arguments]))
+    described = _c.array(InlayArgument, [_describe(call, each) for each in arguments])
+    call.written.clear()  # Any of the tensors may be written, and the library says which were.
+    written = (c_bool * len(arguments))()
+    try:
+        call.run("call_tracking_writes", symbol, len(arguments), described, written)
+    finally:
+        bump_versions(itertools.compress(arguments, written))
 
 
 class Exports:
@@ -47,4 +54,5 @@ class Exports:
 
 
 def load(path: str | os.PathLike[str]) -> Exports:
+    """Opens a shared library of `inlay::Export`s."""
     return Exports(ctypes.CDLL(os.path.abspath(path)))

@@ -4,8 +4,10 @@
 #include <inlay/dlpack.h>
 #include <inlay/export.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
 #include "runtime/slow_producer.h"
@@ -225,6 +227,47 @@ TEST(CApi, EachThreadHasItsOwnLastError) {
   }).join();
   EXPECT_EQ(inlay_device("cpu", &device), INLAY_OK);
   EXPECT_THAT(inlay_last_error(), HasSubstr("abacus"));
+}
+
+TEST(CApi, AnUnsignedParameterTakesNoNegativeNumber) {
+  const Export function([](const Stream&, size_t) {});
+  const InlayArgument argument = {INLAY_INTEGER, nullptr, -1};
+  EXPECT_EQ(inlay_call(&function, 1, &argument, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("an integer that its parameter can hold"));
+}
+
+TEST(CApi, ACopyIsRightOrRefusedWhereTensorsOverlap) {
+  const Tensor numbers = Tensor::from(std::vector{1, 2, 3, 4}, {4}, Device::cpu());
+  const Foreign first(numbers.slice(0, 0, 3));
+  Foreign last(numbers.slice(0, 1, 4));
+  EXPECT_EQ(inlay_copy(&first.managed.dl_tensor, &last.managed.dl_tensor, nullptr), INLAY_OK);
+  EXPECT_THAT(numbers.to_vector<int>(), ElementsAre(1, 1, 2, 3));
+  int64_t stride = 0;
+  last.managed.dl_tensor.strides = &stride;
+  EXPECT_EQ(inlay_copy(&first.managed.dl_tensor, &last.managed.dl_tensor, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("overlap"));
+}
+
+TEST(CApi, APackingsTensorsMayNotOverlap) {
+  const Foreign mask(Tensor::full({1, 2}, 1, i32, Device::cpu())), rows(mask.memory.clone());
+  const Foreign both(Tensor::zeros({2}, i32, Device::cpu()));
+  const InlayPacking packing = {&both.managed.dl_tensor, &rows.managed.dl_tensor, &both.managed.dl_tensor};
+  EXPECT_EQ(inlay_packing_of_mask(&mask.managed.dl_tensor, &packing, nullptr), INLAY_ERROR);
+  EXPECT_THAT(inlay_last_error(), HasSubstr("overlap"));
+}
+
+TEST(CApi, InputsAndResultsMayBeAtAnyAddress) {
+  const std::array<float, 4> values = {1, 2, 3, 4};
+  std::array<float, 4> result = {};
+  alignas(4) char bytes[40] = {};
+  std::memcpy(bytes + 1, values.data(), sizeof values);
+  int64_t shape[] = {2, 2};
+  const DLTensor x = {bytes, {kDLCPU, 0}, 2, to_dlpack(f32), shape, nullptr, 1};
+  const DLTensor out = {bytes, {kDLCPU, 0}, 2, to_dlpack(f32), shape, nullptr, 18};
+  const InlayLinear linear = {.x = &x, .weight = &x, .out = &out};
+  ASSERT_EQ(inlay_linear(&linear, nullptr), INLAY_OK) << inlay_last_error();
+  std::memcpy(result.data(), bytes + 18, sizeof result);
+  EXPECT_THAT(result, ElementsAre(5, 11, 11, 25));
 }
 
 TEST(CApi, AnExportGetsItsArgumentsOrSaysWhichIsWrong) {

@@ -23,9 +23,9 @@ def blocks():
             yield page, text.count("\n", 0, match.start(4)) + 1, *match.groups("")
 
 
-def check_syntax(source):
+def check_syntax(source, compiler=None):
     folders = [f"-I{folder}" for folder in ROOT.glob("*/include")]
-    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-fsyntax-only", "-w", *folders, "-xc++", "-"]
+    command = [compiler or os.environ.get("CXX", "c++"), "-std=c++20", "-fsyntax-only", "-w", *folders, "-xc++", "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -47,6 +47,12 @@ class Manual(unittest.TestCase):
             )
         self.assertGreater(len(bodies), 20)
         check_syntax("\n".join([*includes, "using namespace inlay;", *bodies]))
+
+    def test_the_documented_export_compiles_with_gcc(self):
+        example = re.findall("^///     (.*)", (ROOT / "bindings/include/inlay/export.h").read_text(), re.M)
+        self.assertIn("const int64_t programs", example[2])  # A local variable is what g++ 12 is particular about.
+        kernel = 'const Kernel scale_kernel("scale", [](View, Tile) {});'
+        check_syntax("\n".join(["#include <inlay/export.h>", "using namespace inlay;", kernel, *example]), "g++")
 
     def test_excerpts_are_in_their_files(self):
         for page, _, kind, file, language, code in blocks():

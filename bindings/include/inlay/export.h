@@ -10,13 +10,19 @@
 
 namespace inlay {
 
-/// The function takes the caller's `Stream`, and then any of `Tensor`, `std::optional<Tensor>` and C++ numbers.
+/// Makes a function in a shared library callable from Python and C. The function takes the caller's `Stream`, and then
+/// any of `Tensor`, `std::optional<Tensor>` and C++ numbers.
 ///
-///     extern "C" const Export scale([](Stream stream, Tensor x, float factor) {
-///       scale_kernel({.grid = {cdiv(x.elements(), 1024)}, .stream = stream}, x, factor);
+///     extern "C" const Export scale;
+///     const Export scale([](Stream stream, Tensor x, float factor) {
+///       const int64_t programs = cdiv(x.elements(), 1024);
+///       scale_kernel({.grid = {programs}, .stream = stream}, x, factor);
 ///     });
 ///
-/// In Python, that is `inlay.load("scale.so").scale(x, 2)`.
+/// The declaration stands on a line of its own because g++ 12 would give the lambda's variables C linkage too.
+///
+/// Python calls that as `inlay.load("scale.so").scale(x, 2)`, and bumps the version of each PyTorch tensor that the
+/// function writes by a kernel, an op, `fill` or `copy_from`. Declare any other write by `Tensor::mark_written`.
 class Export {
  public:
   using Argument = std::variant<std::monostate, Tensor, int64_t, double>;
@@ -24,10 +30,10 @@ class Export {
   template <class Function>
   explicit Export(Function function) : body_(untyped(std::function(std::move(function)))) {}
 
-  /// Throws unless `symbol`, which has 8 readable bytes, is an `Export`.
+  /// Gives the `Export` at an address from `dlsym`, and throws if it is something else. It reads 8 bytes there.
   static const Export& at(const void* symbol);
 
-  /// Throws if the arguments do not fit the parameters.
+  /// Calls the function. Throws if the arguments do not fit the parameters.
   void call(const Stream& stream, std::span<const Argument> arguments) const { body_(stream, arguments); }
 
  private:
@@ -53,7 +59,8 @@ class Export {
       return real ? static_cast<T>(*real) : static_cast<T>(*integer);
     } else {
       static_assert(std::is_integral_v<T>, "after its Stream, an Export takes tensors and numbers");
-      if (!integer || static_cast<int64_t>(static_cast<T>(*integer)) != *integer)
+      if (!integer || static_cast<int64_t>(static_cast<T>(*integer)) != *integer ||
+          (std::is_unsigned_v<T> && *integer < 0))
         refuse(index, "an integer that its parameter can hold");
       return static_cast<T>(*integer);
     }

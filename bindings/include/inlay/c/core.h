@@ -56,6 +56,11 @@ typedef struct {
 /// Calls the `inlay::Export` at `symbol`. `stream` belongs to the device of the first tensor.
 InlayStatus inlay_call(const void* symbol, int count, const InlayArgument* arguments, void* stream);
 
+/// Like `inlay_call`, and sets each of the `count` flags in `written` to whether that argument's tensor was written.
+/// The flags are set even if the function fails. A binding uses this to tell its own library of changes in place.
+InlayStatus inlay_call_tracking_writes(const void* symbol, int count, const InlayArgument* arguments, bool* written,
+                                       void* stream);
+
 #ifdef __cplusplus
 }
 #endif
