@@ -1,7 +1,8 @@
-// Hands a tensor to another Python library, in a DLPack capsule.
+// Makes the DLPack capsules in which Python libraries exchange tensors, and opens many of them at once.
 //
-// This cannot be written with ctypes: a capsule that its receiver refuses is destroyed while an exception is pending,
-// when no Python code may run. The functions below are of Python's stable ABI, and come from the running interpreter.
+// Making one cannot be written with ctypes: a capsule that its receiver refuses is destroyed while an exception is
+// pending, when no Python code may run. The functions below are of Python's stable ABI, and come from the running
+// interpreter.
 #include <dlpack/dlpack.h>
 
 #include <new>
@@ -18,6 +19,8 @@ PyObject* PyErr_NoMemory();
 PyObject* PyCapsule_New(void*, const char*, void (*)(PyObject*));
 int PyCapsule_IsValid(PyObject*, const char*);
 void* PyCapsule_GetPointer(PyObject*, const char*);
+long PyList_Size(PyObject*);
+PyObject* PyList_GetItem(PyObject*, long);
 }
 
 namespace {
@@ -48,4 +51,12 @@ extern "C" PyObject* inlay_capsule(PyObject* owner, const DLTensor* tensor) {
   PyObject* capsule = PyCapsule_New(managed, unused_name, destroy);
   if (!capsule) release(managed);
   return capsule;
+}
+
+/// Writes the DLTensor of each capsule in a list, and null for any other item.
+extern "C" void inlay_capsule_pointers(PyObject* list, void** pointers) {
+  for (long i = 0, size = PyList_Size(list); i < size; ++i) {
+    PyObject* item = PyList_GetItem(list, i);
+    pointers[i] = PyCapsule_IsValid(item, unused_name) ? PyCapsule_GetPointer(item, unused_name) : nullptr;
+  }
 }

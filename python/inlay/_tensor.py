@@ -24,9 +24,16 @@ _DTYPE_NAMES = {code: name for name, code in _DTYPES.items()}
 
 capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 _capsule_name = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_make_capsule = ctypes.PYFUNCTYPE(py_object, py_object, c_void_p)(
-    ("inlay_capsule", ctypes.PyDLL(str(_c.PREFIX / "lib" / "libinlay_capsule.so")))
-)
+_capsules = ctypes.PyDLL(str(_c.PREFIX / "lib" / "libinlay_capsule.so"))
+_make_capsule = ctypes.PYFUNCTYPE(py_object, py_object, c_void_p)(("inlay_capsule", _capsules))
+_open_capsules = ctypes.PYFUNCTYPE(None, py_object, c_void_p)(("inlay_capsule_pointers", _capsules))
+
+
+def capsule_pointers(capsules: list[object]) -> Any:
+    """An array of their DLTensors, with null for each None. One call costs far less than one for each."""
+    pointers = (c_void_p * len(capsules))()
+    _open_capsules(capsules, pointers)
+    return pointers
 
 
 class SupportsDLPack(Protocol):

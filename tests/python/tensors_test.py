@@ -37,6 +37,11 @@ class Tensors(unittest.TestCase):
         del tensor
         self.assertIsNone(watch())
 
+    def test_many_capsules_open_at_once(self):
+        capsules = [noise(3).__dlpack__(), None, noise(2, 2).__dlpack__()]
+        first, none, last = inlay._tensor.capsule_pointers(capsules)
+        self.assertEqual((inlay.Tensor(first, None).shape, none, inlay.Tensor(last, None).shape), ((3,), None, (2, 2)))
+
     def test_copies_convert(self):
         assert_array_equal(get(put([[1.5, -2.5]]).to(dtype="i32")), [[1, -2]])
         self.assertEqual(get(put(noise(0, 3))).shape, (0, 3))
