@@ -10,7 +10,7 @@ namespace inlay::ops {
 std::vector<LinearTiling> linear_tilings(const Target& target, DType dtype) {
   if (target.is_cpu()) return {{64, 128, 128}};
   if (!target.has_matrix(dtype)) return {{64, 64, 16}};
-  if (target.has_tensor_maps) {
+  if (target.has_warpgroup_mma) {
     // The smallest tile has a long K, so that its stages keep enough bytes in flight to hide the memory's latency.
     return {{128, 256, 64, true}, {192, 192, 64, true}, {128, 192, 64, true},
             {128, 128, 64, true}, {128, 96, 64, true},  {64, 128, 128, true}};
