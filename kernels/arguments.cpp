@@ -84,24 +84,6 @@ void Arguments::ranked(std::string_view name, const Tensor& tensor, int rank, st
   if (tensor.rank() != rank) refuse(shown(name, tensor) + " must be " + std::string(axes));
 }
 
-void Arguments::writable(std::string_view name, const Tensor& tensor) const {
-  for (int axis = 0; axis < tensor.rank(); ++axis) {
-    if (tensor.strides()[axis] == 0 && tensor.shape()[axis] > 1 && tensor.elements() > 0)
-      refuse(shown(name, tensor) + " is written to, so it cannot have the strides " + to_string(tensor.strides()));
-  }
-}
-
-Tensor Arguments::output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
-                         const Stream& stream) {
-  if (!given) return Tensor::empty(shape, dtype, *device_, stream);
-  exactly(name, *given, shape, dtype);
-  writable(name, *given);
-  if (given->elements() == 0) return *given;
-  if (const auto [other, is_new] = outputs_.try_emplace(given->data(), name); !is_new)
-    refuse(other->second + " and " + std::string(name) + " must not be one tensor");
-  return *given;
-}
-
 Tensor Arguments::result(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
                          const Stream& stream, std::initializer_list<std::string_view> may_be) {
   if (!given) return Tensor::empty(shape, dtype, *device_, stream);

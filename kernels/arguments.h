@@ -5,7 +5,6 @@
 #include <inlay/inlay.h>
 
 #include <array>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,13 +51,6 @@ class Arguments {
   /// Any tensor with that many axes; `axes` is like "[batch, length]".
   void ranked(std::string_view name, const Tensor& tensor, int rank, std::string_view axes) const;
 
-  /// No element is repeated by a stride of 0.
-  void writable(std::string_view name, const Tensor& tensor) const;
-
-  /// The tensor that the user gave for a result, and for no other, or a new one on the inputs' device.
-  Tensor output(std::string_view name, const std::optional<Tensor>& given, const Shape& shape, DType dtype,
-                const Stream& stream);
-
   /// The tensor that the user gave for a result, or a new one on the inputs' device. It may be exactly the same
   /// elements as the inputs that `may_be` names, which must have been checked before it.
   ///
@@ -87,7 +79,6 @@ class Arguments {
 
   std::string_view op_;
   std::optional<Device> device_;
-  std::map<const void*, std::string> outputs_;
 
   // The tensors of a usual call fit in `first_`, so that it allocates nothing.
   std::array<std::optional<Seen>, 16> first_;

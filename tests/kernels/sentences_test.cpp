@@ -87,6 +87,16 @@ TEST_P(Sentences, WithoutModulesTheyAreMeans) {
   EXPECT_TRUE(matches(Array(load().embed(row(all))), mean_of(kept), {1e-6}));
 }
 
+TEST_P(Sentences, EmptyBatches) {
+  add("sentences/newer");
+  const ops::Encoder encoder = load();
+  for (const Shape& shape : {Shape{0, 5}, Shape{0, 50}, Shape{2, 0}}) {
+    const Tensor got = encoder.embed(Tensor::zeros(shape, i32, device()), {}, {.prompt_length = 0});
+    EXPECT_EQ(got.shape(), Shape({shape[0], 6}));
+    EXPECT_THAT(got.to_vector<float>(), ::testing::Each(::testing::Not(::testing::IsNan())));
+  }
+}
+
 TEST_P(Sentences, AGivenPoolingReplacesTheModules) {
   add("sentences/older");
   const std::vector<int> ids(20, 7);
