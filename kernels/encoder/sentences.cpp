@@ -6,6 +6,7 @@
 #include <inlay/ops/normalization.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "encoder/checkpoint.h"
 #include "encoder/dense.h"

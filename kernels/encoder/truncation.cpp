@@ -34,7 +34,9 @@ std::vector<bool> columns_to_drop(std::span<const double> mask, const Truncation
   int64_t padding = std::ssize(mask) - truncation.length - excess, token = tokens;
   std::vector<bool> dropped(mask.size());
   for (int64_t column = std::ssize(mask) - 1; column >= 0; --column) {
-    dropped[column] = mask[column] == 0 ? padding-- > 0 : --token >= first_cut && token < first_cut + excess;
+    const bool is_token = mask[column] != 0;
+    dropped[column] = is_token ? token > first_cut && token <= first_cut + excess : padding > 0;
+    --(is_token ? token : padding);
   }
   return dropped;
 }
