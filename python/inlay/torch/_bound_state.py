@@ -5,7 +5,6 @@ The library works on those very tensors, by their addresses. A binding keeps non
 """
 
 from collections.abc import Mapping
-from ctypes import c_void_p
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from torch.utils.dlpack import to_dlpack
 
 from .. import _c
 from .._call import TorchCall
-from .._tensor import capsule_pointer
+from .._tensor import capsule_pointers
 from ..optimizer import Group, Handle, layouts_of
 
 Rule = tuple[str, dict[str, Any]]
@@ -24,8 +23,15 @@ State = Mapping[Tensor, Mapping[str, Any]]
 
 class Member(NamedTuple):
     parameter: Tensor
-    names: tuple[str, ...]  # Of its entries in `state`, in the library's order.
+    moments: tuple[str, ...]  # Their names in `state`, in the library's order.
     hidden_count: Tensor | None  # In place of an entry "step", for a rule that has none in PyTorch.
+
+
+class Found(NamedTuple):
+    """The members' tensors in `state`."""
+
+    counts: list[Tensor]
+    moments: list[Tensor]
 
 
 def refuse_sparse(gradient: Tensor) -> None:
@@ -47,47 +53,49 @@ class Binding:
     def __init__(self, groups: list[list[Member]], rules: list[Rule], state: State) -> None:
         self._members, self._rules = [member for group in groups for member in group], list(rules)
         self._parameters = [member.parameter for member in self._members]
-        ends = accumulate((len(member.names) for member in self._members), initial=len(self._members))
-        self._places = [slice(*bounds) for bounds in pairwise(ends)]  # Of each one's entries, among the `_tensors`.
-        tensors = self._tensors(state)
-        self._layouts = layouts_of(tensors)
-        states = [
-            tensors[place] if member.hidden_count is None else [member.hidden_count, *tensors[place]]
-            for member, place in zip(self._members, self._places, strict=True)
-        ]
+        ends = accumulate((len(member.moments) for member in self._members), initial=0)
+        self._places = [slice(*bounds) for bounds in pairwise(ends)]  # Of each member's moments, among all.
+        counts, moments = found = self._find(state)
+        self._layouts = self._layouts_of(found)
+        states = [[count, *moments[place]] for count, place in zip(counts, self._places, strict=True)]
         described = [
             Group([each.parameter for each in group], *rule) for group, rule in zip(groups, rules, strict=True)
         ]
-        self._handle = Handle(TorchCall(tensors[0], None), described, states)
+        self._handle = Handle(TorchCall(self._parameters[0], None), described, states)
 
-    def _tensors(self, state: State) -> list[Tensor]:
-        tensors = self._parameters.copy()
-        for parameter, names, _ in self._members:
+    def _find(self, state: State) -> Found:
+        counts, moments = [], []
+        for parameter, names, hidden_count in self._members:
             entries: Any = state.get(parameter)
+            counts.append(entries["step"] if hidden_count is None else hidden_count)
             for name in names:
-                tensors.append(entries[name])
-        return tensors
+                moments.append(entries[name])
+        return Found(counts, moments)
 
-    def look_up(self, state: State) -> list[Tensor] | None:
-        """The parameters and then their entries in `state`, or None if one of them is not as it was."""
+    def _layouts_of(self, found: Found) -> object:
+        counts = [*map(Tensor.data_ptr, found.counts)], [count.dtype for count in found.counts]
+        return counts, layouts_of(self._parameters + found.moments)
+
+    def look_up(self, state: State) -> Found | None:
+        """None if a parameter or an entry of `state` is not as it was."""
         try:
-            tensors = self._tensors(state)
-            return tensors if layouts_of(tensors) == self._layouts else None
+            found = self._find(state)
+            return found if self._layouts_of(found) == self._layouts else None
         except (KeyError, TypeError):  # An entry is missing, or is no tensor.
             return None
 
-    def step(self, tensors: list[Tensor], rules: list[Rule], max_grad_norm: float, **options: Tensor) -> None:
-        """`tensors` are from `look_up`."""
+    def step(self, found: Found, rules: list[Rule], max_grad_norm: float, **options: Tensor) -> None:
         for number, rule in enumerate(rules):
             if rule != self._rules[number]:
                 self._handle.set_rule(*rule, number)
                 self._rules[number] = rule
         capsules = [None if (gradient := each.grad) is None else _export(gradient) for each in self._parameters]
-        addresses = [None if each is None else capsule_pointer(each, b"dltensor") for each in capsules]
-        call = TorchCall(tensors[0], None)
+        call = TorchCall(self._parameters[0], None)
         moved = {name: tensor.to(call.device) for name, tensor in options.items()}
-        self._handle.step(call, _c.array(c_void_p, addresses), max_grad_norm, **moved)
-        if None in addresses:
-            stepped = [number for number, address in enumerate(addresses) if address is not None]
-            tensors = [each for number in stepped for each in (tensors[number], *tensors[self._places[number]])]
-        torch.autograd.graph.increment_version(tensors)
+        self._handle.step(call, capsule_pointers(capsules), max_grad_norm, **moved)
+        counts, moments = found
+        written = self._parameters + counts + moments
+        if None in capsules:
+            stepped = [number for number, capsule in enumerate(capsules) if capsule is not None]
+            written = [each for i in stepped for each in (self._parameters[i], counts[i], *moments[self._places[i]])]
+        torch.autograd.graph.increment_version(written)

@@ -46,12 +46,18 @@ def _loaded(value: Any, name: str, parameter: Tensor) -> Any:
 
 
 class Stepping(torch.optim.Optimizer):
+    _own_name: ClassVar[str]
     _setting_names: ClassVar[tuple[str, ...]] = ()
     _moments: ClassVar[Mapping[str, str | None]] = {}  # In the library's order, each with any setting that turns it on.
     _counts_steps = True
     _step_supports_amp_scaling = True  # GradScaler then leaves its tensors here, and does not wait for them.
 
     _cache = _Cache(None, [], [], {})
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__ == "inlay.torch.optim":  # A program's subclass keeps the rule of its base.
+            cls._own_name = cls.__name__
 
     def __init__(self, *arguments: Any, master_weights: bool = False, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -60,7 +66,7 @@ class Stepping(torch.optim.Optimizer):
                 settings.setdefault("master_weights", True)
 
     def _rule_name(self, group: dict[str, Any]) -> str:
-        return next(kind.__name__ for kind in type(self).__mro__ if kind.__module__ == "inlay.torch.optim")
+        return self._own_name
 
     def _rule(self, group: dict[str, Any], has_lr: bool) -> Rule:
         if group.get("differentiable"):
@@ -145,7 +151,8 @@ class Stepping(torch.optim.Optimizer):
                     if parameter not in counts or counts[parameter].device != parameter.device:
                         counts[parameter] = self._new_entry("step", parameter)
                     count = counts[parameter].fill_(entries.get("momentum_buffer") is not None)
-                members[parameter.device][number].append(Member(parameter, names, count))
+                moments = tuple(name for name in names if name != "step")
+                members[parameter.device][number].append(Member(parameter, moments, count))
         bindings = [Binding(groups, rules, state) for groups in members.values()]
         for parameter, entries in state.items():  # Only now, so that a refusal leaves the state as it was.
             if entries:
