@@ -17,6 +17,8 @@ target_compile_features(inlay PUBLIC cxx_std_20)
 target_link_libraries(inlay PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Threads and a GPU driver's callbacks may be inside the library until the process ends, so it is never unloaded.
 target_link_options(inlay PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+# Symbols are looked up when the library is loaded, and not during a kernel's first call.
+target_link_options(inlay PRIVATE LINKER:-z,now)
 if(NOT INLAY_BORROWS_COMPILER)  # As the trees of scripts/sanitize.sh do.
   add_dependencies(inlay inlay_compiler)
 endif()

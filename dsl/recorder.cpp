@@ -68,28 +68,28 @@ void Recorder::append(std::string text) {
 
 void Recorder::append(Block lines) { std::move(lines.begin(), lines.end(), std::back_inserter(block)); }
 
-std::string Recorder::with_names(std::string_view line, const std::function<int(int)>& name) const {
-  std::string named;
-  const char* const end = line.data() + line.size();
-  for (const char* rest = line.data(); rest != end;) {
-    const char* const sign = std::find(rest, end, '%');
-    named.append(rest, sign);
-    if (sign == end) break;
+void Recorder::write_with_names(std::string& out, std::string_view line, const std::function<int(int)>& name) const {
+  for (size_t sign = 0; (sign = line.find('%')) != std::string_view::npos;) {
     int id = 0;
-    rest = std::from_chars(sign + 1, end, id).ptr;
+    const char* const rest = std::from_chars(line.data() + sign + 1, line.data() + line.size(), id).ptr;
     while (aliases_[id] != id) id = aliases_[id];
-    write(named, "%", name(id));
+    write(out, line.substr(0, sign + 1), name(id));
+    line.remove_prefix(rest - line.data());
   }
-  return named;
+  out += line;
 }
 
 std::string Recorder::print(bool with_locations) const {
   std::string ir;
-  size_t depth = 0;
+  constexpr size_t usual_indentation = 8;
+  size_t length = 0, depth = 0;
+  for (const Line& line : block) length += line.text.size() + usual_indentation;
+  ir.reserve(length);
+  const std::function<int(int)> same_name = std::identity();
   for (const auto& [line, place] : block) {
     if (line.starts_with('}')) --depth;
     ir.append(2 * (line.starts_with('^') ? depth - 1 : depth), ' ');
-    ir += with_names(line, std::identity());
+    write_with_names(ir, line, same_name);
     if (line.ends_with('{')) {
       ++depth;
     } else if (with_locations && place.file != nullptr && !line.starts_with('^')) {

@@ -67,8 +67,8 @@ class Recorder {
   void append(Block lines);
   std::string print(bool with_locations) const;
 
-  /// A line with each value called by the number that `name` gives for it, or for what it is an alias of.
-  std::string with_names(std::string_view line, const std::function<int(int id)>& name) const;
+  /// Writes a line with each value called by the number that `name` gives for it, or for what it is an alias of.
+  void write_with_names(std::string& out, std::string_view line, const std::function<int(int id)>& name) const;
 
   /// The whole message of an error at this point.
   std::string describe(std::string_view problem) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 namespace inlay {
 namespace detail {
@@ -15,7 +16,7 @@ constexpr const char* remedy = "; keep that state in a Tile, and assign to tiles
 Block renumbered(Block lines, const Recorder& trace) {
   std::unordered_map<int, int> numbers;
   auto renumber = [&](int id) { return numbers.try_emplace(id, numbers.size()).first->second; };
-  for (Line& line : lines) line.text = trace.with_names(line.text, renumber);
+  for (Line& line : lines) trace.write_with_names(line.text, std::exchange(line.text, {}), renumber);
   return lines;
 }
 

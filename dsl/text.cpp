@@ -27,7 +27,6 @@ void write_number(std::string& out, Scalar number) {
 
 }  // namespace
 
-void write_one(std::string& out, std::string_view part) { out += part; }
 void write_one(std::string& out, const Value& value) { write(out, "%", value.id); }
 void write_one(std::string& out, DType dtype) { out += to_string(dtype); }
 void write_one(std::string& out, const Shape& shape) { out += to_string(shape); }

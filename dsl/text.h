@@ -6,6 +6,7 @@
 
 #include <inlay/variable.h>
 
+#include <charconv>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -38,7 +39,13 @@ struct Quoted {
   std::string_view bytes;
 };
 
-void write_one(std::string& out, std::string_view part);
+inline void write_one(std::string& out, std::string_view part) { out += part; }
+
+template <size_t size>
+void write_one(std::string& out, const char (&literal)[size]) {
+  out.append(literal, size - 1);
+}
+
 void write_one(std::string& out, Quoted quoted);
 void write_one(std::string& out, const Value& value);
 void write_one(std::string& out, const Values& values);
@@ -48,7 +55,11 @@ void write_one(std::string& out, Declared declared);
 void write_one(std::string& out, Shown shown);
 void write_one(std::string& out, DType dtype);
 void write_one(std::string& out, const Shape& shape);
-void write_one(std::string& out, std::integral auto number) { out += std::to_string(number); }
+
+void write_one(std::string& out, std::integral auto number) {
+  char digits[24];
+  out.append(digits, std::to_chars(std::begin(digits), std::end(digits), +number).ptr - digits);
+}
 
 /// The shortest digits that give this number back, always with a point: "1.0e-05".
 void write_one(std::string& out, double number);

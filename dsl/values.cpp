@@ -15,10 +15,11 @@ Value literal(Scalar number) {
       .kind = Kind::literal, .dtype = number.dtype == f64 ? f32 : number.dtype, .is_number = true, .literal = number};
 }
 
-Value emit_line(const Value& type, const std::string& line) {
+Value emit_line(const Value& type, std::string line) {
   if (line.starts_with("tile.") && in_combiner()) check_may_nest();
   const Value result = recorder().define(type);
-  recorder().append(text(result, " = ", line));
+  line.insert(0, text(result, " = "));
+  recorder().append(std::move(line));
   return result;
 }
 

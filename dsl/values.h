@@ -18,8 +18,15 @@ inline Value type(DType dtype, const Shape& shape = {}) { return {.kind = Kind::
 inline bool has_address(const Value& value) { return value.kind == Kind::view || value.kind == Kind::pointer; }
 
 /// Records `%result = line`, and gives a value of `type` with that name.
-Value emit_line(const Value& type, const std::string& line);
-Value emit(const Value& type, const auto&... parts) { return emit_line(type, text(parts...)); }
+Value emit_line(const Value& type, std::string line);
+
+Value emit(const Value& type, const auto&... parts) {
+  constexpr size_t usual_length = 71;  // Growing a line step by step would be much of a trace's time.
+  std::string line;
+  line.reserve(usual_length);
+  write(line, parts...);
+  return emit_line(type, std::move(line));
+}
 
 /// Records an operation without results.
 void emit_effect_line(std::string line);

@@ -13,7 +13,10 @@ namespace inlay::runtime {
 constexpr size_t length_bytes = 8;
 
 std::string join_fields(std::initializer_list<std::string_view> fields) {
+  size_t size = 0;
+  for (std::string_view field : fields) size += length_bytes + field.size();
   std::string bytes;
+  bytes.reserve(size);
   for (std::string_view field : fields) {
     for (size_t i = 0; i < length_bytes; ++i) bytes += static_cast<char>(uint64_t{field.size()} >> (8 * i));
     bytes += field;
