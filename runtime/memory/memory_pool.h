@@ -33,6 +33,8 @@ class MemoryPool {
  public:
   explicit MemoryPool(Driver& driver) : driver_(driver) {}
 
+  Driver& driver() const { return driver_; }
+
   /// A block whose only user, if any, is `queue`. Throws if the device is out of memory.
   Block take(size_t bytes, Queue& queue, Memory memory = Memory::device);
 

@@ -20,6 +20,7 @@ class Storage {
 
   void* address() const { return block_.address; }
   Memory memory() const { return block_.memory; }
+  Driver& driver() const { return pool_.driver(); }
 
   /// The token of the thread that last launched a kernel that writes here. It is set once the device has print buffers.
   std::atomic<uint64_t> writer = 0;

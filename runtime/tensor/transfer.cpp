@@ -24,6 +24,19 @@ bool is_to_be_written(const Tensor& tensor, runtime::Queue& queue) {
   return true;
 }
 
+/// For a tensor from `on_host`, this is the GPU that its memory belongs to.
+runtime::Driver& owner_of(const Tensor& tensor) {
+  return tensor.storage() ? tensor.storage()->driver() : tensor.device().driver();
+}
+
+void wait_to_read(const Tensor& tensor) {
+  const uint64_t writer = tensor.storage() ? tensor.storage()->writer.load(std::memory_order_relaxed) : 0;
+  runtime::Driver &owner = owner_of(tensor), &own = tensor.device().driver();
+  owner.pool->synchronize_device();
+  owner.print_buffers->deliver_for_read(writer);
+  if (&own != &owner) own.print_buffers->deliver_for_read(writer);
+}
+
 Tensor converted_copy(const Tensor& source, DType dtype, const Stream& stream) {
   Tensor copy = Tensor::empty(source.shape(), dtype, source.device(), stream);
   copy.copy_from(source, stream);
@@ -104,17 +117,16 @@ Tensor Tensor::to(Device other) const {
     read(copy.data_, dtype_);
     return copy;
   }
+  if (device().is_cpu() && !owner_of(*this).facts.is_host) wait_to_read(*this);
   const Tensor host = to(Device::cpu()).contiguous();
   return from_bytes(host.data_, bytes_of(host), shape_, dtype_, other);
 }
 
 void Tensor::read(void* values, DType dtype) const {
-  runtime::Driver& driver = device().driver();
-  driver.pool->synchronize_device();
-  driver.print_buffers->deliver_for_read(storage_ ? storage_->writer.load(std::memory_order_relaxed) : 0);
+  wait_to_read(*this);
   if (elements() == 0) return;
   const Tensor packed = contiguous();
-  runtime::Queue& queue = driver.default_queue();
+  runtime::Queue& queue = driver_->default_queue();
   if (dtype == dtype_ && dtype != boolean) return queue.download(values, packed.data_, bytes_of(packed));
   const auto raw = std::make_unique_for_overwrite<char[]>(bytes_of(packed));
   queue.download(raw.get(), packed.data_, bytes_of(packed));

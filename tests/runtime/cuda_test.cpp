@@ -124,6 +124,18 @@ TEST_P(Cuda, APinnedSourceMayChangeOnceItsUploadHasReturned) {
   }
 }
 
+TEST_P(Cuda, ReadingPinnedMemoryOnTheHostWaitsForTheGpu) {
+  const SlowProducer produce(device());
+  const Kernel refuse("refuse", [](View x) { inlay::check(x.at({0}) != 7, "it is 7"); });
+  const Stream stream = Stream::create(device());
+  const Tensor pinned = Tensor::pinned({SlowProducer::size}, i32, device()), host = pinned.on_host();
+  produce(pinned, 6, stream);
+  EXPECT_THAT(host.to_vector<int>(), Each(6));
+  produce(pinned, 7, stream);
+  refuse({.grid = {1}, .stream = stream}, pinned);
+  EXPECT_THAT(error_of([&] { host.to(device()); }), HasSubstr("it is 7"));
+}
+
 TEST_P(Cuda, FirstLaunchEverIsCapturedAndReplays) {
   for (const unsigned flags : {runtime::cuda::stream_non_blocking, 0U}) {
     Kernel add("add" + std::to_string(flags),

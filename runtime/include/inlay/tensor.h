@@ -92,8 +92,8 @@ class Tensor {
   Tensor broadcast(const Shape& shape) const;
   Tensor bitcast(DType dtype) const;
 
-  /// Shares the elements of a pinned or managed tensor as a tensor of the CPU. Waiting for the GPU's work on them is up
-  /// to the caller, as with any host pointer.
+  /// Shares the elements of a pinned or managed tensor as a tensor of the CPU. `to_vector` and `to(device)` on it wait
+  /// for the GPU. Other work on the CPU runs beside the GPU's, as another stream's would.
   Tensor on_host() const;
 
   /// Shares the elements under another shape, of which one extent may be -1. Throws if no strides can express the
