@@ -293,6 +293,7 @@ struct Mixed {
   std::string text;
   std::vector<Inner> list;
   std::pair<char, Shape> pair;
+  std::tuple<> nothing;
   bool operator==(const Mixed&) const = default;
 };
 

@@ -105,7 +105,7 @@ void hash_constant([[maybe_unused]] ConstantHash& hash, [[maybe_unused]] const T
   } else if constexpr (requires { requires !std::same_as<T, std::remove_cvref_t<decltype(*std::begin(value))>>; }) {
     for (const auto& element : value) hash_constant(hash, element);
   } else if constexpr (requires {
-                         std::tuple_size<T>::value;
+                         requires std::tuple_size<T>::value > 0;
                          std::get<0>(value);
                        }) {
     std::apply([&](const auto&... each) { (hash_constant(hash, each), ...); }, value);
