@@ -29,7 +29,8 @@ export ASAN_OPTIONS=allocator_may_return_null=1:verify_asan_link_order=0 TSAN_OP
 export ZE_ENABLE_ALT_DRIVERS=none  # Intel's driver opens a library in a way that the sanitizers refuse.
 for program in "$tree"/bin/{runtime,bindings}_test; do
   # A forked child leaves its parent's threads behind and starts its own, and both sanitizers object to that.
-  INLAY_DEVICE=cpu "$program" --gtest_brief=1 --gtest_filter='-*.ForkedChild*' "$@"
+  # Their allocators also keep memory that glibc's would give back.
+  INLAY_DEVICE=cpu "$program" --gtest_brief=1 --gtest_filter='-*.ForkedChild*:*.Shrinks*' "$@"
   INLAY_DEVICE=cuda INLAY_PTXAS= LD_LIBRARY_PATH=$PWD/build/simulator "$program" --gtest_brief=1 \
     --gtest_filter='*/cuda-*.ForkedChild*' "$@"
 done
