@@ -4,6 +4,7 @@
 
 #include <inlay/error.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <optional>
@@ -59,26 +60,29 @@ struct PrintBuffers::Buffer {
 struct PrintBuffers::Wait {
   enum class Kind { event, stream, read, device };
 
-  /// What a buffer is to this wait.
+  /// What a wait does with a failure. One that it only hears of stays for the wait that it belongs to.
+  enum class Role { ignores, hears, owns };
+
+  /// A buffer whose lines this wait prints.
   struct Share {
     std::shared_ptr<Buffer> buffer;
-    bool owns_failure;   // Otherwise it hears of a failure and leaves it.
+    Role role;
     bool has_outwaited;  // Whether all of the buffer's launches have ended.
   };
 
   std::optional<Share> share_in(const std::shared_ptr<Buffer>& buffer) const {
-    if (buffer->queue_id == in_graphs) return Share{buffer, true, false};
+    if (buffer->queue_id == in_graphs) return Share{buffer, Role::owns, false};
     const bool is_mine = buffer->thread_id == thread_id, is_orphan = buffer->thread.expired();
     const bool is_default = buffer->is_default_queue, is_dropped = buffer->queue.expired();
-    const bool has_outwaited = is_dropped || (is_mine && kind != Kind::event);
+    auto share = [&](Role role) { return Share{buffer, role, is_dropped || (is_mine && kind != Kind::event)}; };
     if (kind == Kind::event || kind == Kind::stream) {
       if (buffer->queue_id != queue_id || (is_default && !is_mine && !is_orphan)) return std::nullopt;
-      return Share{buffer, true, has_outwaited};
+      return share(Role::owns);
     }
-    const bool hears = kind == Kind::read ? is_mine || buffer->thread_id == writer || (is_orphan && is_default)
-                                          : is_mine || is_orphan || is_default || is_dropped;
-    if (!hears) return std::nullopt;
-    return Share{buffer, is_mine || (is_orphan && (is_default || is_dropped)), has_outwaited};
+    if (is_mine || (is_orphan && is_default)) return share(Role::owns);
+    if (kind == Kind::read ? buffer->thread_id == writer : is_orphan)
+      return share(is_orphan && is_dropped ? Role::owns : Role::hears);
+    return kind == Kind::device ? std::optional(share(Role::ignores)) : std::nullopt;
   }
 
   Kind kind;
@@ -113,11 +117,10 @@ std::shared_ptr<PrintBuffers::Buffer> PrintBuffers::buffer_for(Queue& queue, boo
   const uint64_t queue_id = is_captured ? in_graphs : queue.id;
   const std::lock_guard lock(mutex_);
   auto find = [&](auto is_usable) -> std::shared_ptr<Buffer> {
-    for (auto next = buffers_.rbegin(); next != buffers_.rend(); ++next) {
-      const Buffer& each = **next;
-      if (each.queue_id == queue_id && (each.has_lines || !has_prints) && is_usable(each)) return *next;
-    }
-    return nullptr;
+    const auto found = std::find_if(buffers_.rbegin(), buffers_.rend(), [&](const std::shared_ptr<Buffer>& each) {
+      return each->queue_id == queue_id && (each->has_lines || !has_prints) && is_usable(*each);
+    });
+    return found == buffers_.rend() ? nullptr : *found;
   };
   std::shared_ptr<Buffer> buffer = find([&](const Buffer& each) { return is_captured || each.thread_id == *thread; });
   if (buffer) return buffer;
@@ -238,12 +241,13 @@ void PrintBuffers::deliver(const Wait& wait) {
   }
   std::string failure;
   uint64_t failed_queue = 0;
-  for (const auto& [buffer, owns_failure, has_outwaited] : shares) {
+  for (const auto& [buffer, role, has_outwaited] : shares) {
     const std::lock_guard lock(buffer->mutex);
     if (buffer->may_have_news) collect(*buffer);
     if (has_outwaited) buffer->may_have_news = false;
     buffer->print_lines();
-    if (buffer->failure.empty() || (buffer->others_were_told && !owns_failure)) continue;
+    const bool owns_failure = role == Wait::Role::owns;
+    if (buffer->failure.empty() || role == Wait::Role::ignores || (buffer->others_were_told && !owns_failure)) continue;
     if (failure.empty()) {
       failure = buffer->failure;
       failed_queue = buffer->queue_id;

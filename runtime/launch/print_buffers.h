@@ -36,7 +36,7 @@ class PrintBuffers {
   /// The launches of this thread, of the thread that wrote the tensor, and of ended threads in the default queue.
   void deliver_for_read(uint64_t writer);
 
-  /// All launches, but for those of other running threads in streams that still exist.
+  /// The lines of all launches, and the failures of this thread's and of ended threads'.
   void deliver_for_device();
 
  private:

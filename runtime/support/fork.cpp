@@ -42,7 +42,8 @@ void in_child() {
 
 // A depth of -1 is that of a thread in the middle of its own fork, where other libraries' handlers may call inlay.
 void ForkGuard::enter() {
-  if (depth < 0 || depth++ > 0) return;
+  if (depth < 0) return;
+  if (++depth > 1) return;
   // New sections give way to a fork, but not for ever: a thread that is in one may be waiting for this thread.
   constexpr int most_milliseconds = 1000;
   for (int waited = 0; waiting_forks.load(std::memory_order_relaxed) > 0 && waited < most_milliseconds; ++waited)
@@ -51,7 +52,8 @@ void ForkGuard::enter() {
 }
 
 void ForkGuard::leave() {
-  if (depth > 0 && --depth == 0) ::pthread_rwlock_unlock(&sections);
+  if (depth <= 0) return;
+  if (--depth == 0) ::pthread_rwlock_unlock(&sections);
 }
 
 }  // namespace inlay::runtime

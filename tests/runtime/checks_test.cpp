@@ -51,16 +51,15 @@ TEST_P(FailedChecks, InTheDefaultStreamBelongToTheirThread) {
   std::jthread([&] {
     EXPECT_THAT(request(2).to_vector<int>(), ElementsAre(2));
     EXPECT_NO_THROW(Stream::default_of(device()).synchronize());
+    EXPECT_NO_THROW(device().synchronize());
   }).join();
   expect_failure([&] { bad.to_vector<int>(); });
 }
 
-TEST_P(FailedChecks, AlsoReachWhoeverReadsTheResultOrWaitsForTheDevice) {
-  for (const bool reads : {true, false}) {
-    const Tensor bad = request(-1);
-    std::jthread([&] { expect_failure([&] { reads ? void(bad.to_vector<int>()) : device().synchronize(); }); }).join();
-    expect_failure([&] { device().synchronize(); });
-  }
+TEST_P(FailedChecks, AlsoReachWhoeverReadsTheResult) {
+  const Tensor bad = request(-1);
+  std::jthread([&] { expect_failure([&] { bad.to_vector<int>(); }); }).join();
+  expect_failure([&] { device().synchronize(); });
 }
 
 TEST_P(FailedChecks, OutliveTheirThreadTheirStreamAndTheirKernel) {
@@ -80,7 +79,7 @@ TEST_P(FailedChecks, ManyThreadsEachGetTheirOwn) {
         const Stream stream = number % 2 == 0 ? Stream::create(device()) : Stream();
         const Tensor out = request(i % 3 == 0 ? -1 : i, stream);
         if (i % 3 == 0) {
-          expect_failure([&] { out.to_vector<int>(); });
+          expect_failure([&] { i % 2 == 0 ? device().synchronize() : void(out.to_vector<int>()); });
         } else {
           EXPECT_THAT(out.to_vector<int>(), ElementsAre(i));
         }

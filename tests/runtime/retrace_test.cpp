@@ -75,8 +75,8 @@ TEST_P(Retrace, StateThatTheKernelDoesNotDependOnIsNoError) {
     Tile total = full({}, 0);
     for (Tile i : range(3)) {
       ++visits;
-      std::vector<Tile> own;
-      for (int unrolled = 0; unrolled < 2; ++unrolled) own.push_back(i + unrolled);
+      std::vector<Tile> own(2);
+      for (int unrolled = 0; unrolled < 2; ++unrolled) own[unrolled] = i + unrolled;
       total += own[0] + own[1];
       check(total >= 0, "the total is negative");
     }

@@ -44,8 +44,8 @@ class Device {
   /// Whether this is the CPU, whose memory the host may read. Under `inlay dump`, its `target` may be a GPU's.
   bool is_cpu() const;
 
-  /// Waits for the work of every stream. Throws if a `check` has failed, unless that was in another running thread's
-  /// launch on a stream of its own.
+  /// Waits for the work of every stream, and prints what kernels printed. Throws if a `check` has failed in a launch of
+  /// this thread, or of one that has ended.
   void synchronize() const;
 
   /// Gives the memory of dropped tensors, which is otherwise kept for new ones, back to the driver or the system.
