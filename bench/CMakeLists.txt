@@ -1,7 +1,7 @@
 # The library that run.py loads. Some of its kernels are those of examples, which are compiled into it.
-file(GLOB families CONFIGURE_DEPENDS families/*.cpp)
-add_library(inlay_bench MODULE shim.cpp ${families})
-target_include_directories(inlay_bench PRIVATE .)
+file(GLOB sources CONFIGURE_DEPENDS families/*.cpp user_kernels/*.cpp ${PROJECT_SOURCE_DIR}/examples/gallery/*.cpp)
+add_library(inlay_bench MODULE shim.cpp ${sources})
+target_include_directories(inlay_bench PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
 foreach(example first_program 02_softmax 04_dropout 07_cross_entropy 08_rope)
   set(source ${PROJECT_SOURCE_DIR}/examples/${example}.cpp)
   target_sources(inlay_bench PRIVATE ${source})
@@ -16,4 +16,11 @@ if(INLAY_TESTS AND INLAY_PYTHON)
   add_test(NAME bench COMMAND ${INLAY_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py --device cpu
     --library $<TARGET_FILE:inlay_bench>)
   set_tests_properties(bench PROPERTIES ENVIRONMENT "${INLAY_TEST_CACHE}")
+
+  # This section needs PyTorch, which scripts/test.sh puts in pytorch/ of the build tree.
+  find_program(torch_python python3 HINTS ${PROJECT_BINARY_DIR}/pytorch/bin NO_CACHE)
+  add_test(NAME user_kernels COMMAND ${torch_python} -B ${CMAKE_CURRENT_SOURCE_DIR}/run.py user_kernels --device cpu
+    --library $<TARGET_FILE:inlay_bench>)
+  set_tests_properties(user_kernels PROPERTIES
+    ENVIRONMENT "${INLAY_TEST_CACHE}" SKIP_REGULAR_EXPRESSION "no case can run here")
 endif()

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 LABELS = {
+    "user_kernels": "kernels as users write them / Triton",
     "textbook": "textbook attention / Triton",
     "attention": "attention / cuDNN",
     "backward": "its backward pass / cuDNN",

@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
+NAME_WIDTH = 36
+
 
 class WrongResult(Exception):
     """A case's result failed its check, so it has no figure."""
@@ -47,7 +49,7 @@ def verdict(value: float, goal: Goal) -> str:
 
 
 def line(case: str, value: str, peer: str, unit: str, ratio: str, remarks: str) -> str:
-    return f"  {case:<26}{value:>9}{peer:>9} {unit:<8}{ratio:>7}  {remarks}".rstrip()
+    return f"  {case:<{NAME_WIDTH}}{value:>9}{peer:>9} {unit:<8}{ratio:>7}  {remarks}".rstrip()
 
 
 HEADER = line("", "inlay", "peer", "", "ratio", "")
@@ -61,11 +63,15 @@ def format_row(row: Row, goal: Goal | None) -> str:
     return line(row.case, figure(row.value), figure(row.peer), row.unit, ratio, "; ".join(remarks))
 
 
-def format_mean(ratios: list[float], shapes: int, goal: Goal) -> str:
+def format_summary(label: str, ratio: float, remark: str) -> str:
+    return line(label, "", "", "", f"{ratio:.3f}x", remark)
+
+
+def format_mean(ratios: list[float], shapes: int, goal: Goal, label: str = "geometric mean") -> str:
     mean = statistics.geometric_mean(ratios)
     remark = verdict(mean, goal) if len(ratios) == shapes else f"of only {len(ratios)} of the {shapes} shapes"
     if goal.worst:
         remark += f"; the worst is {min(ratios):.3f}x, must {goal.worst:g}x" + (
             "" if min(ratios) >= goal.worst else ": MISSED"
         )
-    return line("geometric mean", "", "", "", f"{mean:.3f}x", remark)
+    return format_summary(label, mean, remark)

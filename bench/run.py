@@ -10,21 +10,22 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
 import report
 from families import all_sections
-from report import WrongResult
-from section import Case, Setup
+from report import Row, WrongResult
+from section import Case, Setup, SlowToCompile
 from shim import Inlay, InlayError, find_library
 
 T = TypeVar("T")
 
 SECTIONS = all_sections()
+MOST_COMPILERS = 16  # Each holds a CUDA context and the inputs of one case.
 
 
 def identify(library: Path, device: str) -> tuple[str, str]:
@@ -71,26 +72,47 @@ class Worker:
         self.pool = None
 
 
+def compile_side_by_side(cases: list[SlowToCompile], setup: Setup, worker: Worker) -> None:
+    """Only `worker` outlives this, so it has the device to itself when it measures."""
+    pending = iter(cases)
+
+    def serve(compiler: Worker) -> None:
+        for case in pending:
+            with suppress(Exception):  # Measuring the case meets the same failure, and reports it.
+                compiler.call(case.compile, setup)
+        if compiler is not worker:
+            compiler.close()
+
+    worker.close()  # It may hold much of the device's memory.
+    count = min(len(cases), len(os.sched_getaffinity(0)), MOST_COMPILERS)
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(serve, [worker, *(Worker(worker.time_limit) for _ in range(count - 1))]))
+
+
 def run_section(name: str, cases: list[Case], setup: Setup, worker: Worker) -> list[dict[str, object]]:
     section = SECTIONS[name]
     goal = section.goal if setup.with_peers else None
     records: list[dict[str, object]] = []
-    ratios: list[float] = []
+    measured: list[Row] = []
     print(f"{name}: {section.title}" if setup.with_peers else name)
     worker.aim_at(section.cuda_target)
+    if setup.with_peers and len(slow := [case for case in cases if isinstance(case, SlowToCompile)]) > 1:
+        compile_side_by_side(slow, setup, worker)
     for case in cases:
         try:
             rows = worker.call(case.measure, setup)
         except Exception as error:
-            print(f"  {case!s:<26}FAILED: {type(error).__name__}: {error}")
+            print(f"  {case!s:<{report.NAME_WIDTH}} FAILED: {type(error).__name__}: {error}")
             records.append({"section": name, "case": str(case), "error": str(error)})
             continue
         for row in rows:
             print(report.format_row(row, goal))
             records.append({"section": name, **asdict(row), "ratio": row.ratio, "goal": goal and asdict(goal)})
-        ratios += [row.ratio for row in rows if row.ratio]
-    if goal and goal.of_mean and ratios:
+        measured += rows
+    if goal and goal.of_mean and (ratios := [row.ratio for row in measured if row.ratio]):
         print(report.format_mean(ratios, len(section.cases), goal))
+    for line in section.summarize(measured) if section.summarize else ():
+        print(line)
     return records
 
 
@@ -133,7 +155,7 @@ def run(arguments: argparse.Namespace, worker: Worker) -> int:
         if arguments.json:
             arguments.json.write_text(json.dumps({"device": device, "model": model, "rows": records}, indent=1) + "\n")
     if not records:
-        sys.exit(f"no case matches '{arguments.only}'")
+        sys.exit(f"no case matches '{arguments.only}'" if arguments.only else "no case can run here: see README.md")
     return int(any("error" in record for record in records))
 
 

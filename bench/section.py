@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,12 +53,24 @@ class Setup:
     def inlay(self) -> Inlay:
         return open_inlay(self.library, self.device)
 
+    def find_package(self) -> None:
+        """Lets `import inlay` find the Python package that was built with the library."""
+        if (folder := str(self.library.parents[1] / "python")) not in sys.path:
+            sys.path.insert(0, folder)
+
 
 class Case(ABC):
     """`str` gives its name. It is pickled, and measured in another process."""
 
     @abstractmethod
     def measure(self, setup: Setup) -> list[Row]: ...
+
+
+class SlowToCompile(Case):
+    """A case that leaves its kernels in the disk caches first, while other processes do the same for other cases."""
+
+    @abstractmethod
+    def compile(self, setup: Setup) -> None: ...
 
 
 class Throughput(Case):
@@ -113,3 +125,4 @@ class Section:
     cases: Sequence[Case]
     small_cases: Sequence[Case]  # For a run without peers, on any device.
     cuda_target: str = ""  # An older generation, whose code the GPU is to run.
+    summarize: Callable[[Sequence[Row]], Iterable[str]] | None = None  # Gives the lines that follow the rows.

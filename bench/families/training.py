@@ -1,7 +1,6 @@
 """A small GPT learns the text of examples/ for 200 steps, through the Python package. Times are the host's."""
 
 import statistics
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ class Training(Case):
     def measure(self, setup: Setup) -> list[Row]:
         if self.compiled and not setup.with_triton:
             return []
-        sys.path.append(str(setup.library.parents[1] / "python"))
+        setup.find_package()
         import torch
 
         import inlay.torch

@@ -17,12 +17,13 @@ ROOT = HERE.parents[1]
 TABS = {
     "Start": "README.md docs/getting_started.md docs/triton.md docs/glossary.md CHANGELOG.md",
     "Lessons": "examples/README.md examples/[0-9]*.cpp",
+    "Gallery": "examples/gallery/*.cpp",
     "Ops": "docs/ops/README.md docs/ops/*.md",
     "Internals": "docs/architecture.md docs/extending.md docs/contributing.md docs/random_programs.md"
     " tests/simulator/README.md bench/README.md",
     "Manual": "docs/language.md docs/runtime.md docs/python.md docs/c_api.md docs/debugging.md docs/tools.md docs/*.md",
 }
-TAB_ORDER = "Start", "Lessons", "Manual", "Ops", "Internals"
+TAB_ORDER = "Start", "Lessons", "Gallery", "Manual", "Ops", "Internals"
 LANGUAGES = {".c": "c", ".cpp": "cpp", ".h": "cpp", ".py": "python", ".sh": "sh"}
 CODE_OR_LINK = re.compile(r"(?s:^```.*?^```)|`[^`\n]*`|\]\(([^)#:\s]+)(#[\w-]+)?\)", re.M)
 
@@ -40,10 +41,10 @@ def as_markdown(source: Path) -> str:
         files = sorted(each.name for each in source.iterdir() if each.suffix in LANGUAGES)
         return title + "".join(f"- [{name}]({source.name}/{name})\n" for name in files)
     code = source.read_text()
-    # A lesson opens with "Lesson 2: softmax. What it teaches.", and with an introduction.
-    if opening := re.match(r"// (Lesson \d+: .*?)\.(?: |\n)(.*\n(?://.*\n)*)", code):
+    # A lesson opens with "Lesson 2: softmax. What it teaches.", and with an introduction. So does "Gallery: ".
+    if opening := re.match(r"// (?:Gallery: |(?=Lesson ))(.*?)\.(?: |\n)(.*\n(?://.*\n)*)", code):
         prose = re.sub("(?m)^// ?", "", re.sub("(?m)^//   ", "//     ", opening[2]))
-        title = f"# {opening[1]}\n\n{prose}\n"
+        title = f"# {opening[1][0].upper()}{opening[1][1:]}\n\n{prose}\n"
         code = code[opening.end() :]
     return f"{title}````{LANGUAGES.get(source.suffix, 'text')}\n{code}````\n"
 
