@@ -1,7 +1,7 @@
 # The library that run.py loads. Some of its kernels are those of examples, which are compiled into it.
 file(GLOB sources CONFIGURE_DEPENDS families/*.cpp user_kernels/*.cpp ${PROJECT_SOURCE_DIR}/examples/gallery/*.cpp)
 add_library(inlay_bench MODULE shim.cpp ${sources})
-target_include_directories(inlay_bench PRIVATE . ${PROJECT_SOURCE_DIR}/examples)
+target_include_directories(inlay_bench PRIVATE .)
 foreach(example first_program 02_softmax 04_dropout 07_cross_entropy 08_rope)
   set(source ${PROJECT_SOURCE_DIR}/examples/${example}.cpp)
   target_sources(inlay_bench PRIVATE ${source})

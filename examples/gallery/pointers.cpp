@@ -1,7 +1,7 @@
 // Gallery: a port from Triton. c = a b, line by line as the usual Triton kernel has it.
 //
 // Tiles of pointers advance along the common axis, and masks guard the edges. Such a port is a good first step. Views
-// do the same with no strides and no masks, as lesson 3 shows.
+// do the same with no strides and no masks, as views.cpp shows.
 #include "products.h"
 
 // `wrap` keeps rows and columns inside by a remainder, as Triton's users do. Otherwise they are masked.

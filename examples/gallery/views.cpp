@@ -1,5 +1,8 @@
-// y = x w^T, the plainest way.
-#include "gallery/products.h"
+// Gallery: a plain product. y = x w^T, with views.
+//
+// A box that crosses an edge reads zeros there and writes nothing, so these five lines serve all extents and strides.
+// A tile's extents need not be powers of two: the benchmark also runs this with 96 rows.
+#include "products.h"
 
 const Kernel views_kernel("views", [](View x, View w, View y, int rows, int columns, int depth) {
   auto [i, j] = corner(y, rows, columns);

@@ -1,5 +1,8 @@
-// y = x w^T in f32, where y is small and the common axis long: each program takes a slice of that axis.
-#include "gallery/products.h"
+// Gallery: split K. y = x w^T in f32, where y is small and the common axis long.
+//
+// The tiles of y alone would leave most of the GPU idle, so each program takes a slice of the common axis too. The
+// slices' sums meet by `atomic_add`, or in a second pass if the order of addition must be fixed.
+#include "products.h"
 
 // A `y` of rank 2 holds zeros and is added to. One of rank 3 gets each slice's sum, for a second pass.
 const Kernel split_kernel("split_k", [](View x, View w, View y, int rows, int columns, int depth) {
