@@ -15,7 +15,7 @@ class Elementwise {
   /// For an operation whose result has `dtype`. Work on 16-bit floats is done in `f32`.
   Elementwise(const Values& inputs, DType dtype);
 
-  /// RetraceCheck the result back to `dtype`.
+  /// Rounds the result back to `dtype`.
   Value finish(const Value& result) const;
 
   Values operands;

@@ -1,6 +1,8 @@
 // Elementwise functions of one tile.
 #include <inlay/elementwise.h>
 
+#include <numbers>
+
 #include "elementwise.h"
 
 namespace inlay {
@@ -19,6 +21,12 @@ Tile function(const char* name, std::string_view op, const Operand& x, std::stri
 Tile to_whole(const char* name, std::string_view op, const Operand& x) {
   const Operation operation(name, x.at);
   return is_float(numeric(x.value).dtype) ? function(name, op, x) : Tile(x.value);
+}
+
+/// For a divisor in [1, 2], where one Newton step is as good as `/`, and needs none of its branches for extreme values.
+Tile divide_in_range(const Tile& dividend, const Tile& divisor) {
+  const Tile reciprocal = fast::rcp(divisor), quotient = dividend * reciprocal;
+  return fma(fma(-divisor, quotient, dividend), reciprocal, quotient);
 }
 
 }  // namespace
@@ -61,8 +69,23 @@ Tile sigmoid(TileOperand x) {
   const Operation operation("sigmoid", x.at);
   const Elementwise work = as_floats(x.value);
   // This form cannot overflow, and so keeps the tiny results of very negative inputs.
-  const Tile input(work.operands[0]), small = exp(-abs(input));
-  return Tile(work.finish((where(input < 0, small, 1) / (1 + small)).value()));
+  // `abs` would give it a derivative of 0 at 0.
+  const Tile input(work.operands[0]), is_left = input <= 0, small = exp(where(is_left, input, -input));
+  return Tile(work.finish(divide_in_range(where(is_left, small, 1), 1 + small).value()));
+}
+
+Tile fast::sigmoid(TileOperand x) {
+  const Operation operation("fast::sigmoid", x.at);
+  const Elementwise work = as_floats(x.value);
+  // Below this the result is subnormal. Soon after, the exponential overflows, and the derivative would be NaN.
+  const Tile input(work.operands[0]), lowest = input.dtype() == f64 ? -708.39 : -87.33;
+  return Tile(work.finish(where(input < lowest, 0, fast::rcp(1 + fast::exp(-input))).value()));
+}
+
+Tile fast::log(TileOperand x) {
+  const Operation operation("fast::log", x.at);
+  const Elementwise work = as_floats(x.value);
+  return Tile(work.finish((fast::log2(Tile(work.operands[0])) * std::numbers::ln2).value()));
 }
 
 Tile abs(TileOperand x) {

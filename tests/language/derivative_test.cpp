@@ -34,6 +34,8 @@ Tiles functions_of(const Tile& x) {
           tanh(x),
           erf(x),
           sigmoid(x - 1),
+          fast::sigmoid(x - 1),
+          fast::log(x),
           abs(x - 1),
           floor(x) + ceil(x) * x,
           min(x, c),
@@ -59,6 +61,19 @@ TEST_P(Derivative, OfEveryElementwiseOperation) {
          out.tensor());
   const Tensor used = out.tensor().slice(1, 0, count);
   EXPECT_TRUE(matches(Array(used.select(0, 0)), Array(used.select(0, 1)), {.absolute = 1e-7, .relative = 1e-7}));
+}
+
+TEST_P(Derivative, OfSigmoidAtZeroAndFarFromIt) {
+  const Kernel kernel("slopes", [](View in, View out) {
+    const Tile x = in.load({0}, {7});
+    out.store({0, 0}, derivative(sigmoid(x), x));
+    out.store({1, 0}, derivative(fast::sigmoid(x), x));
+  });
+  const Array x({7}, {0, -0.0, -30, 30, -200, 200, 2});
+  const Guarded out({2, 7}, f32, device());
+  kernel({.grid = {1}}, Filled(x, f32, device()).tensor(), out.tensor());
+  const Array want({2, 7}, [&](const Shape& i) { return 1 / (2 + 2 * std::cosh(x.values[i[1]])); });
+  EXPECT_TRUE(matches(out, want, {.absolute = 1e-38, .relative = 1e-5}));
 }
 
 TEST_P(Derivative, MayBeTakenTwiceAndOfNarrowFloats) {

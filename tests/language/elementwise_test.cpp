@@ -75,10 +75,15 @@ const FloatCase float_cases[] = {
 };
 
 const FloatCase fast_cases[] = {
-    FLOAT_CASE(fast::exp(a), std::exp(a), 0),   FLOAT_CASE(fast::exp2(a), std::exp2(a), 0),
-    FLOAT_CASE(fast::log2(b), std::log2(b), 0), FLOAT_CASE(fast::tanh(a), std::tanh(a), 0),
-    FLOAT_CASE(fast::rcp(b), 1 / b, 0),         FLOAT_CASE(fast::rsqrt(b), 1 / std::sqrt(b), 0),
+    FLOAT_CASE(fast::exp(a), std::exp(a), 0),
+    FLOAT_CASE(fast::exp2(a), std::exp2(a), 0),
+    FLOAT_CASE(fast::log2(b), std::log2(b), 0),
+    FLOAT_CASE(fast::tanh(a), std::tanh(a), 0),
+    FLOAT_CASE(fast::rcp(b), 1 / b, 0),
+    FLOAT_CASE(fast::rsqrt(b), 1 / std::sqrt(b), 0),
     FLOAT_CASE(fast::div(a, b), a / b, 0),
+    FLOAT_CASE(fast::log(b), std::log(b), 0),
+    FLOAT_CASE(fast::sigmoid(a), 1 / (1 + std::exp(-a)), 0),
 };
 
 /// Row i of `out` is case i of the vectors `a` and `b`.
@@ -137,11 +142,39 @@ TEST_P(Elementwise, FastFunctionsAreClose) {
     const FloatCase& test = fast_cases[row];
     const std::string name = test.name;
     // PTX promises 2^-11 of tanh, an absolute 2^-22 of log2 near 1, and a few ulp of the others.
-    const Tolerance tolerance = {.absolute = name.starts_with("fast::log2") ? 0x1p-21 : 0,
+    const Tolerance tolerance = {.absolute = name.starts_with("fast::log") ? 0x1p-21 : 0,
                                  .relative = name.starts_with("fast::tanh") ? 0x1p-10 : 0x1p-19};
     EXPECT_TRUE(matches(Array({100}, [&](const Shape& i) { return got[{row, i[0]}]; }),
                         Array({100}, [&](const Shape& i) { return test.reference(a[i], b[i]); }), tolerance))
         << name;
+  }
+}
+
+TEST_P(Elementwise, SigmoidIsAccurateOverItsWholeRange) {
+  const FloatCase cases[] = {FLOAT_CASE(sigmoid(a), 1 / (1 + std::exp(-a)), 4)};
+  constexpr int count = 1 << 14;
+  const Array noise = Array::noise({count}, f32, 1);
+  for (const auto& [dtype, reach] : {std::pair(f32, 4.0), {f32, 110.0}, {f64, 750.0}}) {
+    const Array a({count},
+                  [&](const Shape& i) { return rounded((2 * i[0] + noise[i] - count) * reach / count, dtype); });
+    const Filled x(a, dtype, device());
+    const Guarded out({1, count}, dtype, device());
+    run_cases("sigmoid", cases, x.tensor(), x.tensor(), out.tensor());
+    const Array got = out;
+    for (int i = 0; i < count; ++i) {
+      const auto want = static_cast<double>(rounded(cases[0].reference(a.values[i], 0), dtype));
+      ASSERT_NEAR(got.values[i], want, cases[0].ulps * ulp(want, dtype)) << "of " << a.values[i];
+    }
+  }
+}
+
+TEST_P(Elementwise, FastSigmoidReachesItsLimits) {
+  const FloatCase cases[] = {FLOAT_CASE(fast::sigmoid(a), a, 0)};
+  for (DType dtype : {bf16, f32, f64}) {
+    const Filled x({{6}, {-inf, -1024, -0.0, 1024, inf, NAN}}, dtype, device());
+    const Guarded out({1, 6}, dtype, device());
+    run_cases("fast_limits", cases, x.tensor(), x.tensor(), out.tensor());
+    EXPECT_TRUE(matches(out, {{1, 6}, {0, 0, 0.5, 1, 1, NAN}}, {.relative = 0x1p-22}));
   }
 }
 

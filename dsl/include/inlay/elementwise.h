@@ -124,8 +124,10 @@ namespace fast {
 
 Tile exp(TileOperand x);
 Tile exp2(TileOperand x);
+Tile log(TileOperand x);
 Tile log2(TileOperand x);
 Tile tanh(TileOperand x);
+Tile sigmoid(TileOperand x);
 Tile rcp(TileOperand x);
 Tile rsqrt(TileOperand x);
 
