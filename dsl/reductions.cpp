@@ -45,9 +45,7 @@ Tile sum_of(const Tile& tile, std::optional<int> axis, Location at) {
 Tile extreme(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {
   const Operation operation(name, at);
   const DType dtype = numeric(tile.value()).dtype;
-  const Tile found = fold(tile, widened(dtype), axis, op);
-  // A conversion would saturate the infinities of this f8, which is the upper byte of an `f16`.
-  return dtype == f8e5m2 ? (found.to(f16).bitcast(i16) >> 8).to(i8).bitcast(dtype) : found.to(dtype);
+  return fold(tile, widened(dtype), axis, op).to(dtype);
 }
 
 Tile logical(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {
@@ -55,12 +53,14 @@ Tile logical(const char* name, Binary op, const Tile& tile, std::optional<int> a
   return fold(tile, boolean, axis, op);
 }
 
-Tile position_of(const char* name, Binary beats, const Tile& tile, std::optional<int> axis, Location at) {
+/// One reduction of pairs. Searching for the result of `max` would be cheaper, but a back end may compute the tile
+/// again for that search, fuse it differently, and so find nothing.
+ValuesAndIndices locate(const char* name, Binary op, const Tile& tile, std::optional<int> axis, Location at) {
   const Operation operation(name, at);
   const Value source = numeric(tile.value());
   const int rank = source.shape.rank();
   if (axis) axis = checked_axis(*axis, rank, source);
-  if (rank == 0) return zeros({}, i32);
+  if (rank == 0) return {tile, zeros({}, i32)};
 
   Shape steps = source.shape;
   int64_t row_major_step = 1;
@@ -69,12 +69,14 @@ Tile position_of(const char* name, Binary beats, const Tile& tile, std::optional
     row_major_step *= source.shape[i];
   }
   const Tile positions(ramp(convert(literal(0), i32), steps, source.shape));
-  return reduce_along({tile.to(widened(source.dtype)), positions}, axis, [beats](Tiles a, Tiles b) {
+  const Binary beats = op == Binary::max ? Binary::greater : Binary::less;
+  const Tiles found = reduce_along({tile.to(widened(source.dtype)), positions}, axis, [beats](Tiles a, Tiles b) {
     const Tile is_earlier = a[1] < b[1];
     Tile wins = binary(beats, a[0], b[0]) || (a[0] == b[0] && is_earlier);
     if (is_float(a[0].dtype())) wins = wins || (isnan(a[0]) && (is_earlier || !isnan(b[0])));
     return Tiles{where(wins, a[0], b[0]), where(wins, a[1], b[1])};
-  })[1];
+  });
+  return {found[0].to(source.dtype), found[1]};
 }
 
 DType accumulator_of(const Value& a, const Value& b) {
@@ -165,10 +167,22 @@ Tile Tile::max(int axis, Location at) const { return extreme("max", Binary::max,
 Tile Tile::max(Location at) const { return extreme("max", Binary::max, *this, {}, at); }
 Tile Tile::min(int axis, Location at) const { return extreme("min", Binary::min, *this, axis, at); }
 Tile Tile::min(Location at) const { return extreme("min", Binary::min, *this, {}, at); }
-Tile Tile::argmax(int axis, Location at) const { return position_of("argmax", Binary::greater, *this, axis, at); }
-Tile Tile::argmax(Location at) const { return position_of("argmax", Binary::greater, *this, {}, at); }
-Tile Tile::argmin(int axis, Location at) const { return position_of("argmin", Binary::less, *this, axis, at); }
-Tile Tile::argmin(Location at) const { return position_of("argmin", Binary::less, *this, {}, at); }
+Tile Tile::argmax(int axis, Location at) const { return locate("argmax", Binary::max, *this, axis, at).indices; }
+Tile Tile::argmax(Location at) const { return locate("argmax", Binary::max, *this, {}, at).indices; }
+Tile Tile::argmin(int axis, Location at) const { return locate("argmin", Binary::min, *this, axis, at).indices; }
+Tile Tile::argmin(Location at) const { return locate("argmin", Binary::min, *this, {}, at).indices; }
+ValuesAndIndices Tile::max_with_index(int axis, Location at) const {
+  return locate("max_with_index", Binary::max, *this, axis, at);
+}
+ValuesAndIndices Tile::max_with_index(Location at) const {
+  return locate("max_with_index", Binary::max, *this, {}, at);
+}
+ValuesAndIndices Tile::min_with_index(int axis, Location at) const {
+  return locate("min_with_index", Binary::min, *this, axis, at);
+}
+ValuesAndIndices Tile::min_with_index(Location at) const {
+  return locate("min_with_index", Binary::min, *this, {}, at);
+}
 Tile Tile::any(int axis, Location at) const { return logical("any", Binary::logical_or, *this, axis, at); }
 Tile Tile::any(Location at) const { return logical("any", Binary::logical_or, *this, {}, at); }
 Tile Tile::all(int axis, Location at) const { return logical("all", Binary::logical_and, *this, axis, at); }

@@ -109,11 +109,11 @@ class Network {
   int64_t outer_, inner_;
 };
 
-enum class Wanted : uint8_t { values, positions };
+enum class Wanted : uint8_t { values, both };
 
-/// The first `count` of each line in an order, or all.
-Tile first_in_order(const char* name, Wanted wanted, const Tile& tile, int axis, SortOrder order,
-                    std::optional<int64_t> count, Location at) {
+/// The first `count` of each line in an order, or all. The indices are unset unless they are wanted.
+ValuesAndIndices first_in_order(const char* name, Wanted wanted, const Tile& tile, int axis, SortOrder order,
+                                std::optional<int64_t> count, Location at) {
   const Operation operation(name, at);
   const Value source = materialize(numeric(tile.value()));
   Shape shape = source.shape;
@@ -128,29 +128,42 @@ Tile first_in_order(const char* name, Wanted wanted, const Tile& tile, int axis,
   auto directed = [&](const Tile& keys) { return order == SortOrder::descending ? ~keys : keys; };
   auto rounded_up = [](int64_t extent) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(extent)); };
   Tile keys = directed(key_of(Tile(source))).reshape({-1, length, inner});
+  // A position that fits in the key's spare bits is compared and moved with it, at no cost.
+  constexpr int spare_bits = 16;
+  const bool is_packed =
+      wanted == Wanted::both && bits_of(source.dtype) <= 32 - spare_bits && length <= 1 << spare_bits;
+  if (is_packed) keys = keys << spare_bits | Tile(coordinate(keys.shape(), 1));
   if (const int64_t padding = rounded_up(length) - length; padding > 0) {
     keys = concat({keys, full({keys.shape()[0], padding, inner}, greatest(keys.dtype()), keys.dtype())}, 1);
   }
   Tiles tiles = {keys};
-  if (wanted == Wanted::positions) tiles.emplace_back(coordinate(keys.shape(), 1));
+  if (wanted == Wanted::both && !is_packed) tiles.emplace_back(coordinate(keys.shape(), 1));
 
-  const Tile found = Network(tiles).least(rounded_up(shape[axis])).back().slice(1, 0, shape[axis]).reshape(shape);
-  return wanted == Wanted::positions ? found : value_of(directed(found), source.dtype);
+  Tiles found = Network(tiles).least(rounded_up(shape[axis]));
+  for (Tile& part : found) part = part.slice(1, 0, shape[axis]).reshape(shape);
+  if (is_packed) found = {found[0] >> spare_bits, found[0] & ((1 << spare_bits) - 1)};
+  return {value_of(directed(found[0]), source.dtype), wanted == Wanted::both ? found[1] : Tile()};
 }
 
 }  // namespace
 
 Tile Tile::sort(int axis, SortOrder order, Location at) const {
-  return first_in_order("sort", Wanted::values, *this, axis, order, {}, at);
+  return first_in_order("sort", Wanted::values, *this, axis, order, {}, at).values;
 }
 Tile Tile::argsort(int axis, SortOrder order, Location at) const {
-  return first_in_order("argsort", Wanted::positions, *this, axis, order, {}, at);
+  return first_in_order("argsort", Wanted::both, *this, axis, order, {}, at).indices;
 }
 Tile Tile::topk(int axis, int64_t k, Location at) const {
-  return first_in_order("topk", Wanted::values, *this, axis, SortOrder::descending, k, at);
+  return first_in_order("topk", Wanted::values, *this, axis, SortOrder::descending, k, at).values;
 }
 Tile Tile::argtopk(int axis, int64_t k, Location at) const {
-  return first_in_order("argtopk", Wanted::positions, *this, axis, SortOrder::descending, k, at);
+  return first_in_order("argtopk", Wanted::both, *this, axis, SortOrder::descending, k, at).indices;
+}
+ValuesAndIndices Tile::sort_with_indices(int axis, SortOrder order, Location at) const {
+  return first_in_order("sort_with_indices", Wanted::both, *this, axis, order, {}, at);
+}
+ValuesAndIndices Tile::topk_with_indices(int axis, int64_t k, Location at) const {
+  return first_in_order("topk_with_indices", Wanted::both, *this, axis, SortOrder::descending, k, at);
 }
 
 }  // namespace inlay

@@ -69,6 +69,10 @@ TEST_F(Types, ReductionsKeepTheirAxisAndWidenSums) {
   EXPECT_EQ(type(x.sum(-2)), "f32[2, 1, 5]");
   EXPECT_EQ(type(x.max(0)), "f16[1, 3, 5]");
   EXPECT_EQ(type(x.argmin(2)), "i32[2, 3, 1]");
+  EXPECT_EQ(type(x.max_with_index(1).values), "f16[2, 1, 5]");
+  EXPECT_EQ(type(x.min_with_index().indices), "i32[]");
+  EXPECT_EQ(type(x.topk_with_indices(2, 3).values), "f16[2, 3, 3]");
+  EXPECT_EQ(type(x.sort_with_indices(0).indices), "i32[2, 3, 5]");
   EXPECT_EQ(type(x.any()), "boolean[]");
   EXPECT_EQ(type(of(u8).sum()), "i32[]");
   EXPECT_EQ(type(of(u64).sum()), "u64[]");

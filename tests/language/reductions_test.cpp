@@ -13,7 +13,7 @@ using Reductions = DeviceTest;
 INLAY_ON_EACH_DEVICE(Reductions);
 
 using Line = std::vector<double>;
-constexpr int kinds = 7;
+constexpr int kinds = 11;
 
 /// In the order in which the kernel stores them.
 double reference(int64_t kind, const Line& line, double threshold) {
@@ -21,21 +21,25 @@ double reference(int64_t kind, const Line& line, double threshold) {
   const auto nan = std::ranges::find_if(line, [](double x) { return std::isnan(x); });
   const auto top = nan != line.end() ? nan : std::ranges::max_element(line);
   const auto bottom = nan != line.end() ? nan : std::ranges::min_element(line);
-  const double results[kinds] = {std::accumulate(line.begin(), line.end(), 0.0),
-                                 *top,
-                                 *bottom,
-                                 static_cast<double>(top - line.begin()),
-                                 static_cast<double>(bottom - line.begin()),
-                                 static_cast<double>(std::ranges::any_of(line, above)),
-                                 static_cast<double>(std::ranges::all_of(line, above))};
-  return results[kind];
+  const double results[] = {std::accumulate(line.begin(), line.end(), 0.0),
+                            *top,
+                            *bottom,
+                            static_cast<double>(top - line.begin()),
+                            static_cast<double>(bottom - line.begin()),
+                            static_cast<double>(std::ranges::any_of(line, above)),
+                            static_cast<double>(std::ranges::all_of(line, above))};
+  constexpr int with_index[] = {1, 3, 2, 4};  // The last four repeat these.
+  return results[kind < 7 ? kind : with_index[kind - 7]];
 }
 
 const Kernel reduce_all_kinds("reductions", [](View x, View out, Shape shape, std::optional<int> axis, int threshold) {
   const Tile t = x.load(Tiles(x.rank(), 0), shape), above = t > threshold;
-  const Tiles results = axis ? Tiles{t.sum(*axis),    t.max(*axis),     t.min(*axis),    t.argmax(*axis),
-                                     t.argmin(*axis), above.any(*axis), above.all(*axis)}
-                             : Tiles{t.sum(), t.max(), t.min(), t.argmax(), t.argmin(), above.any(), above.all()};
+  Tiles results = axis ? Tiles{t.sum(*axis),    t.max(*axis),     t.min(*axis),    t.argmax(*axis),
+                               t.argmin(*axis), above.any(*axis), above.all(*axis)}
+                       : Tiles{t.sum(), t.max(), t.min(), t.argmax(), t.argmin(), above.any(), above.all()};
+  for (const auto& [values, indices] :
+       {axis ? t.max_with_index(*axis) : t.max_with_index(), axis ? t.min_with_index(*axis) : t.min_with_index()})
+    results.insert(results.end(), {values, indices});
   for (int kind = 0; kind < kinds; ++kind) out.select(0, kind).store(Tiles(out.rank() - 1, 0), results[kind]);
 });
 
@@ -107,6 +111,8 @@ TEST_P(Reductions, SurplusSlotsEnterNoProductAndLeaveNone) {
 
 TEST_P(Reductions, TheFirstNanWinsAndThenTheFirstExtreme) {
   check({{5, 3}, {1, NAN, 3, 2, 5, 5, -inf, -inf, -inf, inf, NAN, NAN, 4, 1, 1}}, f32, 1, 4, device());
+  check({{2, 3}, {-0.0, 0, -0.0, 0, -0.0, 0}}, f16, 1, 1, device());
+  check({{2, 3}, {inf, 1, -inf, 2, NAN, NAN}}, bf16, {}, 2, device());
 }
 
 TEST_P(Reductions, ExtremesOfF8KeepItsInfinities) {

@@ -124,6 +124,20 @@ TEST_P(Sorting, TheEndsOfEachDtypeComeBeforeThePadding) {
   expect_lines({sort_up}, {{3}, {0x1p63, 0, 0x1p62}}, u64, 0, 1, device());
 }
 
+TEST_P(Sorting, ValuesAndIndicesTogether) {
+  const std::vector<Along> both = {
+      {"topk values", [](const Tile& x, int axis) { return x.topk_with_indices(axis, 5).values; }, top(5).reference},
+      {"topk indices", [](const Tile& x, int axis) { return x.topk_with_indices(axis, 5).indices; },
+       argtop(5).reference},
+      {"sort values", [](const Tile& x, int axis) { return x.sort_with_indices(axis).values; }, sort_up.reference},
+      {"sort indices", [](const Tile& x, int axis) { return x.sort_with_indices(axis).indices; },
+       [](const Line& line) { return sorted(line, false, true); }}};
+  const Array reals({7}, {NAN, inf, -1, -NAN, -inf, -1, 0});
+  for (DType dtype : {f16, f32, f64}) expect_lines(both, reals, dtype, 0, 1, device());
+  expect_lines(both, {{6}, {32767, -32768, 0, 32767, -32768, -1}}, i16, 0, 1, device());
+  expect_lines(both, Array::whole({40, 3}, 0, 255, 1), u8, 0, 2, device());
+}
+
 using Tables = DeviceTest;
 INLAY_ON_EACH_DEVICE(Tables);
 

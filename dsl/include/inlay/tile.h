@@ -15,6 +15,7 @@
 namespace inlay {
 
 class Tile;
+struct ValuesAndIndices;
 
 inline constexpr float inf = std::numeric_limits<float>::infinity();
 
@@ -155,6 +156,14 @@ class Tile {
   Tile argmin(int axis, Location at = Location::current()) const;
   Tile argmin(Location at = Location::current()) const;
 
+  /// The result of `argmax` or `argmin` and the elements there, from one pass.
+  ///
+  ///     auto [best, label] = scores.max_with_index(1);
+  ValuesAndIndices max_with_index(int axis, Location at = Location::current()) const;
+  ValuesAndIndices max_with_index(Location at = Location::current()) const;
+  ValuesAndIndices min_with_index(int axis, Location at = Location::current()) const;
+  ValuesAndIndices min_with_index(Location at = Location::current()) const;
+
   Tile any(int axis, Location at = Location::current()) const;
   Tile any(Location at = Location::current()) const;
   Tile all(int axis, Location at = Location::current()) const;
@@ -172,6 +181,13 @@ class Tile {
   /// The `i32` positions of what `sort` and `topk` give. Of equal values, the earlier comes first.
   Tile argsort(int axis, SortOrder order = SortOrder::ascending, Location at = Location::current()) const;
   Tile argtopk(int axis, int64_t k, Location at = Location::current()) const;
+
+  /// The results of `sort` and `argsort`, or of `topk` and `argtopk`, from one pass.
+  ///
+  ///     auto [weights, experts] = probabilities.topk_with_indices(1, 8);
+  ValuesAndIndices sort_with_indices(int axis, SortOrder order = SortOrder::ascending,
+                                     Location at = Location::current()) const;
+  ValuesAndIndices topk_with_indices(int axis, int64_t k, Location at = Location::current()) const;
 
   // As in C++, `/` and `%` truncate. Integers wrap, shifts take their count modulo the width, and nothing traps.
   friend Tile operator+(Operand a, Operand b) { return binary(Binary::add, a, b); }
@@ -231,6 +247,11 @@ class Tile {
   Tile& update(Binary op, const Operand& b);
 
   detail::Variable variable_;
+};
+
+/// Some of a tile's elements, and their `i32` positions in it.
+struct ValuesAndIndices {
+  Tile values, indices;
 };
 
 inline Operand::Operand(const Tile& tile, Location at) : value(tile.value()), at(at) {}
