@@ -78,7 +78,6 @@ class Carried {
     }
     if (was_unset) agree(ends, first, *second);
     Value result = recorder().define(ends[0]);
-    if (is_loop || ends[0].origin != ends[1].origin) result.origin = -1;
     if (has_address(result))
       result.source = join_sources(uses, is_loop, {ends[0].source, ends[second != nullptr].source});
     variables_.push_back(any.variable);

@@ -17,14 +17,12 @@ namespace {
 std::pair<View, Tile> open_print_buffer(Report report) {
   Recorder& trace = recorder();
   if (trace.reports.empty())
-    trace.print_buffer = {add_argument(i64), add_argument(i64), trace.new_origin(), trace.sources.add()};
+    trace.print_buffer = {add_argument(i64), add_argument(i64), trace.sources.add_origin(trace.new_origin())};
   const Tile number = Tile(trace.print_buffer.first_number) + trace.reports.size();
   trace.reports.push_back(std::move(report));
   auto constant = [](int64_t value) { return Values{convert(literal(value), i64)}; };
   const Values extent = constant(print_buffer::words), stride = constant(1);
-  return {View(emit_view(i64, trace.print_buffer.address, extent, stride, trace.print_buffer.origin,
-                         trace.print_buffer.source)),
-          number};
+  return {View(emit_view(i64, trace.print_buffer.address, extent, stride, trace.print_buffer.source)), number};
 }
 
 /// The text around each `{}`.

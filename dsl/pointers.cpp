@@ -10,10 +10,9 @@ namespace inlay {
 namespace detail {
 namespace {
 
-Value as_pointer(Value address, DType pointee, int origin, int source) {
+Value as_pointer(Value address, DType pointee, int source) {
   address.kind = Kind::pointer;
   address.pointee = pointee;
-  address.origin = origin;
   address.source = source;
   return address;
 }
@@ -25,7 +24,7 @@ std::pair<View, Tile> in_all_memory(const Value& pointers) {
   check_usable(pointers);
   if (pointers.kind != Kind::pointer) fail("needs pointers, from pointer() or data(), not ", Shown{pointers});
   const Value zero = convert(literal(0), i64), one = convert(literal(1), i64);
-  return {View(emit_view(pointers.pointee, zero, {zero}, {one}, pointers.origin, pointers.source, "unbounded")),
+  return {View(emit_view(pointers.pointee, zero, {zero}, {one}, pointers.source, "unbounded")),
           Tile(address_of(pointers)) >> std::countr_zero<unsigned>(size_of(pointers.pointee))};
 }
 
@@ -49,14 +48,13 @@ Value pointer_binary(Binary op, const Value& a, const Value& b) {
   if (b.kind == Kind::pointer || (op != Binary::add && op != Binary::subtract))
     fail("not defined for pointers: ", Shown{a}, " and ", Shown{b});
   const Tile bytes = Tile(index(b, "a pointer's offset")) * size_of(a.pointee);
-  return as_pointer(binary(op, Tile(address_of(a)), bytes).value(), a.pointee, a.origin, a.source);
+  return as_pointer(binary(op, Tile(address_of(a)), bytes).value(), a.pointee, a.source);
 }
 
 Value pointer_where(const Value& condition, const Value& a, const Value& b) {
   if (!are_alike(a, b)) fail("pointers must point to one dtype: ", Shown{a}, " and ", Shown{b});
   const Tile address = inlay::where(Tile(condition), Tile(address_of(a)), Tile(address_of(b)));
-  return as_pointer(address.value(), a.pointee, a.origin == b.origin ? a.origin : -1,
-                    recorder().sources.add({a.source, b.source}));
+  return as_pointer(address.value(), a.pointee, recorder().sources.add({a.source, b.source}));
 }
 
 }  // namespace detail
@@ -66,17 +64,16 @@ using namespace detail;
 Tile pointer(DType dtype, const Tile& address, Location at) {
   const Operation operation("pointer", at);
   const Value source = address.value();
-  if (source.kind == Kind::pointer)
-    return Tile(as_pointer(address_of(source), dtype, recorder().new_origin(), source.source));
-  return Tile(as_pointer(index(source, "an address"), dtype, recorder().new_origin(), Sources::unknown));
+  const bool is_cast = source.kind == Kind::pointer;
+  const int node = recorder().sources.add_origin(recorder().new_origin(), {is_cast ? source.source : Sources::unknown});
+  return Tile(as_pointer(is_cast ? address_of(source) : index(source, "an address"), dtype, node));
 }
 
 Tile View::data(Location at) const {
   const Operation operation("data", at);
   const Value view = value();
   check_usable(view);
-  return Tile(
-      as_pointer(emit(type(i64), "tile.address ", view, " : ", TypeOf{view}), view.dtype, view.origin, view.source));
+  return Tile(as_pointer(emit(type(i64), "tile.address ", view, " : ", TypeOf{view}), view.dtype, view.source));
 }
 
 Tile load(const Tile& pointers, const Tile& mask, const Tile& fill, Location at) {

@@ -86,7 +86,7 @@ std::string Recorder::print(bool with_locations) const {
   for (const Line& line : block) length += line.text.size() + usual_indentation;
   ir.reserve(length);
   const std::function<int(int)> same_name = std::identity();
-  for (const auto& [line, place] : block) {
+  for (const auto& [line, place, source] : block) {
     if (line.starts_with('}')) --depth;
     ir.append(2 * (line.starts_with('^') ? depth - 1 : depth), ' ');
     write_with_names(ir, line, same_name);

@@ -21,6 +21,7 @@ class Region;
 struct Line {
   std::string text;
   Location at;
+  int source = Sources::unknown;  ///< Of a `tile.view`, whose text gets its origin when the trace ends.
 };
 using Block = std::vector<Line>;
 
@@ -106,7 +107,7 @@ class Recorder {
   std::vector<Report> reports;
   struct {
     Value address, first_number;
-    int origin = -1, source = -1;
+    int source = Sources::unknown;
   } print_buffer;
 
  private:

@@ -62,7 +62,7 @@ Capture* Region::capture(const Variable& variable, Recorder& recorder) {
     const Value before = variable.value_;
     if (region.kind == Kind::loop && is_traced(before) && before.trace == recorder.serial) {
       variable.value_ = recorder.define(before);
-      variable.value_.origin = -1;  // A later iteration may find another's here.
+      // A later iteration may find another's address here.
       if (has_address(before)) variable.value_.source = recorder.sources.add({before.source});
     }
     // Only a variable that the region assigns to is ever changed through this pointer in a way that shows.

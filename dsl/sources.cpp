@@ -1,16 +1,19 @@
 #include "sources.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace inlay::detail {
 
-int Sources::add(std::vector<int> alternatives) {
-  alternatives_.push_back(std::move(alternatives));
-  return static_cast<int>(alternatives_.size()) - 1;
+int Sources::add(std::vector<int> alternatives) { return add_origin(undecided, std::move(alternatives)); }
+
+int Sources::add_origin(int origin, std::vector<int> aliased) {
+  nodes_.push_back({origin, std::move(aliased)});
+  return static_cast<int>(nodes_.size()) - 1;
 }
 
 std::vector<bool> Sources::find_written() const {
-  std::vector<bool> is_written(alternatives_.size());
+  std::vector<bool> is_written(nodes_.size());
   for (std::vector<int> pending = written_; !pending.empty();) {
     const int node = pending.back();
     pending.pop_back();
@@ -20,9 +23,39 @@ std::vector<bool> Sources::find_written() const {
     }
     if (is_written[node]) continue;
     is_written[node] = true;
-    pending.insert(pending.end(), alternatives_[node].begin(), alternatives_[node].end());
+    pending.insert(pending.end(), nodes_[node].alternatives.begin(), nodes_[node].alternatives.end());
   }
   return is_written;
+}
+
+std::vector<int> Sources::find_origins() const {
+  std::vector<std::vector<int>> users(nodes_.size());
+  std::vector<std::pair<int, int>> arrivals;  // A node, and an origin that reaches it.
+  for (int node = 0; node < std::ssize(nodes_); ++node) {
+    if (nodes_[node].origin != undecided) {
+      arrivals.emplace_back(node, nodes_[node].origin);
+      continue;
+    }
+    for (const int alternative : nodes_[node].alternatives) {
+      if (alternative == unknown) {
+        arrivals.emplace_back(node, unknown);
+      } else {
+        users[alternative].push_back(node);
+      }
+    }
+  }
+
+  // A node changes at most twice: from undecided to an origin, and from that to unknown.
+  std::vector<int> origins(nodes_.size(), undecided);
+  while (!arrivals.empty()) {
+    const auto [node, origin] = arrivals.back();
+    arrivals.pop_back();
+    if (origins[node] == origin || origins[node] == unknown) continue;
+    origins[node] = origins[node] == undecided ? origin : unknown;
+    for (const int user : users[node]) arrivals.emplace_back(user, origins[node]);
+  }
+  std::ranges::replace(origins, undecided, unknown);
+  return origins;
 }
 
 }  // namespace inlay::detail

@@ -54,7 +54,7 @@ View Trace::view_parameter(const ViewKind& kind) {
   check_current(*recorder_);
   const Operation operation("parameter", {});
   const int vector_elements = vector_bytes / size_of(kind.dtype);
-  const int origin = recorder_->new_origin(), source = recorder_->sources.add();
+  const int origin = recorder_->new_origin(), source = recorder_->sources.add_origin(origin);
   recorder_->tensors.push_back({recorder_->arguments.size(), kind.rank, origin, source});
   const Value address = add_argument(i64, kind.address_aligned ? vector_bytes : 1);
   Values extents, strides;
@@ -64,7 +64,7 @@ View Trace::view_parameter(const ViewKind& kind) {
     const Value stride = add_argument(i64, axis != kind.unit_axis && kind.strides_aligned ? vector_elements : 1);
     strides.push_back(axis == kind.unit_axis ? convert(literal(1), i64) : stride);
   }
-  return View(emit_view(kind.dtype, address, extents, strides, origin, source, kind.mappable ? "mappable" : ""));
+  return View(emit_view(kind.dtype, address, extents, strides, source, kind.mappable ? "mappable" : ""));
 }
 
 Tile Trace::scalar_parameter(DType dtype, bool stays_a_number) {
@@ -88,6 +88,7 @@ std::string Trace::finish() {
   std::string header = text("func.func @", symbol_of(trace.kernel), "(");
   for (const std::string& argument : trace.arguments) write(header, header.ends_with('(') ? "" : ", ", argument);
   trace.block.insert(trace.block.begin(), {header + ") {", {}});
+  write_origins(trace);
   const std::vector<bool> is_written = trace.sources.find_written();
   for (Recorder::TensorParameter& tensor : trace.tensors) tensor.is_written = is_written[tensor.source];
   trace.stop();

@@ -95,8 +95,11 @@ inline Value coerce(const Value& value, DType dtype, const Shape& shape) {
 //===--- Memory: view.cpp and pointers.cpp ---===//
 
 /// `flag` is one of the unit attributes of `tile.view`, or empty.
-Value emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin, int source,
+Value emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int source,
                 std::string_view flag = "");
+
+/// At the end of a trace, gives each `tile.view` its origin, if it always has the same one.
+void write_origins(Recorder& trace);
 
 /// A pointer as `i64`.
 Value address_of(const Value& pointer);

@@ -121,20 +121,31 @@ View View::from(const Tile& pointer, const Indices& extents, const Indices& stri
   Values sizes, steps;
   for (const Tile& extent : extents) sizes.push_back(max(Tile(scalar_index(extent.value(), "an extent")), 0).value());
   for (const Tile& stride : strides) steps.push_back(scalar_index(stride.value(), "a stride"));
-  return View(emit_view(address.pointee, address, sizes, steps, address.origin, address.source));
+  return View(emit_view(address.pointee, address, sizes, steps, address.source));
 }
 
-Value detail::emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int origin,
-                        int source, std::string_view flag) {
-  const Value view = {.kind = Kind::view,
-                      .dtype = dtype,
-                      .view_rank = static_cast<int>(extents.size()),
-                      .origin = origin,
-                      .source = source};
-  std::string attributes(flag);
-  if (origin >= 0) write(attributes, flag.empty() ? "" : ", ", "origin = ", origin);
-  if (!attributes.empty()) attributes = text(" {", attributes, "}");
-  return emit(view, "tile.view ", address, ", [", extents, "], [", strides, "]", attributes, " : ", TypeOf{view});
+Value detail::emit_view(DType dtype, const Value& address, const Values& extents, const Values& strides, int source,
+                        std::string_view flag) {
+  const Value view = {
+      .kind = Kind::view, .dtype = dtype, .view_rank = static_cast<int>(extents.size()), .source = source};
+  const std::string attributes = flag.empty() ? "" : text(" {", flag, "}");
+  const Value result =
+      emit(view, "tile.view ", address, ", [", extents, "], [", strides, "]", attributes, " : ", TypeOf{view});
+  recorder().block.back().source = source;
+  return result;
+}
+
+void detail::write_origins(Recorder& trace) {
+  const std::vector<int> origins = trace.sources.find_origins();
+  for (Line& line : trace.block) {
+    const int origin = line.source == Sources::unknown ? Sources::unknown : origins[line.source];
+    if (origin == Sources::unknown) continue;
+    if (const size_t end = line.text.find('}'); end != std::string::npos) {
+      line.text.insert(end, text(", origin = ", origin));
+    } else {
+      line.text.insert(line.text.find(" : "), text(" {origin = ", origin, "}"));
+    }
+  }
 }
 
 Tile View::extent(int axis, Location at) const { return query("extent", *this, axis, at); }

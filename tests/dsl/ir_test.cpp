@@ -93,7 +93,7 @@ TEST(Ir, DtypesAreConvertedBeforeBroadcasting) {
 }
 
 TEST(Ir, OnlyFastFunctionsAreApproximate) {
-  EXPECT_THAT(traced([](View, Tile n) { exp(n) / rsqrt(n) + sigmoid(n); }), Not(HasSubstr("fastmath")));
+  EXPECT_THAT(traced([](View, Tile n) { exp(n) / rsqrt(n) + tanh(n); }), Not(HasSubstr("fastmath")));
   EXPECT_THAT(traced([](View, Tile n) { fast::rcp(n); }), ContainsRegex("arith.divf [^\n]* fastmath<afn> : f32"));
 }
 
@@ -106,6 +106,47 @@ TEST(Ir, EachParameterAndPointerHasItsOwnOrigin) {
   EXPECT_THAT(ir, HasSubstr("{origin = 0} : !tile.view<1, f32>"));
   EXPECT_THAT(ir, HasSubstr("{origin = 1} : !tile.view<1, i16>"));
   EXPECT_THAT(ir, HasSubstr("] : !tile.view<3, f32>"));
+}
+
+/// The origin of each view that is made for pointers, in order, or "-" for one that has none.
+std::string origins_of_pointers(const std::function<void(View, Tile)>& body) {
+  const std::string ir = traced(body), flag = "{unbounded", attribute = ", origin = ";
+  std::string origins;
+  for (size_t at = 0; (at = ir.find(flag, at)) != std::string::npos;) {
+    at += flag.size();
+    origins += ir[at] == '}' ? '-' : ir[at + attribute.size()];
+  }
+  return origins;
+}
+
+TEST(Ir, PointersKeepTheirOriginThroughLoops) {
+  auto body = [](View x, Tile n) {
+    Tile advancing = x.data() + arange(4), fixed = pointer(f32, n);
+    for (Tile i : range(n)) {
+      for (Tile j : range(i)) {
+        store(fixed + j, load(advancing).sum());
+        when(j > 2, [&] { advancing += 4; });
+      }
+      load(x.data());
+    }
+    repeat_while([&] { return load(fixed) > 0; }, [&] { fixed += 1; });
+    store(advancing, load(fixed));
+  };
+  EXPECT_EQ(origins_of_pointers(body), "010110");
+}
+
+TEST(Ir, PointersLoseTheirOriginIfAnyIterationMayChangeIt) {
+  auto body = [](View x, Tile n) {
+    Tile a = x.data(), b = a, c = pointer(f32, n), kept = a;
+    for (Tile i : range(n)) {
+      for (const Tile& each : {a, b, c, kept}) load(each);
+      a = b;  // The other origin takes two iterations to get here.
+      for (Tile j : range(i)) b = c + j;
+      kept = x.data() + i;
+    }
+    for (const Tile& each : {a, b, c, kept}) load(each);
+  };
+  EXPECT_EQ(origins_of_pointers(body), "--10--10");
 }
 
 TEST(Ir, TracesNestAndRunOnManyThreads) {

@@ -27,8 +27,7 @@ struct Value {
   DType pointee = f32;     ///< Of a pointer.
   bool is_number = false;  ///< Promotes like a C++ number: a literal, a `double` parameter, or arithmetic on those.
   int view_rank = 0;
-  int origin = -1;  ///< The parameter or `pointer()` call that a view or a pointer comes from, if that is known.
-  int source = -1;  ///< Its node among the recorder's `Sources`, or -1 if it may point anywhere.
+  int source = -1;  ///< Of a view or a pointer: its node among the recorder's `Sources`, or -1 if it is unknown.
   int id = -1;
   uint64_t trace = 0;
   Scalar literal = 0;
