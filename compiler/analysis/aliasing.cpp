@@ -10,7 +10,23 @@ tile::ViewOp accessed_root(Operation* op) {
   return view == op->operand_end() ? nullptr : root_of(*view);
 }
 
-bool writes_memory(Operation* access) { return hasEffect<MemoryEffects::Write>(access); }
+bool writes_memory(Operation* access) {
+  auto effects = dyn_cast<MemoryEffectOpInterface>(access);
+  if (!effects) return false;
+  SmallVector<MemoryEffects::EffectInstance> global;
+  effects.getEffectsOnResource(SideEffects::DefaultResource::get(), global);
+  return llvm::any_of(global, [](const auto& each) { return isa<MemoryEffects::Write>(each.getEffect()); });
+}
+
+bool acquires(Operation* op) {
+  auto atomic = dyn_cast<tile::AtomicOp>(op);
+  return atomic && llvm::is_contained({tile::MemoryOrder::acquire, tile::MemoryOrder::acq_rel}, atomic.getOrder());
+}
+
+bool releases(Operation* op) {
+  auto atomic = dyn_cast<tile::AtomicOp>(op);
+  return atomic && llvm::is_contained({tile::MemoryOrder::release, tile::MemoryOrder::acq_rel}, atomic.getOrder());
+}
 
 bool same_origin(tile::ViewOp a, tile::ViewOp b) {
   return !a.getOrigin() || !b.getOrigin() || a.getOrigin() == b.getOrigin();
@@ -22,32 +38,46 @@ bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b) {
   return a.getType().getElementType() == b.getType().getElementType() && !(is_parameter(a) && is_parameter(b));
 }
 
-Accesses::Accesses(func::FuncOp kernel) {
-  kernel.walk([&](Operation* op) {
+Accesses::Accesses(Operation* scope) : scope_(scope) {
+  scope->walk([&](Operation* op) {
     tile::ViewOp root = accessed_root(op);
     if (!root) return;
-    ++roots_[root].count;
-    roots_[root].written |= writes_memory(op);
-    if (auto atomic = dyn_cast<tile::AtomicOp>(op)) synchronizes_ |= atomic.getOrder() != tile::MemoryOrder::relaxed;
+    Uses& uses = roots_[root];
+    ++uses.count;
+    if (!uses.first_write && writes_memory(op)) uses.first_write = op;
+    if (!first_acquire_ && acquires(op)) first_acquire_ = op;
+    releases_ |= releases(op);
   });
 }
 
-MaybeObstacle Accesses::obstacle_to_early_reads(tile::ViewOp root) const {
-  auto written = [&](const auto& other) { return other.second.written && same_origin(root, other.first); };
-  if (synchronizes_) return Obstacle{"the kernel has an atomic with an order", "move that to a kernel of its own"};
-  if (llvm::none_of(roots_, written)) return std::nullopt;
-  return Obstacle{"the kernel may also write " + name_of(root), "write through a parameter of its own"};
+bool Accesses::can_precede(Operation* op, Operation* load) const {
+  if (!op) return false;
+  if (isa<LoopLikeOpInterface>(scope_)) return true;
+  Block& body = scope_->getRegion(0).front();
+  return !body.findAncestorOpInBlock(*load)->isBeforeInBlock(body.findAncestorOpInBlock(*op));
+}
+
+MaybeObstacle Accesses::obstacle_to_early_read(Operation* load) const {
+  tile::ViewOp root = accessed_root(load);
+  auto is_written_before = [&](const auto& other) {
+    return same_origin(root, other.first) && can_precede(other.second.first_write, load);
+  };
+  if (can_precede(first_acquire_, load))
+    return Obstacle{"an atomic that acquires may come before it",
+                    "move the atomic out of the loop, or make it relaxed"};
+  if (llvm::none_of(roots_, is_written_before)) return std::nullopt;
+  return Obstacle{"the kernel may write " + name_of(root) + " before it", "write through a parameter of its own"};
 }
 
 bool Accesses::is_constant(tile::ViewOp root) const {
-  auto written = [&](const auto& other) { return other.second.written && may_be_same_tensor(root, other.first); };
-  return !synchronizes_ && llvm::none_of(roots_, written);
+  auto written = [&](const auto& other) { return other.second.first_write && may_be_same_tensor(root, other.first); };
+  return !releases_ && llvm::none_of(roots_, written);
 }
 
 bool Accesses::is_alone(Operation* access) const {
   int64_t count = 0;
   for (const auto& [root, uses] : roots_) count += same_origin(accessed_root(access), root) ? uses.count : 0;
-  return !synchronizes_ && count == 1;
+  return !releases_ && count == 1;
 }
 
 }  // namespace inlay

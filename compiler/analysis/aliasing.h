@@ -17,28 +17,36 @@ bool same_origin(tile::ViewOp a, tile::ViewOp b);
 /// Whether a read through one must stay ahead of a write through the other.
 bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b);
 
-/// All the accesses of a kernel, by root.
+/// An atomic that keeps later accesses behind it, and one that keeps earlier accesses ahead of it.
+bool acquires(Operation* op);
+bool releases(Operation* op);
+
+/// The accesses in a *scope*, which is a kernel or one of its loops.
 class Accesses {
  public:
-  explicit Accesses(func::FuncOp kernel);
+  explicit Accesses(Operation* scope);
 
-  /// Reads may run ahead of a program that writes nothing of their origin, and synchronizes with no other.
-  MaybeObstacle obstacle_to_early_reads(tile::ViewOp root) const;
+  /// To reading as early as the start of the scope: a write of the same origin or an acquire that can come before.
+  MaybeObstacle obstacle_to_early_read(Operation* load) const;
 
-  /// Whether reads may lag behind it too: it writes nothing that could be the same tensor.
+  /// Whether other threads may also read late: nothing in the scope writes what could be that tensor, or releases.
   bool is_constant(tile::ViewOp root) const;
 
-  /// Whether a write may lag behind the program: nothing else has its origin, and nothing synchronizes.
+  /// Whether a write may lag behind the program: nothing else has its origin, and nothing releases.
   bool is_alone(Operation* access) const;
 
  private:
   struct Uses {
     int64_t count = 0;
-    bool written = false;
+    Operation* first_write = nullptr;
   };
 
+  bool can_precede(Operation* op, Operation* load) const;
+
+  Operation* scope_;
   llvm::MapVector<tile::ViewOp, Uses> roots_;
-  bool synchronizes_ = false;
+  Operation* first_acquire_ = nullptr;
+  bool releases_ = false;
 };
 
 }  // namespace inlay

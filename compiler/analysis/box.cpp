@@ -27,7 +27,8 @@ Box::Box(Operation* access, IndexAnalysis& indices) {
   }
   aligned = std::max<int64_t>(bytes / element_bytes, 1);
   const Window::Axis& inner = window.kept(*contiguous);
-  unbroken = std::min({aligned, power_of_two(inner.origin), power_of_two(inner.lower), power_of_two(inner.upper)});
+  unbroken_at_start = std::min({aligned, power_of_two(inner.origin), power_of_two(inner.lower)});
+  unbroken = std::min(unbroken_at_start, power_of_two(inner.upper));
 }
 
 MaybeObstacle Box::misalignment() const {

@@ -23,7 +23,10 @@ struct Box {
   /// Runs of this many elements along that axis, starting at a multiple of it, are aligned in memory.
   int64_t aligned = 1;
 
-  /// Runs of this many, at most `aligned`, are wholly inside the bounds or wholly outside.
+  /// Runs of this many, at most `aligned`, may be cut by the upper bound but not by the lower one.
+  int64_t unbroken_at_start = 1;
+
+  /// Runs of this many, at most those, are wholly inside the bounds or wholly outside.
   int64_t unbroken = 1;
 
   /// Why runs of `vector_bytes` are not aligned, unless they are.

@@ -53,6 +53,22 @@ class Progressions {
 
   bool is_boundary(Value value) { return indices_.facts(value).divisible_by(width_); }
 
+  /// Builds the scalar under which the answers so far hold, which is null if they always do. It fails if there is none.
+  FailureOr<Value> guard(const Scalars& scalars) {
+    if (dividends_.empty()) return Value();
+    if (has_crossed_loop_) return failure();
+    Value holds = scalars.boolean(true);
+    for (Value dividend : dividends_) {
+      const std::optional<Affine> affine = indices_.affine(scalars, dividend);
+      if (!affine) return failure();
+      const auto [least, most] = affine->spread(tile::shape_of(dividend));
+      for (int64_t end : {least, most})
+        holds =
+            scalars.both(holds, scalars.at_most(scalars.constant(0), scalars.add(affine->base, scalars.constant(end))));
+    }
+    return holds;
+  }
+
  private:
   Progression uniform(Value value) {
     if (!isa<IntegerType>(getElementTypeOrSelf(value))) return {0, 1};
@@ -101,6 +117,7 @@ class Progressions {
     auto loop = dyn_cast<scf::ForOp>(argument.getOwner()->getParentOp());
     Operation* update = loop ? loop.getTiedLoopYieldedValue(argument)->get().getDefiningOp() : nullptr;
     if (!isa_and_present<arith::AddIOp, arith::SubIOp>(update) || update->getOperand(0) != argument) return {};
+    has_crossed_loop_ = true;
     const Found first = of(loop.getTiedLoopInit(argument)->get(), axis), change = of(update->getOperand(1), axis);
     if (!first || !change || change->step != 0) return std::nullopt;
     return Progression{first->step, std::gcd(first->multiple, change->multiple)};
@@ -131,7 +148,8 @@ class Progressions {
     if (isa<arith::TruncIOp, tile::AssumeOp>(op)) return a;
     if (isa<arith::ExtSIOp, arith::ExtUIOp>(op)) return only_if(is_whole(*a, left), *a);
     if (isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op)) {
-      const bool regular = stays_within(left, right) && indices_.facts(left).min >= 0;
+      const bool regular = stays_within(left, right);
+      if (regular && indices_.facts(left).min < 0) dividends_.push_back(left);
       return only_if(regular, isa<arith::DivSIOp, arith::DivUIOp>(op) ? Progression{0, 1} : Progression{1, common});
     }
     auto comparison = dyn_cast<arith::CmpIOp>(op);
@@ -145,6 +163,8 @@ class Progressions {
   const int64_t width_;
   DenseMap<std::pair<Value, unsigned>, Found> known_;
   int depth_ = 0;
+  SmallVector<Value> dividends_;  ///< Those that were taken not to be negative.
+  bool has_crossed_loop_ = false;
 };
 
 }  // namespace
@@ -152,11 +172,13 @@ class Progressions {
 Contiguity::Contiguity(Operation* access, IndexAnalysis& indices) {
   OpBuilder builder(access);
   window = window_of(builder, access->getLoc(), access->getOperand(0));
-  if (isa<tile::AtomicOp>(access)) return;
+  auto atomic_bytes = access->getAttrOfType<IntegerAttr>(atomic_bytes_attribute);
+  if (isa<tile::AtomicOp>(access) && !atomic_bytes) return;
+  const int64_t most_bytes = atomic_bytes ? atomic_bytes.getInt() : vector_bytes;
   Value mask = access->getOperands().back();
   ArrayRef<int64_t> shape = tile::shape_of(mask);
   const int64_t element_bytes = tile::element_bytes(window.root.getType().getElementType());
-  const int64_t most = std::gcd(vector_bytes, indices.facts(window.root.getAddress()).multiple) / element_bytes;
+  const int64_t most = std::gcd(most_bytes, indices.facts(window.root.getAddress()).multiple) / element_bytes;
 
   for (int64_t tried = most; tried > 1; tried /= 2) {
     Progressions progressions(indices, tried);
@@ -173,10 +195,13 @@ Contiguity::Contiguity(Operation* access, IndexAnalysis& indices) {
           !progressions.counts(index_of(inner), along)) {
         continue;
       }
-      axis = along;
-      width = tried;
       const bool ends_between_runs = progressions.is_boundary(inner.lower) && progressions.is_boundary(inner.upper);
       unbroken = (window.root.getUnbounded() || ends_between_runs) && progressions.is_uniform(mask, along);
+      const FailureOr<Value> condition = progressions.guard({builder, access->getLoc()});
+      if (failed(condition)) continue;
+      axis = along;
+      width = tried;
+      guard = *condition;
       return;
     }
   }

@@ -13,7 +13,10 @@
 
 namespace inlay {
 
-/// How a gather or a scatter meets memory.
+/// On an atomic: how many bytes of neighbouring elements the target can update at once.
+inline constexpr llvm::StringLiteral atomic_bytes_attribute = "simt.atomic_bytes";
+
+/// How a gather, a scatter or an atomic meets memory. Its last operand is its mask.
 struct Contiguity {
   /// Builds what it needs before `access`.
   Contiguity(Operation* access, IndexAnalysis& indices);
@@ -26,6 +29,10 @@ struct Contiguity {
 
   /// Whether the mask and the bounds are known to take each run whole or not at all.
   bool unbroken = true;
+
+  /// If not null, a scalar without which all this holds only from the second element of each run on. That is what a
+  /// division does below 0: -16 ... -9 modulo 8 is 0, -7 ... -1.
+  Value guard;
 };
 
 }  // namespace inlay

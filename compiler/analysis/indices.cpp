@@ -71,7 +71,7 @@ Facts IndexAnalysis::derive(Value value) {
   return TypeSwitch<Operation*, Facts>(op)
       .Case([](tile::ProgramIdOp) { return Facts{0, max_programs - 1}; })
       .Case([](tile::NumProgramsOp) { return Facts{1, max_programs}; })
-      .Case<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp, tile::PermuteOp, arith::ExtSIOp>(
+      .Case<tile::SplatOp, tile::BroadcastOp, tile::ReshapeOp, tile::PermuteOp, tile::SliceOp, arith::ExtSIOp>(
           [&](auto) { return operand(0); })
       .Case([&](tile::AssumeOp assume) {
         Facts a = operand(0);
@@ -96,6 +96,21 @@ Facts IndexAnalysis::derive(Value value) {
         if (shift.min != shift.max || shift.min < 0 || shift.min > 31) return anything(value);
         const int64_t factor = int64_t{1} << shift.min;
         return product(value, operand(0), {factor, factor, factor});
+      })
+      .Case<arith::ShRSIOp, arith::ShRUIOp>([&](auto) { return derive_right_shift(op); })
+      .Case([&](arith::AndIOp) {
+        const Facts a = operand(0), b = operand(1);
+        Facts result = anything(value);
+        for (const Facts& mask : {a, b}) {
+          if (mask.min >= 0) result = {0, std::min(result.max, mask.max)};
+        }
+        result.multiple = std::max(a.multiple & -a.multiple, b.multiple & -b.multiple);
+        return result;
+      })
+      .Case([&](tile::ConcatOp concat) {
+        Facts result = operand(0);
+        for (Value part : concat.getSources()) result = either(result, facts(part));
+        return result;
       })
       .Case<arith::MinSIOp, arith::MaxSIOp>([&](auto) {
         const Facts a = operand(0), b = operand(1);
@@ -125,11 +140,27 @@ Facts IndexAnalysis::derive(Value value) {
 
 Facts IndexAnalysis::derive_division(Operation* op) {
   const Facts a = facts(op->getOperand(0)), b = facts(op->getOperand(1));
-  if (b.min <= 0 || (a.min < 0 && isa<arith::DivUIOp, arith::RemUIOp>(op))) return anything(op->getResult(0));
+  if (b.min <= 0 || (a.min < 0 && isa<arith::DivUIOp, arith::RemUIOp>(op))) {
+    Facts result = anything(op->getResult(0));
+    const int64_t common = std::gcd(a.multiple, b.multiple);
+    if (isa<arith::RemSIOp, arith::RemUIOp>(op)) result.multiple = common & -common;
+    return result;
+  }
   if (isa<arith::DivSIOp, arith::DivUIOp>(op)) {
-    return {std::min<int64_t>(a.min / b.min, 0), std::max<int64_t>(a.max / b.min, 0)};
+    const bool is_exact = b.min == b.max && a.divisible_by(b.min);
+    return {std::min<int64_t>(a.min / b.min, 0), std::max<int64_t>(a.max / b.min, 0),
+            is_exact ? a.multiple / b.min : 1};
   }
   return {a.min < 0 ? 1 - b.max : 0, b.max - 1, std::gcd(a.multiple, b.multiple)};
+}
+
+Facts IndexAnalysis::derive_right_shift(Operation* op) {
+  Value result = op->getResult(0);
+  const Facts a = facts(op->getOperand(0)), shift = facts(op->getOperand(1));
+  if (shift.min != shift.max || shift.min < 1 || shift.min >= std::min(width_of(result), 63U)) return anything(result);
+  const int64_t power = a.multiple & -a.multiple, multiple = power == 0 ? 0 : std::max<int64_t>(power >> shift.min, 1);
+  if (a.min >= 0 || isa<arith::ShRSIOp>(op)) return {a.min >> shift.min, a.max >> shift.min, multiple};
+  return {0, static_cast<int64_t>(llvm::maxUIntN(width_of(result)) >> shift.min), multiple};
 }
 
 Facts IndexAnalysis::derive_argument(BlockArgument argument) {

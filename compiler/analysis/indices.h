@@ -36,6 +36,7 @@ class IndexAnalysis {
   Facts derive(Value value);
   Facts derive_argument(BlockArgument argument);
   Facts derive_division(Operation* op);
+  Facts derive_right_shift(Operation* op);
   std::optional<Affine> derive_affine(const Scalars& scalars, Value tile);
 
   DenseMap<Value, Facts> known_;

@@ -52,6 +52,8 @@ class Arithmetic {
 
   virtual llvm::Value* divide_approximately(llvm::Value* dividend, llvm::Value* divisor);
 
+  virtual llvm::Value* integer_to_float(llvm::Value* value, bool is_signed, FloatType to);
+
   /// The lower and the upper half of a product.
   virtual SmallVector<llvm::Value*, 2> multiply_wide(llvm::Value* a, llvm::Value* b, bool is_signed);
 
@@ -64,7 +66,6 @@ class Arithmetic {
   llvm::Value* emit_float(Operation* op, ArrayRef<llvm::Value*> operands);
   llvm::Value* emit_conversion(Operation* op, llvm::Value* operand);
   llvm::Value* divide(llvm::Instruction::BinaryOps opcode, llvm::Value* dividend, llvm::Value* divisor);
-  llvm::Value* integer_to_float(llvm::Value* value, bool is_signed, FloatType to);
   llvm::Value* float_to_integer(llvm::Value* value, FloatType from, llvm::Type* to, bool is_signed);
 
   bool failed_ = false;

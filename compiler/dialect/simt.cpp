@@ -33,11 +33,19 @@ ParseResult parse_digit(AsmParser& parser, Digit& digit) {
   return failure(parser.parseInteger(digit.axis) || parser.parseKeyword("by") || parser.parseInteger(digit.step));
 }
 
+template <class Slot>
+SmallVector<Operation*> users_of_slots(RingOp ring) {
+  SmallVector<Operation*> users;
+  for (Operation* slot : llvm::make_filter_range(ring->getUsers(), llvm::IsaPred<Slot>))
+    llvm::append_range(users, slot->getUsers());
+  return users;
+}
+
 }  // namespace
 
 void SimtDialect::initialize() {
   addAttributes<LayoutAttr>();
-  addTypes<BufferType, RingType>();
+  addTypes<BufferType, RingType, TokenType>();
   addInterfaces<LayoutAliases>();
   addOperations<
 #define GET_OP_LIST
@@ -86,10 +94,31 @@ void SharedRange::give_to(Operation* op) const {
   op->setAttr(bytes_attribute, builder.getI64IntegerAttr(bytes));
 }
 
+Coordinates row_strides(Extents shape, int inner) {
+  Coordinates rows(shape);
+  rows[inner] = 1;
+  Coordinates strides = row_major(rows);
+  strides[inner] = 0;
+  return strides;
+}
+
+RingOp ring_of(Value buffer) {
+  Operation* slot = buffer.getDefiningOp();
+  return isa_and_present<AcquireOp, ConsumerWaitOp>(slot) ? slot->getOperand(0).getDefiningOp<RingOp>() : nullptr;
+}
+
+SmallVector<Operation*> writers_of(RingOp ring) { return users_of_slots<AcquireOp>(ring); }
+SmallVector<Operation*> readers_of(RingOp ring) { return users_of_slots<ConsumerWaitOp>(ring); }
+
+bool is_in_producer(Operation* op) {
+  auto split = op->getParentOfType<WarpSpecializeOp>();
+  return split && split.getProducer().isAncestor(op->getParentRegion());
+}
+
 Operation* last_use(Value buffer) {
   Operation* last = buffer.getDefiningOp();
   for (Operation* user : buffer.getUsers()) {
-    // A product reads its buffers until it is awaited.
+    // An MMA reads its buffers until its wait.
     if (isa<MmaOp>(user) && user->hasOneUse()) user = *user->user_begin();
     user = last->getBlock()->findAncestorOpInBlock(*user);
     if (last->isBeforeInBlock(user)) last = user;

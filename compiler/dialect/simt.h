@@ -8,6 +8,15 @@
 
 #include "dialect/simt_dialect.h.inc"
 
+namespace inlay::simt {
+
+/// What the effects on buffers name. Those on views name the default resource.
+struct SharedMemory : SideEffects::Resource::Base<SharedMemory> {
+  StringRef getName() final { return "shared memory"; }
+};
+
+}  // namespace inlay::simt
+
 #define GET_ATTRDEF_CLASSES
 #include "dialect/simt_attributes.h.inc"
 #define GET_TYPEDEF_CLASSES
@@ -40,6 +49,18 @@ inline Type element_of(Value operand) {
   auto buffer = dyn_cast<BufferType>(operand.getType());
   return buffer ? buffer.getElementType() : getElementTypeOrSelf(operand);
 }
+
+/// How many rows of a buffer lie between neighbours along each axis of its tile; 0 for the inner one.
+Coordinates row_strides(Extents shape, int inner);
+
+/// The ring that a buffer is a slot of; null if it is none.
+RingOp ring_of(Value buffer);
+
+/// The copies that fill a ring, and the operations that read it.
+SmallVector<Operation*> writers_of(RingOp ring);
+SmallVector<Operation*> readers_of(RingOp ring);
+
+bool is_in_producer(Operation* op);
 
 /// The operation in the buffer's own block after which nothing reads it.
 Operation* last_use(Value buffer);

@@ -11,7 +11,8 @@ def Simt_Dialect : Dialect {
   let dependentDialects = ["::inlay::tile::TileDialect"];
   let description = [{
     Scalars are the same in every thread, so control flow is uniform. An operation that needs shared memory is told
-    where by `simt.offset` and how much by `simt.bytes`; the kernel's `simt.bytes` is the total.
+    where by `simt.offset` and how much by `simt.bytes`; the kernel's `simt.bytes` is the total. Its `simt.ctas` says
+    how many CTAs are meant to share an SM.
   }];
 }
 
@@ -25,6 +26,10 @@ def Simt_LayoutAttr : AttrDef<Simt_Dialect, "Layout", [DeclareAttrInterfaceMetho
 def Simt_BufferType : TypeDef<Simt_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "a matrix in shared memory, arranged for the target's matrix instructions, with contiguous rows";
+  let description = [{
+    It holds a tile of any rank. One axis of that, the `inner` one, gives the column. The others give the row, in
+    row-major order. A buffer may be larger than its tile.
+  }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "::mlir::Type":$elementType);
   let assemblyFormat = "`<` $rows `,` $columns `,` $elementType `>`";
   let extraClassDeclaration = [{
@@ -34,8 +39,18 @@ def Simt_BufferType : TypeDef<Simt_Dialect, "Buffer"> {
 
 def Simt_RingType : TypeDef<Simt_Dialect, "Ring"> {
   let mnemonic = "ring";
-  let summary = "a queue of buffers from the producer to the consumers";
+  let summary = "a queue of buffers, from the copies that fill them to their readers";
 }
+
+def Simt_TokenType : TypeDef<Simt_Dialect, "Token"> {
+  let mnemonic = "token";
+  let summary = "a copy that has been started";
+}
+
+def SharedMemory : Resource<"::inlay::simt::SharedMemory">;
+def ReadBuffer : Arg<Simt_BufferType, "", [MemRead<SharedMemory>]>;
+def WrittenBuffer : Arg<Simt_BufferType, "", [MemWrite<SharedMemory>]>;
+def ReadView : Arg<Tile_ViewType, "", [MemRead]>;
 
 class Simt_Op<string mnemonic, list<Trait> traits = []> : Op<Simt_Dialect, mnemonic, traits>;
 
@@ -63,39 +78,49 @@ def Simt_BarrierOp : Simt_Op<"barrier"> {
   let assemblyFormat = "attr-dict";
 }
 
-//===--- Matrix instructions ---===//
+//===--- Between registers and buffers ---===//
 
 def Simt_LocalAllocOp : Simt_Op<"local_alloc"> {
-  let summary = "Writes a tile to a buffer, which lasts until its last use";
+  let summary = "Writes a tile to a new buffer, which lasts until its last use; the last axis is the inner one";
   let arguments = (ins Tile_Tensor:$source);
-  let results = (outs Simt_BufferType:$result);
+  let results = (outs Res<Simt_BufferType, "", [MemAlloc<SharedMemory>, MemWrite<SharedMemory>]>:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `->` qualified(type($result))";
   let hasVerifier = 1;
 }
 
-def Simt_Operand : AnyTypeOf<[Tile_Tensor, Simt_BufferType]>;
+def Simt_LocalLoadOp : Simt_Op<"local_load"> {
+  let summary = "Reads a buffer into a tile of any layout; other things being equal, one with runs of `vector` elements";
+  let arguments = (ins ReadBuffer:$buffer, I32Attr:$inner, DefaultValuedAttr<I64Attr, "1">:$vector);
+  let results = (outs Tile_Tensor:$result);
+  let assemblyFormat = "$buffer `inner` $inner attr-dict `:` qualified(type($buffer)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+//===--- Matrix instructions ---===//
 
 def Simt_MmaOp : Simt_Op<"mma", [AllTypesMatch<["acc", "result"]>]> {
-  let summary = "A `tile.dot` by the target's matrix instructions";
+  let summary = "A `tile.dot` by the target's matrix instructions, of each warp or of each `warpgroup`";
   let description = [{
     The right operand is a buffer, which may hold it transposed. So is the left, or else it is a tile in `lhs_layout`.
-    The MMA is only started: until an `mma_wait`, its buffers are in use and its result is good for nothing
-    but the accumulator of the next one.
+    The MMA is only started: until an `mma_wait`, its buffers are in use and its result is good for nothing but the
+    accumulator of the next one.
   }];
-  let arguments = (ins Simt_Operand:$lhs, Simt_BufferType:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
-                       OptionalAttr<Simt_LayoutAttr>:$lhs_layout, UnitAttr:$lhs_transposed,
-                       UnitAttr:$rhs_transposed, UnitAttr:$is_unsigned);
+  let arguments = (ins Arg<AnyTypeOf<[Tile_Tensor, Simt_BufferType]>, "", [MemRead<SharedMemory>]>:$lhs,
+                       ReadBuffer:$rhs, Tile_Tensor:$acc, Simt_LayoutAttr:$acc_layout,
+                       OptionalAttr<Simt_LayoutAttr>:$lhs_layout, UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
+                       UnitAttr:$is_unsigned, UnitAttr:$warpgroup);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$lhs `,` $rhs `,` $acc attr-dict `:` type($lhs) `,` qualified(type($rhs)) `->` type($result)";
   let extraClassDeclaration = [{
-    /// The extent of K.
+    /// 1 for a product of rank 2.
+    int64_t batch();
     int64_t k_extent();
   }];
   let hasVerifier = 1;
 }
 
 def Simt_MmaWaitOp : Simt_Op<"mma_wait", [AllTypesMatch<["source", "result"]>]> {
-  let summary = "Waits until at most `pending` products are unfinished, and passes on an accumulator";
+  let summary = "Waits until at most `pending` MMAs are unfinished, and passes on an accumulator";
   let arguments = (ins Tile_Tensor:$source, I32Attr:$pending);
   let results = (outs Tile_Tensor:$result);
   let assemblyFormat = "$source `pending` $pending attr-dict `:` type($result)";
@@ -118,110 +143,99 @@ def Simt_TmaStoreOp : Simt_Op<"tma_store", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
-//===--- Copies that the threads start and do not wait for ---===//
-
-def Simt_AllocSlotsOp : Simt_Op<"alloc_slots"> {
-  let summary = "Room for `slots` buffers, which lasts until its last use; the result is the first";
-  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots);
-  let results = (outs Simt_BufferType:$result);
-  let assemblyFormat = "$slots attr-dict `:` qualified(type($result))";
+def Simt_TmaStoreWaitOp : Simt_Op<"tma_store_wait"> {
+  let summary = "Waits until this warp's TMA stores have landed";
+  let assemblyFormat = "attr-dict";
 }
 
-def Simt_SlotOp : Simt_Op<"slot", [Pure, AllTypesMatch<["slots", "result"]>]> {
-  let summary = "One of the buffers of a `alloc_slots`";
-  let arguments = (ins Simt_BufferType:$slots, I64:$index);
-  let results = (outs Simt_BufferType:$result);
-  let assemblyFormat = "$slots `[` $index `]` attr-dict `:` qualified(type($result))";
-}
-
-def Simt_AsyncCopyOp : Simt_Op<"async_copy"> {
-  let summary = "Starts to copy a box of `shape` into a buffer; the view's contiguous axis becomes the rows";
-  let description = [{
-    Elements outside the bounds are 0. The buffer is full once every thread has awaited its copies and met a barrier.
-  }];
-  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer, DenseI64ArrayAttr:$shape);
-  let assemblyFormat = [{
-    $view `[` $offsets `]` `,` $shape `to` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer))
-  }];
-  let hasVerifier = 1;
-}
-
-def Simt_ThreadAsyncCopyOp : Simt_Op<"thread_async_copy"> {
-  let summary = "Starts to copy each thread's own elements of a box, which is a `tile`, to rows of its own in a buffer";
-  let description = [{
-    A row is one vector, and row r belongs to thread r modulo their number. Elements outside the bounds are 0.
-  }];
-  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer,
-                       TypeAttrOf<Tile_Tensor>:$tile);
-  let assemblyFormat = [{
-    $view `[` $offsets `]` `as` $tile `to` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer))
-  }];
-  let hasVerifier = 1;
-}
-
-def Simt_ThreadLocalLoadOp : Simt_Op<"thread_local_load"> {
-  let summary = "Reads what this thread has copied for itself and waited for; towards writes, it counts as the load of that box";
-  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_BufferType:$buffer);
-  let results = (outs Tile_Tensor:$result);
-  let assemblyFormat = [{
-    $view `[` $offsets `]` `from` $buffer attr-dict `:` qualified(type($view)) `,` qualified(type($buffer)) `->`
-    type($result)
-  }];
-  let hasVerifier = 1;
-}
-
-def Simt_AsyncWaitOp : Simt_Op<"async_wait"> {
-  let summary = "Makes a group of this thread's latest copies, and waits until at most `pending` groups are unfinished";
-  let arguments = (ins I32Attr:$pending);
-  let assemblyFormat = "`pending` $pending attr-dict";
-}
-
-//===--- The producer and its rings ---===//
-
-def Simt_WarpSpecializeOp : Simt_Op<"warp_specialize", [NoTerminator, SingleBlock, NoRegionArguments]> {
-  let summary = "Runs `producer` on a thread of its own, beside `consumers` on the threads that hold tiles";
-  let description = [{
-    It is the last thing that a kernel does. Each ring's fills, takes and releases come in the same order.
-  }];
-  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumers);
-  let assemblyFormat = "attr-dict-with-keyword `producer` $producer `consumers` $consumers";
-  let hasVerifier = 1;
-}
+//===--- Pipelined loads ---===//
+//
+// A load that runs ahead becomes two sequences, which go round a ring in the same order:
+//
+//   %slot = acquire %ring                  %buffer = consumer_wait %ring
+//   %token = async_copy %view to %slot     mma %buffer, or local_load %buffer
+//   commit %token                          consumer_release %ring
+//
+// Either a producer runs the first, and the ring has mbarriers. Or the consumers run it themselves, some iterations
+// early. An `async_wait` in each iteration then does all the waiting, and there are no releases.
 
 def Simt_RingOp : Simt_Op<"ring"> {
-  let summary = "An empty ring of `slots` buffers";
-  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots, I64Attr:$slot_bytes);
+  let summary = "An empty ring of `slots` buffers, which lasts until its last use";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slots, I64Attr:$slot_bytes, UnitAttr:$mbarriers);
   let results = (outs Simt_RingType:$result);
   let assemblyFormat = "$slots `of` $slot_bytes attr-dict";
 }
 
-def Simt_TmaLoadOp : Simt_Op<"tma_load"> {
-  let summary = "Waits for a free slot, and starts to copy a box into it; the view's contiguous axis becomes the rows";
-  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$offsets, Simt_RingType:$ring,
-                       TypeAttrOf<Simt_BufferType>:$buffer);
-  let assemblyFormat = "$ring `,` $view `[` $offsets `]` `as` $buffer attr-dict `:` qualified(type($view))";
-  let hasVerifier = 1;
-}
-
-def Simt_ConsumerWaitOp : Simt_Op<"consumer_wait"> {
-  let summary = "Waits until the next slot is full";
+class Simt_NextSlotOp<string mnemonic> : Simt_Op<mnemonic> {
   let arguments = (ins Simt_RingType:$ring);
   let results = (outs Simt_BufferType:$result);
   let assemblyFormat = "$ring attr-dict `:` qualified(type($result))";
   let hasVerifier = 1;
 }
 
-def Simt_LocalLoadOp : Simt_Op<"local_load"> {
-  let summary = "Reads a buffer of one row into a tile of rank 1";
-  let arguments = (ins Simt_BufferType:$buffer);
-  let results = (outs Tile_Tensor:$result);
-  let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";
+def Simt_AcquireOp : Simt_NextSlotOp<"acquire"> { let summary = "The next slot to fill, once it is free"; }
+def Simt_ConsumerWaitOp : Simt_NextSlotOp<"consumer_wait"> { let summary = "The next slot to read, once it is full"; }
+
+def Simt_AsyncCopyOp : Simt_Op<"async_copy"> {
+  let summary = "Starts a `tile.load` of a `tile` into an acquired slot, by `tma` or by the threads";
+  let description = [{ If the threads copy it, `assign-layouts` says in `tile` which of them copies what. }];
+  let arguments = (ins ReadView:$view, Variadic<I64>:$offsets, Tile_Scalar:$fill, WrittenBuffer:$buffer,
+                       TypeAttrOf<Tile_Tensor>:$tile, I32Attr:$inner, UnitAttr:$tma);
+  let results = (outs Simt_TokenType:$token);
+  let assemblyFormat = [{
+    $view `[` $offsets `]` `,` $fill `as` $tile `to` $buffer `inner` $inner attr-dict `:` qualified(type($view)) `,`
+    type($fill) `,` qualified(type($buffer))
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::RankedTensorType tile_type() { return ::llvm::cast<::mlir::RankedTensorType>(getTile()); }
+  }];
   let hasVerifier = 1;
 }
 
+def Simt_AsyncGatherOp : Simt_Op<"async_gather"> {
+  let summary = "Starts a `tile.gather` into an acquired slot, by the threads";
+  let arguments = (ins ReadView:$view, Variadic<Tile_Tensor>:$indices, Tile_Scalar:$fill, WrittenBuffer:$buffer,
+                       Tile_Mask:$mask, I32Attr:$inner);
+  let results = (outs Simt_TokenType:$token);
+  let assemblyFormat = [{
+    $view `[` $indices `]` `,` $fill `if` $mask `to` $buffer `inner` $inner attr-dict `:` qualified(type($view))
+    `[` type($indices) `]` `,` type($fill) `,` type($mask) `,` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
+def Simt_CommitOp : Simt_Op<"commit"> {
+  let summary = "Makes the slot of a copy full once that has landed";
+  let arguments = (ins Simt_TokenType:$token);
+  let assemblyFormat = "$token attr-dict";
+}
+
 def Simt_ConsumerReleaseOp : Simt_Op<"consumer_release"> {
-  let summary = "Gives back the oldest slot that is held";
+  let summary = "Frees the oldest slot that is held";
   let arguments = (ins Simt_RingType:$ring);
   let assemblyFormat = "$ring attr-dict";
+  let hasVerifier = 1;
+}
+
+def Simt_AsyncWaitOp : Simt_Op<"async_wait"> {
+  let summary = "Makes a group of this warp's latest copies, and waits until at most `pending` groups are unfinished";
+  let description = [{
+    It also moves `rings` on by one slot. That which the last iteration read is then free, and this iteration's is full,
+    unless this is the `prologue`, which reads none. If one warp reads what another has copied, that takes a barrier
+    too, which `insert-barriers` adds.
+  }];
+  let arguments = (ins I32Attr:$pending, Variadic<Simt_RingType>:$rings, UnitAttr:$prologue);
+  let assemblyFormat = "`pending` $pending `for` $rings attr-dict";
+}
+
+def Simt_WarpSpecializeOp : Simt_Op<"warp_specialize", [NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "Runs `producer` on threads of its own, beside `consumers` on the kernel's warps";
+  let description = [{
+    It is the last thing that a kernel does. The producer has one thread, and then no tiles, or else whole warps.
+    `registers` is about how many a thread of the consumers needs.
+  }];
+  let arguments = (ins DefaultValuedAttr<I64Attr, "1">:$producer_threads, DefaultValuedAttr<I64Attr, "0">:$registers);
+  let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumers);
+  let assemblyFormat = "attr-dict-with-keyword `producer` $producer `consumers` $consumers";
   let hasVerifier = 1;
 }

@@ -13,34 +13,39 @@ LogicalResult verify_layouts(Operation* op) {
   return op->emitOpError("needs tiles with layouts");
 }
 
-LogicalResult verify_thread_copy(Operation* op, ValueRange offsets, BufferType buffer, RankedTensorType tile) {
-  auto layout = dyn_cast_if_present<LayoutAttr>(tile.getEncoding());
-  if (!layout || buffer.getElementType() != tile.getElementType() ||
-      count(layout.getValue().registers) % buffer.getColumns() != 0) {
-    return op->emitOpError("needs a tile whose registers fill whole rows of its buffer");
-  }
-  return tile::verify_box(op, cast<tile::ViewType>(op->getOperand(0).getType()), offsets, tile);
-}
-
-/// Of an operand of a product, as it is multiplied.
-Coordinates matrix_shape(Value operand, bool transposed) {
+/// Of one matrix of an MMA's operand, as it is multiplied.
+Coordinates matrix_shape(MmaOp mma, Value operand, bool transposed) {
   auto buffer = dyn_cast<BufferType>(operand.getType());
-  if (!buffer) return Coordinates(tile::shape_of(operand));
-  if (transposed) return {buffer.getColumns(), buffer.getRows()};
-  return {buffer.getRows(), buffer.getColumns()};
+  if (!buffer) return Coordinates(tile::shape_of(operand).take_back(2));
+  if (transposed) return {buffer.getColumns(), buffer.getRows() / mma.batch()};
+  return {buffer.getRows() / mma.batch(), buffer.getColumns()};
 }
 
-/// A buffer may be larger than its matrix.
 bool holds(Extents room, Extents shape) { return std::ranges::equal(room, shape, std::greater_equal()); }
 
-/// `side` is a region of a split. An operation that only releases a slot has no `buffer`.
-LogicalResult verify_ring_user(Operation* op, Value ring, Region& (WarpSpecializeOp::*side)(), BufferType buffer = {}) {
-  auto split = op->getParentOfType<WarpSpecializeOp>();
-  if (!split || !(split.*side)().isAncestor(op->getParentRegion())) {
-    return op->emitOpError("belongs to the ") << (side == &WarpSpecializeOp::getProducer ? "producer" : "consumers");
-  }
+LogicalResult verify_buffer(Operation* op, BufferType buffer, Extents shape, Type element, uint32_t inner) {
+  if (failed(tile::verify_axis(op, inner, shape.size()))) return failure();
+  const Coordinates matrix{llvm::product_of(shape) / shape[inner], shape[inner]};
+  if (holds({buffer.getRows(), buffer.getColumns()}, matrix) && buffer.getElementType() == element) return success();
+  return op->emitOpError("needs a buffer of its tile's elements, with room for them");
+}
+
+LogicalResult verify_copy(Operation* op, ValueRange offsets, Value buffer, RankedTensorType tile, uint32_t inner) {
+  auto view = cast<tile::ViewType>(op->getOperand(0).getType());
+  if (!buffer.getDefiningOp<AcquireOp>()) return op->emitOpError("needs the result of a simt.acquire");
+  if (offsets.size() != view.getRank() || view.getElementType() != tile.getElementType())
+    return op->emitOpError("does not match ") << view;
+  return verify_buffer(op, cast<BufferType>(buffer.getType()), tile.getShape(), tile.getElementType(), inner);
+}
+
+/// An operation that only releases a slot has no `buffer`.
+LogicalResult verify_ring_user(Operation* op, Value ring, BufferType buffer = {}) {
   auto made = ring.getDefiningOp<RingOp>();
   if (!made) return op->emitOpError("needs the result of a simt.ring");
+  const bool fills = isa<AcquireOp>(op);
+  if (made.getMbarriers() && (!op->getParentOfType<WarpSpecializeOp>() || is_in_producer(op) != fills))
+    return op->emitOpError("belongs to the ") << (fills ? "producer" : "consumers");
+  if (!made.getMbarriers() && !buffer) return op->emitOpError("needs a ring with mbarriers");
   if (buffer && std::cmp_greater(buffer.bytes(), made.getSlotBytes())) return op->emitOpError("needs a larger slot");
   return success();
 }
@@ -79,18 +84,22 @@ LogicalResult PartialSumOp::verify() {
 }
 
 LogicalResult LocalAllocOp::verify() {
-  if (holds(matrix_shape(getResult(), false), tile::shape_of(getSource())) &&
-      getType().getElementType() == getElementTypeOrSelf(getSource())) {
-    return success();
-  }
-  return emitOpError("needs a buffer of its tile's elements, with room for them");
+  const RankedTensorType tile = getSource().getType();
+  return verify_buffer(*this, getType(), tile.getShape(), tile.getElementType(), tile.getRank() - 1);
 }
 
-int64_t MmaOp::k_extent() { return matrix_shape(getRhs(), getRhsTransposed())[0]; }
+LogicalResult LocalLoadOp::verify() {
+  return verify_buffer(*this, getBuffer().getType(), getType().getShape(), getType().getElementType(), getInner());
+}
+
+int64_t MmaOp::batch() { return llvm::product_of(getType().getShape().drop_back(2)); }
+int64_t MmaOp::k_extent() { return matrix_shape(*this, getRhs(), getRhsTransposed())[0]; }
 
 LogicalResult MmaOp::verify() {
-  const Coordinates a = matrix_shape(getLhs(), getLhsTransposed()), b = matrix_shape(getRhs(), getRhsTransposed());
-  if (b.size() != 2 || a.size() != 2 || a[1] < b[0] || !holds({a[0], b[1]}, getType().getShape())) {
+  if (getType().getRank() != 2 && getType().getRank() != 3) return emitOpError("needs an accumulator of rank 2 or 3");
+  const Coordinates a = matrix_shape(*this, getLhs(), getLhsTransposed());
+  const Coordinates b = matrix_shape(*this, getRhs(), getRhsTransposed());
+  if (a.size() != 2 || a[1] < b[0] || !holds({a[0], b[1]}, getType().getShape().take_back(2))) {
     return emitOpError("has shapes that do not multiply");
   }
   auto fits = [](Value operand, LayoutAttr layout) {
@@ -104,7 +113,7 @@ LogicalResult MmaOp::verify() {
     return next ? &use == &next.getAccMutable() : isa<MmaWaitOp, scf::YieldOp>(use.getOwner());
   };
   if (!getResult().use_empty() && llvm::all_of(getResult().getUses(), may_follow)) return success();
-  return emitOpError("must be awaited before its result is read");
+  return emitOpError("must be waited for before its result is read");
 }
 
 LogicalResult TmaStoreOp::verify() {
@@ -112,30 +121,13 @@ LogicalResult TmaStoreOp::verify() {
 }
 
 LogicalResult AsyncCopyOp::verify() {
-  const BufferType buffer = getBuffer().getType();
-  if (getShape().size() != 2 || llvm::min_element(getShape())[0] < 1 ||
-      llvm::product_of(getShape()) > buffer.getRows() * buffer.getColumns()) {
-    return emitOpError("needs a matrix that fits its buffer");
-  }
-  return tile::verify_box(*this, getView().getType(), getOffsets(),
-                          RankedTensorType::get(getShape(), buffer.getElementType()));
+  if (failed(tile::verify_box(*this, getView().getType(), getOffsets(), getTile()))) return failure();
+  return verify_copy(*this, getOffsets(), getBuffer(), tile_type(), getInner());
 }
 
-LogicalResult ThreadAsyncCopyOp::verify() {
-  return verify_thread_copy(*this, getOffsets(), getBuffer().getType(), cast<RankedTensorType>(getTile()));
-}
-
-LogicalResult ThreadLocalLoadOp::verify() {
-  return verify_thread_copy(*this, getOffsets(), getBuffer().getType(), getType());
-}
-
-LogicalResult LocalLoadOp::verify() {
-  const BufferType buffer = getBuffer().getType();
-  if (buffer.getRows() == 1 && getType().getShape() == Extents(buffer.getColumns()) &&
-      getType().getElementType() == buffer.getElementType()) {
-    return success();
-  }
-  return emitOpError("must give the one row of its buffer");
+LogicalResult AsyncGatherOp::verify() {
+  const auto tile = RankedTensorType::get(tile::shape_of(getMask()), getFill().getType());
+  return verify_copy(*this, getIndices(), getBuffer(), tile, getInner());
 }
 
 LogicalResult WarpSpecializeOp::verify() {
@@ -143,18 +135,8 @@ LogicalResult WarpSpecializeOp::verify() {
   return emitOpError("must be the last thing that a kernel does");
 }
 
-LogicalResult TmaLoadOp::verify() {
-  const BufferType buffer = getBuffer();
-  const Type box = RankedTensorType::get(Coordinates(buffer.getRows() == 1 ? 1 : 2, 1), buffer.getElementType());
-  if (failed(tile::verify_box(*this, getView().getType(), getOffsets(), box))) return failure();
-  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getProducer, buffer);
-}
-
-LogicalResult ConsumerWaitOp::verify() {
-  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getConsumers, getType());
-}
-LogicalResult ConsumerReleaseOp::verify() {
-  return verify_ring_user(*this, getRing(), &WarpSpecializeOp::getConsumers);
-}
+LogicalResult AcquireOp::verify() { return verify_ring_user(*this, getRing(), getType()); }
+LogicalResult ConsumerWaitOp::verify() { return verify_ring_user(*this, getRing(), getType()); }
+LogicalResult ConsumerReleaseOp::verify() { return verify_ring_user(*this, getRing()); }
 
 }  // namespace inlay::simt

@@ -91,6 +91,13 @@ LogicalResult verify_box(Operation* op, ViewType view, ValueRange offsets, Type 
   return verify_access(op, view, offsets.size(), box);
 }
 
+Value splat_scalar(OpBuilder& builder, Value tile) {
+  if (auto splat = tile.getDefiningOp<SplatOp>()) return splat.getSource();
+  SplatElementsAttr constant;
+  if (!matchPattern(tile, m_Constant(&constant))) return nullptr;
+  return arith::ConstantOp::create(builder, tile.getLoc(), constant.getSplatValue<TypedAttr>());
+}
+
 void TileDialect::initialize() {
   addTypes<ViewType>();
   addOperations<

@@ -34,6 +34,12 @@ inline Type mask_type(Type type) { return with_element(type, IntegerType::get(ty
 /// What one element of a scalar or tile takes in memory.
 inline int64_t element_bytes(Type type) { return (getElementTypeOrSelf(type).getIntOrFloatBitWidth() + 7) / 8; }
 
+/// The scalar that is in every element of a tile, which is built if it is a constant. Null if they may differ.
+Value splat_scalar(OpBuilder& builder, Value tile);
+
+/// Whether all bits of a scalar or tile are known to be 0.
+inline bool is_zero(Value value) { return matchPattern(value, m_PosZeroFloat()) || matchPattern(value, m_Zero()); }
+
 /// Parts of verifiers, which other dialects share.
 LogicalResult verify_axis(Operation* op, uint32_t axis, size_t rank);
 LogicalResult verify_box(Operation* op, ViewType view, ValueRange offsets, Type box);

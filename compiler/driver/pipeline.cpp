@@ -39,11 +39,7 @@ DialectRegistry stage_dialects() {
 }
 
 SmallVector<KernelPass> all_passes() {
-  SmallVector<KernelPass> passes(hopper_passes());
-  for (const KernelPass& pass : warp_passes()) {
-    if (!llvm::is_contained(llvm::map_range(passes, [](KernelPass known) { return known.name; }), pass.name))
-      passes.push_back(pass);
-  }
+  SmallVector<KernelPass> passes(nvidia_passes());
   llvm::append_range(passes, spirv_passes());
   passes.append({check_integers_pass, check_nan_pass, simplify_pass});
   return passes;

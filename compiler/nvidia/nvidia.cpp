@@ -6,11 +6,11 @@
 
 #include "codegen/machine.h"
 #include "codegen/source_lines.h"
-#include "nvidia/emit/hopper_threads.h"
+#include "nvidia/emit/cuda_threads.h"
 #include "nvidia/emit/long_kernels.h"
-#include "nvidia/emit/warp_threads.h"
 #include "nvidia/passes/passes.h"
 #include "passes/passes.h"
+#include "simt/analysis/buffers.h"
 
 namespace inlay {
 namespace {
@@ -44,7 +44,7 @@ llvm::Function* declare_kernel(llvm::Module& module, const Plan& plan) {
   return function;
 }
 
-LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, bool has_warpgroups) {
+LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   const InstructionSet& instructions = instructions_of(compilation.kernel);
   Plan& plan = compilation.plan;
   plan.tensor_maps = plan_tensor_maps(compilation.kernel);
@@ -55,26 +55,21 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module, bool 
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   const AtLine line(builder, compilation.kernel.getLoc());
   CudaArithmetic arithmetic(builder, instructions);
-  std::unique_ptr<CudaThreads> threads;
-  if (has_warpgroups) {
-    threads = std::make_unique<HopperThreads>(compilation.kernel, arithmetic,
-                                              ArrayRef(parameters).drop_front(plan.slots + 3));
-  } else {
-    threads = std::make_unique<WarpThreads>(compilation.kernel, arithmetic);
-  }
+  CudaThreads threads(compilation.kernel, arithmetic, ArrayRef(parameters).drop_front(plan.slots + 3));
   // A kernel with a producer first sets up its rings.
   plan.dependent_launch = instructions.has_dependent_launch;
   if (plan.dependent_launch && compilation.kernel.getOps<simt::WarpSpecializeOp>().empty())
-    threads->wait_for_prior_grids();
-  if (failed(threads->emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
+    threads.wait_for_prior_grids();
+  if (failed(threads.emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 
-  for (auto [source, name] : threads->callees) compilation.callees.emplace_back(name, source);
-  plan.threads = threads->launched_threads();
+  for (auto [source, name] : threads.callees) compilation.callees.emplace_back(name, source);
+  plan.threads = threads.cta.threads() + RegisterBudget(compilation.kernel).producer_warps * warp_lanes;
   plan.shared_bytes = simt::SharedRange::of(compilation.kernel).bytes;
   function->addFnAttr("nvvm.reqntid", std::to_string(plan.threads));
   // Only with this does a kernel start with all the SM's registers, which the producer then hands on.
-  if (plan.threads > threads->cta.threads()) function->addFnAttr("nvvm.minctasm", "1");
+  if (plan.threads > threads.cta.threads())
+    function->addFnAttr("nvvm.minctasm", std::to_string(simt::ctas_of(compilation.kernel)));
   return success();
 }
 
@@ -108,30 +103,22 @@ LogicalResult link_libdevice(Compilation& compilation, llvm::Module& module) {
 
 }  // namespace
 
-ArrayRef<KernelPass> warp_passes() {
+ArrayRef<KernelPass> nvidia_passes() {
   static constexpr KernelPass passes[] = {
+      {"carry-offsets", simt::carry_offsets},
       {"guard-masks", guard_masks},
-      {"use-mma-sync", use_mma_sync},
-      {"choose-warps", simt::choose_warps},
-      {"prefetch", prefetch},
-      {"assign-layouts", simt::assign_layouts},
-      {"defer-sums", simt::defer_sums},
-      {"stream-loads", stream_loads},
-      {"allocate-shared", simt::allocate_shared},
-      {"insert-barriers", simt::insert_barriers},
-  };
-  return passes;
-}
-
-ArrayRef<KernelPass> hopper_passes() {
-  static constexpr KernelPass passes[] = {
-      {"guard-masks", guard_masks},
+      {"narrow-arithmetic", narrow_arithmetic},
+      {"swap-operands", swap_operands},
       {"use-wgmma", use_wgmma},
+      {"use-mma-sync", use_mma_sync},
+      {"use-vector-atomics", use_vector_atomics},
       {"choose-warps", simt::choose_warps},
-      {"specialize-warps", specialize_warps},
+      {"pipeline-loads", pipeline_loads},
       {"assign-layouts", simt::assign_layouts},
       {"defer-sums", simt::defer_sums},
+      {"prefetch-to-registers", prefetch_to_registers},
       {"use-tma-stores", use_tma_stores},
+      {"choose-occupancy", choose_occupancy},
       {"allocate-shared", simt::allocate_shared},
       {"insert-barriers", simt::insert_barriers},
       {"overlap-mmas", overlap_mmas},
@@ -145,17 +132,17 @@ LogicalResult compile_for_nvidia(Compilation& compilation) {
   const StringRef target = compilation.options.target;
   const compiler::Architecture* architecture = compiler::find_architecture(target);
   if (!architecture) return compilation.kernel.emitError("there is no target '") << target << "'";
-  const bool has_warpgroups = architecture->instructions.has_wgmma && needs_warpgroups(compilation.kernel);
-  if (failed(compilation.run(has_warpgroups ? hopper_passes() : warp_passes()))) return failure();
+  if (failed(compilation.run(nvidia_passes()))) return failure();
 
   std::unique_ptr<MachineModule> unit =
       MachineModule::create(compilation.kernel.getLoc(), {"nvptx64-nvidia-cuda", std::string(architecture->ptx_target),
                                                           std::string(architecture->instructions.ptx_version)});
-  if (!unit || failed(emit_threads(compilation, unit->module(), has_warpgroups))) return failure();
+  if (!unit || failed(emit_threads(compilation, unit->module()))) return failure();
   compilation.add_stage("threads.ll", unit->module());
   if (failed(link_libdevice(compilation, unit->module())) || failed(unit->optimize(pipeline))) return failure();
   llvm::Function& function = *unit->module().getFunction(compilation.plan.entry);
-  ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots), has_warpgroups);
+  ease_assembly(function, /*the grid's first size*/ function.getArg(compilation.plan.slots),
+                has_wgmma(compilation.kernel));
   compilation.add_stage("optimized.ll", unit->module());
 
   FailureOr<std::string> ptx = unit->assembly();

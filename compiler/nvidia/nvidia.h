@@ -5,9 +5,8 @@
 
 namespace inlay {
 
-/// The passes, in order: for a kernel whose products take Hopper's warpgroups, and for any other.
-ArrayRef<KernelPass> hopper_passes();
-ArrayRef<KernelPass> warp_passes();
+/// The passes, in order. Each does nothing where the architecture lacks its instructions.
+ArrayRef<KernelPass> nvidia_passes();
 
 /// For a target like "sm_90a".
 LogicalResult compile_for_nvidia(Compilation& compilation);

@@ -12,7 +12,8 @@ LogicalResult guard_masks(func::FuncOp kernel);
 LogicalResult check_integers(func::FuncOp kernel);
 LogicalResult check_nan(func::FuncOp kernel);
 
-void erase_unused(func::FuncOp kernel);
+/// Of the operations inside `scope`.
+void erase_unused(Operation* scope);
 
 /// Merges equal operations, and erases those that nothing uses.
 void clean_up(func::FuncOp kernel);

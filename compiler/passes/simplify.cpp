@@ -77,9 +77,9 @@ void hoist_scalars(LoopLikeOpInterface loop) {
 
 }  // namespace
 
-void erase_unused(func::FuncOp kernel) {
-  kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation* op) {
-    if (isOpTriviallyDead(op)) op->erase();
+void erase_unused(Operation* scope) {
+  scope->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation* op) {
+    if (op != scope && isOpTriviallyDead(op)) op->erase();
   });
 }
 

@@ -22,6 +22,8 @@ MaybeObstacle obstacle_to_xmx(tile::DotOp dot) {
       !getElementTypeOrSelf(dot).isF32()) {
     return Obstacle{"its operands are " + element_name(element), "use f16 or bf16 operands and an f32 accumulator"};
   }
+  if (dot.getType().getRank() != 2)
+    return Obstacle{"it is a batch of products", "loop over the batch, or spread it over the grid"};
   return obstacle_in_shape(dot, xmx_k);
 }
 
@@ -38,7 +40,7 @@ Value stage(Value tile, int64_t rows, int64_t columns) {
 
 void rewrite(tile::DotOp dot, const WarpTiling& tiling) {
   const int64_t k_extent = tile::shape_of(dot.getRhs())[0];
-  const bool lhs_in_shared = tiling.across > 1 || comes_from_memory(dot.getLhs());
+  const bool lhs_in_shared = tiling.across > 1 || load_behind(dot.getLhs());
   Value lhs = lhs_in_shared ? stage(dot.getLhs(), tiling.down * tiling.rows, k_extent) : dot.getLhs();
   Value rhs = stage(dot.getRhs(), k_extent, tiling.across * tiling.columns);
 

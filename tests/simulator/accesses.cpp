@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 #include <sstream>
+#include <utility>
 
 #include "decoder.h"
 #include "machine.h"
@@ -101,12 +102,12 @@ Action store(Decoder& d) {
   };
 }
 
-/// `cp.async` copies at once, but its bytes stay off limits until the `wait_group` that covers it.
+/// `cp.async` copies at once, but its bytes stay off limits until a `wait_group` or an mbarrier covers it.
 Action copy_async(Decoder& d) {
   d.require(d.take("global") && d.operands() == 4);
   return [to = Address(d, 0), from = d.operand(1), size = d.constant(2), given = d.reg(3)](Warp& warp) {
     check_banks(warp, to, size);
-    const Access access{Access::write, uint8_t(agent::copies + warp.index), warp.pending.copy_groups + 1,
+    const Access access{Access::write, uint8_t(agent::copies + warp.index), warp.pending.copy_time,
                         warp.instruction->line};
     warp.pending.last_copy = access.time;
     warp.each([&](int lane) {
@@ -120,10 +121,13 @@ Action copy_async(Decoder& d) {
   };
 }
 
+void commit_copies(Warp& warp) { warp.pending.copy_groups.push_back(warp.pending.copy_time++); }
+
 Action wait_for_copies(Decoder& d) {
   return [allowed = uint32_t(d.constant(0))](Warp& warp) {
     uint32_t& known = warp.clock.time[agent::copies + warp.index];
-    known = std::max(known, std::max(warp.pending.copy_groups, allowed) - allowed);
+    for (std::deque<uint32_t>& groups = warp.pending.copy_groups; groups.size() > allowed; groups.pop_front())
+      known = std::max(known, groups.front());
   };
 }
 
@@ -169,14 +173,18 @@ Action atomic(Decoder& d, bool returns) {
   const Type type = d.type();
   d.require(choice == 0 || (choice > 0 && !type.is_float()));
   d.ignore({"noftz"});
-  const Register to = returns ? d.reg(0) : fixed::sink, b = d.reg(returns + 1), c = d.reg(d.operands() - 1);
+  const Register to = returns ? d.reg(0) : fixed::sink, c = d.reg(d.operands() - 1);
+  const std::vector<Register>& values = take_vector(d, returns + 1);
+  d.require(values.size() == 1 || (!returns && type.is_float()));
   return [=, address = Address(d, returns)](Warp& warp) {
     warp.each([&](int lane) {
-      std::byte* place = warp.memory(address.of(warp, lane), type.bytes(), Access::atomic);
-      const uint64_t old = read(place, type.bytes()),
-                     value = updated(Update(choice), type, old, warp[b][lane], warp[c][lane]);
-      std::memcpy(place, &value, type.bytes());
-      warp[to][lane] = old;
+      std::byte* place = warp.memory(address.of(warp, lane), type.bytes() * values.size(), Access::atomic);
+      for (Register b : values) {
+        const uint64_t old = read(place, type.bytes()),
+                       value = updated(Update(choice), type, old, warp[b][lane], warp[c][lane]);
+        std::memcpy(std::exchange(place, place + type.bytes()), &value, type.bytes());
+        warp[to][lane] = old;
+      }
     });
   };
 }
@@ -237,7 +245,7 @@ Rules access_rules() {
       {"ldu", load},
       {"st", store},
       {"cp.async", copy_async},
-      {"cp.async.commit_group", [](Decoder&) { return [](Warp& warp) { ++warp.pending.copy_groups; }; }},
+      {"cp.async.commit_group", [](Decoder&) { return commit_copies; }},
       {"cp.async.wait_group", wait_for_copies},
       {"pass", pass},
       {"cvta", convert_address},

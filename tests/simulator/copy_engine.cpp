@@ -96,6 +96,16 @@ Action arrive(Decoder& d) {
   };
 }
 
+/// Without `.noinc`, it only keeps the present phase from ending before the warp's copies so far have landed.
+Action arrive_after_copies(Decoder& d) {
+  take_mbarrier_modifiers(d);
+  return [place = d.operand(0)](Warp& warp) {
+    warp.each(
+        [&](int) { find_mbarrier(warp, place).arrivals.time[agent::copies + warp.index] = warp.pending.copy_time; });
+    ++warp.pending.copy_time;
+  };
+}
+
 /// `try_wait` may block for as long as it likes, and here blocks until it succeeds, so that deadlocks show.
 Action wait(Decoder& d) {
   take_mbarrier_modifiers(d);
@@ -260,6 +270,7 @@ Rules copy_engine_rules() {
       {"mbarrier.inval", invalidate},
       {"mbarrier.expect_tx", expect_bytes},
       {"mbarrier.arrive", arrive},
+      {"cp.async.mbarrier.arrive", arrive_after_copies},
       {"mbarrier.try_wait", wait},
       {"cp.async.bulk.tensor", [](Decoder& d) { return copy_tensor(d, false); }},
       {"cp.reduce.async.bulk.tensor", [](Decoder& d) { return copy_tensor(d, true); }},

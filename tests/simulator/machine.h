@@ -151,8 +151,9 @@ struct Warp {
     bool wgmma_fenced = false;
     uint32_t wgmmas = 0, bulk_stores = 0;  ///< How many were issued: the times of these two agents.
     uint32_t wgmmas_awaited = 0;
-    uint32_t copy_groups = 0;  ///< How many were committed. A copy's time is the number of its group.
+    uint32_t copy_time = 1;  ///< It moves on whenever copies are committed, to a group or to an mbarrier.
     uint32_t last_copy = 0;
+    std::deque<uint32_t> copy_groups;
     std::deque<uint32_t> wgmma_groups;
     std::deque<BulkStore> stores;
   } pending;

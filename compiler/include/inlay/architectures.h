@@ -19,9 +19,9 @@ struct MmaShapes {
 struct InstructionSet {
   std::string_view ptx_version;  ///< As LLVM names it.
   MmaShapes mma_k;
-  bool has_ldmatrix = false, has_tanh = false;
+  bool has_ldmatrix = false, has_stmatrix = false, has_tanh = false;
   bool has_cp_async = false, has_bf16_conversions = false;
-  bool has_f8_conversions = false;
+  bool has_f8_conversions = false, has_bf16_arithmetic = false;
   bool has_clusters = false, has_dependent_launch = false, has_vector_atomics = false;
   bool has_tma = false, has_wgmma = false;
 };
@@ -51,6 +51,7 @@ inline constexpr InstructionSet ada = [](InstructionSet set) {
 
 /// What runs on Hopper and on every later GPU.
 inline constexpr InstructionSet portable_hopper = [](InstructionSet set) {
+  set.has_stmatrix = set.has_bf16_arithmetic = true;
   set.has_clusters = set.has_dependent_launch = set.has_vector_atomics = true;
   return set;
 }(ada);

@@ -13,6 +13,9 @@ inline constexpr int64_t warp_lanes = 32;
 inline constexpr int64_t word_bytes = 4;
 inline constexpr int64_t sm_registers = 64 * 1024, sm_schedulers = 4;
 
+/// The named barriers. That of all launched threads is 0, and each warpgroup has one for its ping-pong.
+inline constexpr int64_t consumers_barrier = 1, first_ping_pong_barrier = 2, producer_barrier = 15;
+
 /// A kernel that is run through single passes may name no target, and is then taken to be for the oldest.
 inline const InstructionSet& instructions_of(func::FuncOp kernel) {
   const compiler::Architecture* architecture = compiler::find_architecture(Options::of(kernel).target);
@@ -20,6 +23,11 @@ inline const InstructionSet& instructions_of(func::FuncOp kernel) {
 }
 
 inline bool is_f8(Type element) { return isa<Float8E4M3FNType, Float8E5M2Type>(element); }
+
+/// Whether one instruction adds or multiplies two such floats.
+inline bool has_packed_arithmetic(const InstructionSet& instructions, Type element) {
+  return element.isF16() || (element.isBF16() && instructions.has_bf16_arithmetic);
+}
 
 /// The K of one `mma.sync` on such operands, or 0 if there is none.
 inline int64_t mma_k(const InstructionSet& instructions, Type element) {

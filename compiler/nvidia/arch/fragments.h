@@ -38,26 +38,37 @@ inline simt::Layout volta_fragment(int64_t columns) {
           .lanes = {{2, 0, 1}, {2, 1, 2}, {2, 0, 4}, {2, 1, 4}, {2, 0, 8}}};
 }
 
-/// A buffer is cut into *panels* of whole columns, one after another. A panel's rows are `swizzle` bytes long, and
-/// the 16-byte chunks in it are exchanged, by XOR with the number of their 128-byte line, so that 8 rows of one
-/// column lie in different banks. A single row lies as it is.
+/// For `ldmatrix` and `stmatrix`, which move four matrices of 8 rows of 16 bytes at once.
+struct MatrixMove {
+  /// If a tile of this layout can move so, to or from a buffer whose rows run along `inner`.
+  static std::optional<MatrixMove> of(const simt::Layout& layout, int inner, int64_t element_bytes);
+
+  simt::Layout lanes;  ///< Which row each lane points at, seen from the first element of its warp's four matrices.
+  bool transposed;
+};
+
+/// A buffer is cut into *panels* of whole columns, one after another. A panel's rows are `width` bytes long, and the
+/// 16-byte chunks in it are swizzled: exchanged, by XOR with the number of their 128-byte line, so that 8 rows of one
+/// column lie in different banks. A buffer that no MMA could read is one panel, and lies as it is.
 struct Panels {
   /// The exchange repeats after this many rows.
   static constexpr int64_t period = 8;
 
   Panels(int64_t rows, int64_t row_bytes)
-      : swizzle(rows == 1 ? row_bytes : std::gcd<int64_t>(row_bytes, 128)),
-        bytes(rows * swizzle),
-        count(row_bytes / swizzle) {}
+      : is_swizzled(rows % period == 0 && row_bytes % mma_k_bytes == 0),
+        width(is_swizzled ? std::gcd<int64_t>(row_bytes, 128) : row_bytes),
+        bytes(rows * width),
+        count(row_bytes / width) {}
   explicit Panels(simt::BufferType buffer)
       : Panels(buffer.getRows(), buffer.getColumns() * tile::element_bytes(buffer.getElementType())) {}
 
-  int64_t rows() const { return bytes / swizzle; }
+  int64_t rows() const { return bytes / width; }
 
   /// Where a byte of a row is before the exchange.
-  int64_t offset(int64_t row, int64_t byte) const { return byte / swizzle * bytes + row * swizzle + byte % swizzle; }
+  int64_t offset(int64_t row, int64_t byte) const { return byte / width * bytes + row * width + byte % width; }
 
-  int64_t swizzle, bytes, count;
+  bool is_swizzled;
+  int64_t width, bytes, count;
 };
 
 }  // namespace inlay::nvidia

@@ -14,19 +14,23 @@ inline constexpr int64_t reserved_bytes = 34 * 1024;
 /// What a thread needs beside the operands and accumulators of its products in flight, which cannot be spilled.
 inline constexpr int64_t working_registers = 32;
 
-/// With a producer, all warps start with equal shares of the SM's registers, and the producer's warpgroup then gives
-/// up most of its own. One group of consumers has enough without that, and its producer is a single warp.
-struct RegisterBudget {
-  explicit RegisterBudget(int64_t warps) : moved(warps > warpgroup_warps) {
-    if (!moved) return;
-    const int64_t groups = warps / warpgroup_warps,
-                  at_start = llvm::alignDown(sm_registers / ((groups + 1) * warpgroup_threads), 8);
-    producer = groups == 2 ? 40 : 32;
-    consumer = llvm::alignDown((at_start * (groups + 1) - producer) / groups, 8);
-  }
+/// The registers that each thread can have, if so many CTAs of so many warps are to share an SM.
+inline int64_t registers_for(int64_t ctas, int64_t warps) {
+  constexpr int64_t most_registers = 255, unit = 8;
+  const int64_t scheduler_threads = llvm::divideCeilSigned(ctas * warps, sm_schedulers) * warp_lanes;
+  return std::min<int64_t>(llvm::alignDown(sm_registers / sm_schedulers / scheduler_threads, unit), most_registers);
+}
 
-  bool moved;
-  int64_t producer = 255, consumer = 255;
+/// How a kernel's threads divide the registers.
+///
+/// Several warpgroups of consumers that have an SM to themselves need `setmaxnreg`: all warps start with equal shares,
+/// and the producer's warpgroup then gives up most of its own. Otherwise the producer has just the warps that it uses.
+struct RegisterBudget {
+  explicit RegisterBudget(func::FuncOp kernel);
+
+  bool moved = false;
+  int64_t producer_warps = 0;
+  int64_t producer = 0, consumer = 0;
 };
 
 /// One wgmma gives 64 x N accumulators, for N a multiple of 8 up to 256; of 16 for integers. Each warp has 16 of the
@@ -34,13 +38,32 @@ struct RegisterBudget {
 inline constexpr int64_t wgmma_rows = warpgroup_warps * warp_rows;
 inline constexpr int64_t wgmma_column_step = 8, wgmma_max_columns = 256;
 
+/// How the warpgroups share a product: down its rows, and if there are more than that needs, across its columns.
+struct WarpgroupTiling {
+  WarpgroupTiling(simt::Extents shape, int64_t warpgroups);
+
+  /// How many warpgroups a product of this shape has, unless the user says.
+  static int64_t warpgroups_for(simt::Extents shape);
+
+  /// Of a tile with the product's rows, whose `columns` are shared by `parts` warpgroups.
+  simt::Layout layout(int64_t columns, int64_t parts, int64_t per_word = 2) const;
+
+  /// With padding.
+  int64_t rows() const { return down * repeats * wgmma_rows; }
+
+  int64_t down, repeats, spare, across;
+};
+
 /// Whether a product's accumulators must pass through other registers; see `promotion_interval`. It then goes in parts
 /// of at most `promoted_columns`, and is finished as soon as it is issued.
 inline constexpr int64_t promoted_columns = 128;
 inline bool promotes_accumulator(simt::MmaOp mma) {
-  return is_f8(simt::element_of(mma.getLhs())) &&
+  return mma.getWarpgroup() && is_f8(simt::element_of(mma.getLhs())) &&
          (mma.k_extent() > promotion_interval || !matchPattern(mma.getAcc(), m_PosZeroFloat()));
 }
+
+/// Whether an MMA goes on while its threads do other work.
+inline bool is_asynchronous(simt::MmaOp mma) { return mma.getWarpgroup() && !promotes_accumulator(mma); }
 
 /// Whether each warp alone holds blocks of 16 rows, as products leave them.
 inline bool is_in_fragments(Value tile) {

@@ -1,96 +1,87 @@
 // `cp.async`, which copies up to 16 bytes to shared memory, or fewer and then zeros, without passing a register.
-#include "nvidia/emit/warp_threads.h"
-#include "simt/analysis/buffers.h"
-#include "simt/lowering/box_addresses.h"
+#include "nvidia/emit/cuda_threads.h"
+#include "simt/lowering/element_pointers.h"
 
 namespace inlay::nvidia {
 
 using namespace simt;
 
-void WarpThreads::emit(Operation* op) {
-  TypeSwitch<Operation*>(op)
-      .Case([&](MmaOp mma) { emit_mma(mma); })
-      .Case([&](MmaWaitOp wait) { set(wait, get(wait.getSource())); })
-      .Case([&](AllocSlotsOp reserve) { set(reserve, {shared_address(SharedRange::of(reserve).offset)}); })
-      .Case([&](SlotOp slot) {
-        llvm::Value* index = builder.CreateTrunc(scalar(slot.getIndex()), builder.getInt32Ty());
-        set(slot, {builder.CreateAdd(scalar(slot.getSlots()), times(index, slot_bytes(slot.getType())))});
-      })
-      .Case([&](AsyncCopyOp copy) { emit_async_copy(copy); })
-      .Case([&](ThreadAsyncCopyOp stash) { emit_thread_async_copy(stash); })
-      .Case([&](ThreadLocalLoadOp unstash) { emit_thread_local_load(unstash); })
-      .Case([&](AsyncWaitOp wait) {
-        ptx("cp.async.commit_group;");
-        ptx("cp.async.wait_group " + Twine(wait.getPending()) + ";");
-      })
-      .Default([&](Operation*) { CudaThreads::emit(op); });
+void CudaThreads::cp_async(llvm::Value* acts, llvm::Value* to, llvm::Value* from, int64_t size, llvm::Value* given) {
+  // Only whole vectors can go past the L1 cache.
+  ptx(llvm::formatv("@$0 cp.async.{0}.shared.global [$1], [$2], {1}, $3;", size == vector_bytes ? "cg" : "ca", size),
+      {acts, to, from, given});
 }
 
-void WarpThreads::emit_async_copy(AsyncCopyOp copy) {
-  const Box box(copy, indices);
-  const BoxAddresses addresses(*this, box, copy.getShape());
-  const unsigned inner = box.contiguous.value_or(1), outer = 1 - inner;
-  const int64_t element_bytes = tile::element_bytes(element_of(copy.getBuffer())), chunk = vector_bytes / element_bytes;
-  const Coordinates chunks{copy.getShape()[outer], llvm::divideCeilSigned(copy.getShape()[inner], chunk)};
-  const Layout layout = Layout::coalesced(chunks, 1, 1, cta);
+void CudaThreads::copy_or_fill(llvm::Value* acts, llvm::Value* to, llvm::Value* from, llvm::Value* is_inside,
+                               int64_t width, Value fill) {
+  const int64_t size = width * tile::element_bytes(fill.getType());
+  llvm::Value* filled = pack(Registers(width, scalar(fill)));
+  if (size < word_bytes) return store_if(acts, shared_pointer(to), load_if(both(acts, is_inside), from, filled));
+  if (tile::is_zero(fill))
+    return cp_async(acts, to, from, size, builder.CreateSelect(is_inside, builder.getInt32(size), builder.getInt32(0)));
+  cp_async(both(acts, is_inside), to, from, size, builder.getInt32(size));
+  store_if(both(acts, builder.CreateNot(is_inside)), shared_pointer(to), filled);
+}
 
-  Registers own(2);
-  own[outer] = coordinate(layout, 0);
-  own[inner] = times(coordinate(layout, 1), chunk);
-  llvm::Value* first = addresses.pointer_to(*this, own);
-  const SwizzledAddress to(builder, scalar(copy.getBuffer()), Panels(copy.getBuffer().getType()), own[outer],
-                           times(own[inner], element_bytes));
+void CudaThreads::emit_cp_async(AsyncCopyOp copy) {
+  const RankedTensorType tile = copy.tile_type();
+  const Layout& layout = layout_of(tile);
+  const int64_t element_bytes = tile::element_bytes(tile);
+  ThreadBox part(*this, copy, tile);
+  const BufferAddress address(*this, scalar(copy.getBuffer()), Panels(copy.getBuffer().getType()), tile,
+                              copy.getInner(), layout);
 
-  auto seen_from_own = [&](llvm::Value* bound, unsigned axis) { return builder.CreateNSWSub(bound, own[axis]); };
-  auto has_begun = [&](unsigned axis, int64_t at) -> llvm::Value* {
-    if (addresses.axes[axis].begin == builder.getInt32(0)) return builder.getTrue();
-    return builder.CreateICmpSLE(seen_from_own(addresses.axes[axis].begin, axis), builder.getInt32(at));
-  };
-  for (int64_t r = 0; r < count(layout.registers); ++r) {
-    const Coordinates position = coordinates(layout.registers, r, 2);
-    const int64_t row = position[0], column = position[1] * chunk;
-    llvm::Value* size = builder.CreateNSWSub(seen_from_own(addresses.axes[inner].end, inner), builder.getInt32(column));
-    size = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, size, builder.getInt32(chunk));
-    size = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, size, builder.getInt32(0));
-    llvm::Value* inside = builder.CreateICmpSGT(seen_from_own(addresses.axes[outer].end, outer), builder.getInt32(row));
-    inside = both(inside, both(has_begun(outer, row), has_begun(inner, column)));
-
-    llvm::Value* down = builder.CreateMul(addresses.axes[outer].stride, builder.getInt64(row));
-    llvm::Value* from =
-        builder.CreateConstGEP1_64(addresses.element, builder.CreateGEP(addresses.element, first, down), column);
-    ptx("@$0 cp.async.cg.shared.global [$1], [$2], 16, $3;",
-        {both(is_owner(layout), holds_element(layout, chunks, position)), to(row, column * element_bytes), from,
-         builder.CreateSelect(inside, times(size, element_bytes), builder.getInt32(0))});
+  // A vector that the upper bound cuts is padded with zeros.
+  const int64_t padded = std::gcd(std::gcd(part.vector, part.box.unbroken_at_start), tile.getDimSize(copy.getInner()));
+  const bool pads = tile::is_zero(copy.getFill()) && padded > part.whole_vector && padded * element_bytes >= word_bytes;
+  const int64_t width = pads ? padded : part.whole_vector;
+  for (int64_t r = 0; r < count(layout.registers); r += width) {
+    const Coordinates position = coordinates(layout.registers, r, tile.getRank());
+    llvm::Value* acts = both(is_owner(layout), holds_element(layout, tile.getShape(), position));
+    if (!pads) {
+      copy_or_fill(acts, address(position), part.pointer(r), part.is_inside(r), width, copy.getFill());
+      continue;
+    }
+    llvm::Value* given =
+        builder.CreateBinaryIntrinsic(llvm::Intrinsic::smin, part.elements_to_end(r), builder.getInt32(width));
+    given = builder.CreateSelect(part.is_inside(r), times(given, element_bytes), builder.getInt32(0));
+    cp_async(acts, address(position), part.pointer(r), width * element_bytes, given);
   }
 }
 
-/// The address of this thread's `index`th row.
-llvm::Value* WarpThreads::own_row(TypedValue<BufferType> buffer, int64_t index) {
-  const int64_t bytes = buffer.getType().bytes() / buffer.getType().getRows();
-  return builder.CreateAdd(builder.CreateAdd(scalar(buffer), times(thread_index(), bytes)),
-                           builder.getInt32(index * cta.threads() * bytes));
+void CudaThreads::emit_cp_async(AsyncGatherOp gather) {
+  const auto tile = cast<RankedTensorType>(tile::with_element(gather.getMask().getType(), gather.getFill().getType()));
+  const Layout& layout = layout_of(tile);
+  const ElementPointers pointers(*this, gather);
+  const BufferAddress address(*this, scalar(gather.getBuffer()), Panels(gather.getBuffer().getType()), tile,
+                              gather.getInner(), layout);
+  const int64_t vector = pointers.vector();
+  llvm::Value* fill = pack(scalar(gather.getFill()));
+  pointers.by_width([&](int64_t width, ArrayRef<ElementPointers::Element> elements) {
+    for (int64_t r = 0; r < count(layout.registers); r += vector) {
+      const Coordinates position = coordinates(layout.registers, r, tile.getRank());
+      llvm::Value* acts = both(is_owner(layout), holds_element(layout, tile.getShape(), position));
+      if (width == vector) {
+        copy_or_fill(acts, address(position), elements[r].pointer, elements[r].takes_part, width, gather.getFill());
+        continue;
+      }
+      // The rare way, where a mask or an edge cuts a vector: through registers, an element at a time.
+      Registers parts;
+      for (const auto& [pointer, takes_part] : elements.slice(r, vector))
+        parts.append(unpack(load_if(takes_part, pointer, fill), tile));
+      store_if(acts, shared_pointer(address(position)), pack(parts));
+    }
+    return Registers();
+  });
 }
 
-void WarpThreads::emit_thread_async_copy(ThreadAsyncCopyOp stash) {
-  const BufferType buffer = stash.getBuffer().getType();
-  const int64_t bytes = buffer.bytes() / buffer.getRows();
-  int64_t index = 0;
-  auto copy = [&](llvm::Value* from, llvm::Value* is_inside) {
-    // Only whole vectors can go past the first cache.
-    ptx(llvm::formatv("cp.async.{0}.shared.global [$0], [$1], {1}, $2;", bytes == vector_bytes ? "cg" : "ca", bytes),
-        {own_row(stash.getBuffer(), index++), from,
-         builder.CreateSelect(is_inside, builder.getInt32(bytes), builder.getInt32(0))});
-  };
-  for_each_vector(*this, stash, cast<RankedTensorType>(stash.getTile()), buffer.getColumns(), copy);
-}
-
-void WarpThreads::emit_thread_local_load(ThreadLocalLoadOp unstash) {
-  const int64_t vector = unstash.getBuffer().getType().getColumns();
-  llvm::Value* like = pack(Registers(vector, llvm::Constant::getNullValue(arithmetic.type_of(unstash.getType()))));
-  Registers vectors;
-  for (int64_t index = 0; index * vector < count(layout_of(unstash).registers); ++index)
-    vectors.push_back(load_if(builder.getTrue(), shared_pointer(own_row(unstash.getBuffer(), index)), like));
-  set_from_vectors(*this, unstash, vectors);
+void CudaThreads::emit_async_wait(AsyncWaitOp wait) {
+  move_rings_on(wait.getRings());
+  ptx("cp.async.commit_group;");
+  if (wait.getPrologue()) return;
+  ptx("cp.async.wait_group " + Twine(wait.getPending()) + ";");
+  if (llvm::any_of(wait.getRings(), [&](Value ring) { return rings_[ring].is_read_by_wgmma; })) fence_proxies();
+  if (!isa<BarrierOp>(wait->getNextNode())) sync_warp();
 }
 
 }  // namespace inlay::nvidia

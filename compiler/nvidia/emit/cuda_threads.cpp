@@ -1,23 +1,15 @@
 #include "nvidia/emit/cuda_threads.h"
 
-#include <numbers>
-
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
+#include "nvidia/passes/passes.h"
 #include "simt/analysis/buffers.h"
 
 namespace inlay::nvidia {
 namespace {
 
-using simt::Registers;
+using namespace simt;
 namespace intrinsic = llvm::Intrinsic;
-
-char constraint_of(llvm::Value* value) {
-  llvm::Type* type = value->getType();
-  if (type->isFloatTy()) return 'f';
-  if (type->isPointerTy() || type->isIntegerTy(64)) return 'l';
-  return type->isIntegerTy(1) ? 'b' : type->isIntegerTy(16) ? 'h' : 'r';
-}
 
 /// Like "global.v4.b32".
 std::string access_form(llvm::Value* pointer, llvm::Type* packed) {
@@ -29,64 +21,20 @@ std::string access_form(llvm::Value* pointer, llvm::Type* packed) {
 
 }  // namespace
 
-llvm::Value* CudaArithmetic::widen(llvm::Value* value, FloatType from) {
-  if (!from.isBF16() || !value->getType()->isVectorTy()) return Arithmetic::widen(value, from);
-  // Of a pair, the upper one is in place already.
-  llvm::Value* word = builder.CreateBitCast(value, builder.getInt32Ty());
-  llvm::Value* pair = builder.CreateVectorSplat(2, builder.CreateShl(word, 16));
-  pair = builder.CreateInsertElement(pair, builder.CreateAnd(word, 0xffff0000), 1);
-  return builder.CreateBitCast(pair, shaped_like(value, builder.getFloatTy()));
-}
-
-llvm::Value* CudaArithmetic::narrow(llvm::Value* value, FloatType to) {
-  if (!to.isBF16() || !instructions_.has_bf16_conversions) return Arithmetic::narrow(value, to);
-  return builder.CreateBitCast(builder.CreateFPTrunc(value, shaped_like(value, builder.getBFloatTy())),
-                               shaped_like(value, builder.getInt16Ty()));
-}
-
-llvm::Value* CudaArithmetic::instruction(StringRef opcode, llvm::Value* x) {
-  auto* type = llvm::FunctionType::get(x->getType(), {x->getType()}, false);
-  llvm::CallInst* call =
-      builder.CreateCall(llvm::InlineAsm::get(type, (opcode + ".f32 $0, $1;").str(), "=f,f", false), x);
-  call->setDoesNotAccessMemory();
-  call->setDoesNotThrow();
-  call->addFnAttr(llvm::Attribute::WillReturn);
-  return call;
-}
-
-llvm::Value* CudaArithmetic::approximation(StringRef name, llvm::Value* x) {
-  if (name == "exp")
-    return approximation("exp2",
-                         builder.CreateFMul(x, llvm::ConstantFP::get(x->getType(), std::numbers::log2e_v<float>)));
-  if (name == "exp2") return instruction("ex2.approx.ftz", x);
-  if (name == "log2") return instruction("lg2.approx.ftz", x);
-  if (name == "rsqrt") return instruction("rsqrt.approx.ftz", x);
-  if (name == "tanh" && instructions_.has_tanh) return instruction("tanh.approx", x);
-  return nullptr;
-}
-
-llvm::Value* CudaArithmetic::call_math(StringRef name, bool approximate, ArrayRef<llvm::Value*> operands) {
-  llvm::Type* type = operands[0]->getType();
-  if (type->isFloatTy()) {
-    if (llvm::Value* result = approximate ? approximation(name, operands[0]) : nullptr) return result;
-    // With subnormals kept, these two are within 2 ulp as they are.
-    if (name == "rsqrt") return instruction("rsqrt.approx", operands[0]);
-    if (name == "exp2") return instruction("ex2.approx", operands[0]);
-  }
-  const SmallVector<llvm::Type*> types(operands.size(), type);
-  const std::string symbol = ("__nv_" + name + (type->isFloatTy() ? "f" : "")).str();
-  llvm::Module* module = builder.GetInsertBlock()->getModule();
-  return builder.CreateCall(module->getOrInsertFunction(symbol, llvm::FunctionType::get(type, types, false)), operands);
-}
-
-llvm::Value* CudaArithmetic::divide_approximately(llvm::Value* dividend, llvm::Value* divisor) {
-  if (!divisor->getType()->isFloatTy()) return builder.CreateFDiv(dividend, divisor);
-  return builder.CreateFMul(dividend, instruction("rcp.approx.ftz", divisor));
+CudaThreads::CudaThreads(func::FuncOp kernel, CudaArithmetic& arithmetic, ArrayRef<llvm::Value*> maps)
+    : Threads(kernel, arithmetic),
+      cuda_arithmetic_(arithmetic),
+      maps_(maps),
+      has_wgmma_(has_wgmma(kernel)),
+      warp_(builder.CreateUDiv(thread_index(), builder.getInt32(warp_lanes))) {
+  if (!has_wgmma_) return;
+  // The shuffle shows ptxas that the index is the same in all lanes, so that descriptors stay in uniform registers.
+  warp_ = builder.CreateIntrinsic(intrinsic::nvvm_shfl_sync_idx_i32, {builder.getInt32(~0U), warp_, builder.getInt32(0),
+                                                                      builder.getInt32(warp_lanes - 1)});
 }
 
 llvm::Value* CudaThreads::thread_index() { return builder.CreateIntrinsic(intrinsic::nvvm_read_ptx_sreg_tid_x, {}); }
 llvm::Value* CudaThreads::lane_index() { return builder.CreateURem(thread_index(), builder.getInt32(warp_lanes)); }
-llvm::Value* CudaThreads::warp_index() { return builder.CreateUDiv(thread_index(), builder.getInt32(warp_lanes)); }
 
 llvm::Value* CudaThreads::group_index(unsigned axis) {
   constexpr intrinsic::ID ids[] = {intrinsic::nvvm_read_ptx_sreg_ctaid_x, intrinsic::nvvm_read_ptx_sreg_ctaid_y,
@@ -106,8 +54,9 @@ llvm::Value* CudaThreads::shuffle_xor(llvm::Value* word, int64_t mask) {
       {builder.getInt32(~0U), word, builder.getInt32(mask), builder.getInt32(warp_lanes - 1)});
 }
 
-// Barrier 0 is left for all the launched threads, which may be more than hold tiles.
-void CudaThreads::barrier() { ptx("bar.sync 1, " + Twine(cta.threads()) + ";"); }
+void CudaThreads::barrier() {
+  ptx(llvm::formatv("bar.sync {0}, {1};", producer_threads_ > 0 ? producer_barrier : consumers_barrier, cta.threads()));
+}
 
 // No kernel lets the next one start before its own programs end: those that came early would crowd onto the first free
 // SMs, which costs more than the launch.
@@ -120,7 +69,7 @@ llvm::Value* CudaThreads::shared_memory() {
     auto* memory =
         new llvm::GlobalVariable(module, type, false, llvm::GlobalValue::ExternalLinkage, nullptr, "inlay$shared",
                                  nullptr, llvm::GlobalValue::NotThreadLocal, shared_address_space);
-    memory->setAlignment(llvm::Align(simt::buffer_alignment));
+    memory->setAlignment(llvm::Align(buffer_alignment));
     return memory;
   });
 }
@@ -130,9 +79,30 @@ llvm::Value* CudaThreads::shared_address(int64_t offset) {
 }
 
 void CudaThreads::emit(Operation* op) {
-  if (auto stage = dyn_cast<simt::LocalAllocOp>(op)) return emit_local_alloc(stage);
-  if (auto call = dyn_cast<tile::CallOp>(op)) return emit_call(call);
-  Threads::emit(op);
+  TypeSwitch<Operation*>(op)
+      .Case([&](LocalAllocOp alloc) { emit_local_alloc(alloc); })
+      .Case([&](LocalLoadOp load) { emit_local_load(load); })
+      .Case([&](MmaOp mma) { mma.getWarpgroup() ? emit_wgmma(mma) : emit_mma_sync(mma); })
+      .Case([&](MmaWaitOp wait) { emit_mma_wait(wait); })
+      .Case([&](PingPongWaitOp) { ping_pong_wait(); })
+      .Case([&](PingPongArriveOp) { ping_pong_arrive(); })
+      .Case([&](RingOp ring) { emit_ring(ring); })
+      .Case([&](WarpSpecializeOp split) { emit_warp_specialize(split); })
+      .Case([&](AcquireOp acquire) { emit_acquire(acquire); })
+      .Case([&](AsyncCopyOp copy) { copy.getTma() ? emit_tma_load(copy) : emit_cp_async(copy); })
+      .Case([&](AsyncGatherOp gather) { emit_cp_async(gather); })
+      .Case([&](CommitOp commit) { emit_commit(commit); })
+      .Case([&](AsyncWaitOp wait) { emit_async_wait(wait); })
+      .Case([&](ConsumerWaitOp wait) { emit_consumer_wait(wait); })
+      .Case([&](ConsumerReleaseOp release) { emit_consumer_release(release); })
+      .Case([&](TmaStoreOp store) { emit_tma_store(store); })
+      .Case([&](TmaStoreWaitOp) { ptx("cp.async.bulk.wait_group 0;"); })
+      .Case([&](tile::CallOp call) { emit_call(call); })
+      .Case<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::SIToFPOp, arith::UIToFPOp>([&](auto) {
+        if (!emit_packed(op)) Threads::emit(op);
+      })
+      .Default([&](Operation*) { Threads::emit(op); });
+  if (op->getNextNode() == kernel.front().getTerminator() && !isa<WarpSpecializeOp>(op)) finish_tma_stores();
 }
 
 void CudaThreads::emit_call(tile::CallOp call) {
@@ -151,23 +121,6 @@ void CudaThreads::emit_call(tile::CallOp call) {
   set(call, results);
 }
 
-void CudaThreads::emit_local_alloc(simt::LocalAllocOp stage) {
-  const simt::Layout& layout = simt::layout_of(stage.getSource());
-  const int64_t element_bytes = tile::element_bytes(stage.getSource().getType());
-  const int64_t vector = std::gcd(layout.vector(1), vector_bytes / element_bytes);
-  const Registers elements = get(stage.getSource());
-  llvm::Value* buffer = shared_address(simt::SharedRange::of(stage).offset);
-  const SwizzledAddress place(builder, buffer, Panels(stage.getType()), coordinate(layout, 0),
-                              times(coordinate(layout, 1), element_bytes));
-  for (size_t r = 0; r < elements.size(); r += vector) {
-    const simt::Coordinates position = simt::coordinates(layout.registers, r, 2);
-    store_if(both(is_owner(layout), holds_element(layout, tile::shape_of(stage.getSource()), position)),
-             shared_pointer(place(position[0], position[1] * element_bytes)),
-             pack(ArrayRef(elements).slice(r, vector)));
-  }
-  set(stage, {buffer});
-}
-
 Registers CudaThreads::words_of(ArrayRef<llvm::Value*> elements) {
   const size_t per_word = 8 * word_bytes / elements[0]->getType()->getPrimitiveSizeInBits();
   Registers words;
@@ -178,7 +131,9 @@ Registers CudaThreads::words_of(ArrayRef<llvm::Value*> elements) {
 
 AtomicSupport CudaThreads::atomic_support() {
   Builder types(kernel);
-  return {builder.getContext().getOrInsertSyncScopeID("device"), true, {types.getF32Type(), types.getF64Type()}};
+  SmallVector<Type> float_adds{types.getF16Type(), types.getF32Type(), types.getF64Type()};
+  if (instructions_.has_vector_atomics) float_adds.push_back(types.getBF16Type());
+  return {builder.getContext().getOrInsertSyncScopeID("device"), true, float_adds};
 }
 
 /// PTX has no registers of 8 bits.
@@ -206,6 +161,51 @@ void CudaThreads::store_if(llvm::Value* condition, llvm::Value* pointer, llvm::V
   ptx("@$0 st." + access_form(pointer, value->getType()) + " [$1], " + words + ";", operands);
 }
 
+void CudaThreads::add_vector_if(llvm::Value* condition, llvm::Value* pointer, ArrayRef<llvm::Value*> values,
+                                Type element) {
+  const bool in_pairs = !element.isF32() && values.size() > 1;
+  Registers operands{condition, pointer};
+  operands.append(in_pairs ? words_of(values) : Registers(values));
+  const size_t size = operands.size() - 2;
+  ptx(llvm::formatv("@$0 red.relaxed.gpu.global.add{0}{1}.{2}{3} [$1], {4};", element.isF32() ? "" : ".noftz",
+                    size > 1 ? ".v" + std::to_string(size) : "", element_name(element), in_pairs ? "x2" : "",
+                    size > 1 ? operand_list(2, size) : "$2"),
+      operands);
+}
+
+bool CudaThreads::converts_in_pairs(Operation* conversion) {
+  Type from = getElementTypeOrSelf(conversion->getOperand(0)), to = getElementTypeOrSelf(conversion->getResult(0));
+  if (isa<IntegerType>(from)) return from.isInteger(8) && tile::element_bytes(to) == 2;
+  const bool has_instruction =
+      instructions_.has_f8_conversions && (is_f8(from) || is_f8(to)) && !from.isF64() && !to.isF64();
+  return has_instruction || Threads::converts_in_pairs(conversion);
+}
+
+bool CudaThreads::emit_packed(Operation* op) {
+  Value result = op->getResult(0);
+  auto type = cast<FloatType>(getElementTypeOrSelf(result));
+  if (!has_packed_arithmetic(instructions_, type) || count(layout(result).registers) % 2 != 0) return false;
+  const bool converts = op->getNumOperands() == 1;
+  const Facts range = converts ? indices.facts(op->getOperand(0)) : Facts{};
+  if (converts) {
+    const int64_t span = CudaArithmetic::packed_span(type);
+    const bool is_small =
+        range.within(span) && range.max - range.min < span && (range.min >= 0 || isa<arith::SIToFPOp>(op));
+    if (!is_small || getElementTypeOrSelf(op->getOperand(0)).isInteger(1)) return false;
+  }
+  const Registers a = get(op->getOperand(0)), b = get(op->getOperands().back());
+  Registers elements;
+  for (size_t r = 0; r < a.size(); r += 2) {
+    ArrayRef<llvm::Value*> left = ArrayRef(a).slice(r, 2), right = ArrayRef(b).slice(r, 2);
+    const StringRef opcode = op->getName().stripDialect().drop_back();
+    elements.append(unpack(converts ? cuda_arithmetic_.packed_from_integers(type, left, range.min)
+                                    : cuda_arithmetic_.packed(opcode, type, pack(left), pack(right)),
+                           type));
+  }
+  set(result, elements);
+  return true;
+}
+
 std::string CudaThreads::operand_list(size_t first, size_t size) {
   std::string list = "$" + std::to_string(first);
   for (size_t i = 1; i < size; ++i) list += ", $" + std::to_string(first + i);
@@ -215,8 +215,8 @@ std::string CudaThreads::operand_list(size_t first, size_t size) {
 Registers CudaThreads::ptx(const Twine& text, ArrayRef<llvm::Value*> inputs, ArrayRef<llvm::Value*> updated,
                            bool fresh) {
   std::string constraints;
-  for (llvm::Value* value : updated) constraints += {'=', constraint_of(value), ','};
-  for (llvm::Value* value : inputs) constraints += {constraint_of(value), ','};
+  for (llvm::Value* value : updated) constraints += {'=', constraint_of(value->getType()), ','};
+  for (llvm::Value* value : inputs) constraints += {constraint_of(value->getType()), ','};
   Registers operands(inputs);
   for (size_t i = 0; !fresh && i < updated.size(); ++i) {
     constraints += std::to_string(i) + ",";

@@ -1,37 +1,22 @@
-// What every NVIDIA GPU supplies to the thread-level lowering. A buffer is held as its 32-bit address.
+// What NVIDIA's GPUs supply to the thread-level lowering, with a source file for each family of instructions. A buffer
+// is held as its 32-bit address.
 #pragma once
 
+#include "nvidia/emit/cuda_arithmetic.h"
 #include "nvidia/emit/swizzled_address.h"
-#include "simt/lowering/threads.h"
+#include "nvidia/emit/tensor_maps.h"
 
 namespace inlay::nvidia {
 
 inline constexpr unsigned shared_address_space = 3;
 
-/// Conversions and approximations by PTX's instructions, and other math by calls into libdevice.
-class CudaArithmetic : public Arithmetic {
+class CudaThreads final : public simt::Threads {
  public:
-  CudaArithmetic(llvm::IRBuilderBase& builder, const InstructionSet& instructions)
-      : Arithmetic(builder), instructions_(instructions) {}
-
-  llvm::Value* widen(llvm::Value* value, FloatType from) override;
-  llvm::Value* narrow(llvm::Value* value, FloatType to) override;
-
- private:
-  llvm::Value* call_math(StringRef name, bool approximate, ArrayRef<llvm::Value*> operands) override;
-  llvm::Value* divide_approximately(llvm::Value* dividend, llvm::Value* divisor) override;
-  llvm::Value* approximation(StringRef name, llvm::Value* x);
-  llvm::Value* instruction(StringRef opcode, llvm::Value* x);
-
-  const InstructionSet& instructions_;
-};
-
-class CudaThreads : public simt::Threads {
- public:
-  using Threads::Threads;
+  /// `maps` are the kernel's parameters for the tensor maps that `plan_tensor_maps` gave.
+  CudaThreads(func::FuncOp kernel, CudaArithmetic& arithmetic, ArrayRef<llvm::Value*> maps);
 
   llvm::Value* lane_index() override;
-  llvm::Value* warp_index() override;
+  llvm::Value* warp_index() override { return warp_; }
   llvm::Value* group_index(unsigned axis) override;
   llvm::Value* group_count(unsigned axis) override;
   llvm::Value* shuffle_xor(llvm::Value* word, int64_t mask) override;
@@ -40,29 +25,22 @@ class CudaThreads : public simt::Threads {
   AtomicSupport atomic_support() override;
   llvm::Value* load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise) override;
   void store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value) override;
+  void add_vector_if(llvm::Value* condition, llvm::Value* pointer, ArrayRef<llvm::Value*> values,
+                     Type element) override;
+  bool converts_in_pairs(Operation* conversion) override;
 
   using Threads::emit;
   void emit(Operation* op) override;
 
-  /// From Hopper on, a kernel is launched before the one ahead of it has settled, and touches no memory before this.
+  /// With programmatic dependent launch, a kernel starts before the one ahead of it has ended. It touches no memory
+  /// before this.
   void wait_for_prior_grids();
-
-  /// How many threads a program is launched with.
-  virtual int64_t launched_threads() { return cta.threads(); }
 
   /// The sources of the CUDA C++ functions that were called, with their names.
   llvm::MapVector<StringRef, StringRef> callees;
 
- protected:
-  llvm::Value* thread_index();
-  llvm::Value* shared_address(int64_t offset);
-  llvm::Value* shared_pointer(llvm::Value* address) {
-    return builder.CreateIntToPtr(address, builder.getPtrTy(shared_address_space));
-  }
-  llvm::Value* times(llvm::Value* index, int64_t factor) { return builder.CreateMul(index, builder.getInt32(factor)); }
-
-  /// Neighbouring elements, in as many words as they fill.
-  simt::Registers words_of(ArrayRef<llvm::Value*> elements);
+ private:
+  //===--- cuda_threads.cpp ---===//
 
   /// Inline PTX that stays where it is. Its results start as `updated`, whose values they replace, and then come its
   /// `inputs`; `$0` is the first of all these. `fresh` results have no value before.
@@ -72,10 +50,136 @@ class CudaThreads : public simt::Threads {
   /// "{$first, ..., $last}".
   static std::string operand_list(size_t first, size_t size);
 
- private:
-  void emit_local_alloc(simt::LocalAllocOp stage);
-  void emit_call(tile::CallOp call);
+  llvm::Value* thread_index();
+  llvm::Value* is_first_lane() { return builder.CreateIsNull(lane_index()); }
+  llvm::Value* shared_address(int64_t offset);
+  llvm::Value* shared_pointer(llvm::Value* address) {
+    return builder.CreateIntToPtr(address, builder.getPtrTy(shared_address_space));
+  }
+  llvm::Value* times(llvm::Value* index, int64_t factor) { return builder.CreateMul(index, builder.getInt32(factor)); }
+  void sync_warp() { ptx("bar.warp.sync 0xffffffff;"); }
+
+  /// Between the threads' accesses to shared memory and those of TMA and wgmma.
+  void fence_proxies() { ptx("fence.proxy.async.shared::cta;"); }
+
+  /// Neighbouring elements, in as many words as they fill.
+  simt::Registers words_of(ArrayRef<llvm::Value*> elements);
   simt::Registers registers_of(llvm::Value* packed);
+
+  void emit_call(tile::CallOp call);
+
+  /// Gives whether it was arithmetic on 16-bit floats that could be done in pairs.
+  bool emit_packed(Operation* op);
+
+  template <class Op>
+  bool contains() {
+    return kernel.walk([](Op) { return WalkResult::interrupt(); }).wasInterrupted();
+  }
+
+  //===--- buffers.cpp: `ldmatrix`, `stmatrix`, and plain accesses to buffers ---===//
+
+  class BufferAddress;
+
+  void emit_local_alloc(simt::LocalAllocOp alloc);
+  void emit_local_load(simt::LocalLoadOp load);
+  void write_tile(ArrayRef<llvm::Value*> elements, RankedTensorType tile, llvm::Value* buffer, const Panels& panels);
+
+  //===--- mma_sync.cpp ---===//
+
+  class Fragments;
+
+  void emit_mma_sync(simt::MmaOp mma);
+  void multiply(simt::MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b, MutableArrayRef<llvm::Value*> acc);
+  void instruction(simt::MmaOp mma, const Twine& form, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
+                   MutableArrayRef<llvm::Value*> acc);
+
+  //===--- wgmma.cpp ---===//
+
+  void emit_wgmma(simt::MmaOp mma);
+  void emit_mma_wait(simt::MmaWaitOp wait);
+  void ping_pong_wait();
+  void ping_pong_arrive();
+  llvm::Value* warpgroup() { return builder.CreateUDiv(warp_index(), builder.getInt32(warpgroup_warps)); }
+
+  //===--- cp_async.cpp ---===//
+
+  void emit_cp_async(simt::AsyncCopyOp copy);
+  void emit_cp_async(simt::AsyncGatherOp gather);
+  void emit_async_wait(simt::AsyncWaitOp wait);
+
+  /// Copies `size` bytes where `acts` holds. Only the first `given` come from memory, and the rest are zeros.
+  void cp_async(llvm::Value* acts, llvm::Value* to, llvm::Value* from, int64_t size, llvm::Value* given);
+
+  /// Copies a vector if it is inside, and otherwise writes `fill` to each of its elements.
+  void copy_or_fill(llvm::Value* acts, llvm::Value* to, llvm::Value* from, llvm::Value* is_inside, int64_t width,
+                    Value fill);
+
+  //===--- tma_loads.cpp, tma_stores.cpp ---===//
+
+  void emit_tma_load(simt::AsyncCopyOp load);
+  void emit_tma_store(simt::TmaStoreOp store);
+  void finish_tma_stores();
+
+  //===--- rings.cpp: mbarriers, and warp specialization ---===//
+
+  /// The next slot of a ring, and the parity of its phase. It lives in memory until LLVM promotes it.
+  struct Cursor {
+    llvm::Value* slot;
+    llvm::Value* phase;
+  };
+
+  struct Ring {
+    simt::RingOp op;
+    bool is_filled_by_tma, is_read_by_threads, is_read_by_wgmma;
+    Cursor to_fill, to_read, to_release;
+    llvm::Value *free_slot = nullptr, *full_slot = nullptr;  ///< Without mbarriers: those of this iteration.
+  };
+
+  void emit_ring(simt::RingOp ring);
+  void move_rings_on(ValueRange rings);
+  void emit_warp_specialize(simt::WarpSpecializeOp split);
+  void emit_producer(simt::WarpSpecializeOp split);
+  void emit_acquire(simt::AcquireOp acquire);
+  void emit_commit(simt::CommitOp commit);
+  void emit_consumer_wait(simt::ConsumerWaitOp wait);
+  void emit_consumer_release(simt::ConsumerReleaseOp release);
+  Cursor new_cursor();
+  std::pair<llvm::Value*, llvm::Value*> advance(simt::RingOp ring, const Cursor& cursor);
+  llvm::Value* address_of(simt::RingOp ring, llvm::Value* slot);
+  llvm::Value* mbarrier_of(simt::RingOp ring, llvm::Value* slot, bool full);
+  void wait(llvm::Value* mbarrier, llvm::Value* parity);
+
+  /// Of the producer: whether this is the thread that issues TMA.
+  llvm::Value* is_leader();
+
+  const InstructionSet& instructions_ = instructions_of(kernel);
+  CudaArithmetic& cuda_arithmetic_;
+  SmallVector<llvm::Value*> maps_;
+  bool has_wgmma_;
+  llvm::Value* warp_;
+  int64_t producer_threads_ = 0;  ///< While the producer is emitted.
+  DenseMap<Value, Ring> rings_;
+  DenseMap<Value, llvm::Value*> full_mbarriers_;  ///< Of each slot that was acquired.
+  int64_t chained_mmas_ = 0;
+};
+
+/// The addresses in a buffer of a thread's elements of a tile.
+class CudaThreads::BufferAddress {
+ public:
+  /// Only the lanes and warps of `layout` matter.
+  BufferAddress(CudaThreads& threads, llvm::Value* buffer, const Panels& panels, RankedTensorType tile, int inner,
+                const simt::Layout& layout);
+
+  /// Of the element that is at `position` from the thread's first.
+  llvm::Value* operator()(simt::Extents position) const;
+
+ private:
+  llvm::IRBuilderBase& builder_;
+  int inner_;
+  int64_t element_bytes_;
+  bool adds_without_carry_;  ///< Whether a thread's column and a register's share no bit.
+  simt::Coordinates row_strides_;
+  SwizzledAddress first_;
 };
 
 }  // namespace inlay::nvidia

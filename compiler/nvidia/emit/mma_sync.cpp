@@ -1,12 +1,15 @@
-// Products by `mma.sync`. A warp goes through its part in blocks of 16 x 16 accumulators, a step of K at a time.
+// `mma.sync`. A warp goes through its part in blocks of 16 x 16 accumulators, a step of K at a time.
 // For each step, every lane holds four words of each operand's block.
-#include "nvidia/emit/warp_threads.h"
+#include "nvidia/emit/cuda_threads.h"
 
 namespace inlay::nvidia {
 
 using namespace simt;
 
 namespace {
+
+/// Here a layout has the rows and the columns as its first axes.
+constexpr int batch_axis = 2;
 
 constexpr int64_t block_words = 4, block_accumulators = warp_rows * warp_rows / warp_lanes;
 
@@ -18,9 +21,9 @@ int64_t step_bytes(const InstructionSet& instructions) {
 }  // namespace
 
 /// Reads an operand's blocks. Its *outer* axis is the product's rows or columns, and the other one is K.
-class WarpThreads::Fragments {
+class CudaThreads::Fragments {
  public:
-  Fragments(WarpThreads& threads, MmaOp mma, int outer_axis)
+  Fragments(CudaThreads& threads, MmaOp mma, const Layout& layout, int outer_axis)
       : threads_(threads),
         operand_(mma->getOperand(outer_axis)),
         element_bytes_(tile::element_bytes(element_of(operand_))),
@@ -32,15 +35,27 @@ class WarpThreads::Fragments {
     }
     // The lanes' digits, with axis 0 for the outer and axis 1 for K, say where each lane points.
     Layout lanes{.lanes = !threads.instructions_.has_ldmatrix ? volta_lanes(outer_axis) : ldmatrix_lanes(outer_axis)};
-    llvm::Value* outer = threads.builder.CreateAdd(threads.coordinate({.warps = layout_of(mma).warps}, outer_axis),
-                                                   threads.coordinate(lanes, 0));
+    const Layout warps{.warps = layout.warps};
+    llvm::Value* outer = threads.builder.CreateAdd(threads.coordinate(warps, outer_axis), threads.coordinate(lanes, 0));
     llvm::Value* k = threads.coordinate(lanes, 1);
-    place_.emplace(threads.builder, threads.scalar(operand_), Panels(cast<BufferType>(operand_.getType())),
-                   is_k_major_ ? outer : k, threads.times(is_k_major_ ? k : outer, element_bytes_));
+    const auto buffer = cast<BufferType>(operand_.getType());
+    const int64_t matrix_rows = buffer.getRows() / mma.batch();
+    batch_rows_ = matrix_rows * count(layout.warps, batch_axis);
+    llvm::Value* row = threads.builder.CreateAdd(is_k_major_ ? outer : k,
+                                                 threads.times(threads.coordinate(warps, batch_axis), matrix_rows));
+    address_.emplace(threads.builder, threads.scalar(operand_), Panels(buffer), row,
+                     threads.times(is_k_major_ ? k : outer, element_bytes_));
+  }
+
+  /// Goes on to the warp's next matrix of a batch.
+  void next_matrix(int64_t blocks) {
+    first_row_ += batch_rows_;
+    first_block_ += blocks;
   }
 
   Registers read(int64_t block, int64_t step) const {
-    if (!place_) return Registers(ArrayRef(held_).slice((block * steps_ + step) * block_words, block_words));
+    if (!address_)
+      return Registers(ArrayRef(held_).slice(((first_block_ + block) * steps_ + step) * block_words, block_words));
     const int64_t k = step * step_bytes(threads_.instructions_) / element_bytes_;
     if (threads_.instructions_.has_ldmatrix) {
       return load(Twine("ldmatrix.sync.aligned.m8n8.x4") + (is_k_major_ ? "" : ".trans") + ".shared.b16", 4, block, k);
@@ -71,38 +86,46 @@ class WarpThreads::Fragments {
 
   Registers load(const Twine& opcode, size_t words, int64_t block, int64_t k) const {
     const int64_t outer = block * warp_rows;
-    llvm::Value* address = is_k_major_ ? (*place_)(outer, k * element_bytes_) : (*place_)(k, outer * element_bytes_);
+    llvm::Value* address = is_k_major_ ? (*address_)(first_row_ + outer, k * element_bytes_)
+                                       : (*address_)(first_row_ + k, outer * element_bytes_);
     return threads_.ptx(opcode + " " + operand_list(0, words) + ", [$" + Twine(words) + "];", address,
                         Registers(words, threads_.builder.getInt32(0)), /*fresh=*/true);
   }
 
-  WarpThreads& threads_;
+  CudaThreads& threads_;
   Value operand_;
   int64_t element_bytes_, steps_;
   bool is_k_major_;  ///< Whether the buffer's rows run along K.
-  std::optional<SwizzledAddress> place_;
+  std::optional<SwizzledAddress> address_;
+  int64_t batch_rows_ = 0, first_row_ = 0, first_block_ = 0;
   Registers held_;
 };
 
-void WarpThreads::emit_mma(MmaOp mma) {
-  const Layout& layout = layout_of(mma);
+void CudaThreads::emit_mma_sync(MmaOp mma) {
+  const Layout layout = mma.getType().getRank() == 3 ? layout_of(mma).permuted({1, 2, 0}) : layout_of(mma);
   auto blocks = [&](int axis) { return layout.cover(axis) / count(layout.warps, axis) / warp_rows; };
-  const Fragments left(*this, mma, 0), right(*this, mma, 1);
+  Fragments left(*this, mma, layout, 0), right(*this, mma, layout, 1);
   Registers acc = get(mma.getAcc());
-  for (int64_t step = 0; step < left.steps(); ++step) {
-    const auto rows = llvm::map_to_vector(llvm::seq(blocks(0)), [&](int64_t block) { return left.read(block, step); });
-    for (int64_t across = 0; across < blocks(1); ++across) {
-      const Registers columns = right.read(across, step);
-      for (auto [down, words] : llvm::enumerate(rows))
-        multiply(mma, words, columns,
-                 MutableArrayRef(acc).slice((down * blocks(1) + across) * block_accumulators, block_accumulators));
+  for (MutableArrayRef<llvm::Value*> rest = acc; !rest.empty();
+       rest = rest.drop_front(blocks(0) * blocks(1) * block_accumulators)) {
+    for (int64_t step = 0; step < left.steps(); ++step) {
+      const auto rows =
+          llvm::map_to_vector(llvm::seq(blocks(0)), [&](int64_t block) { return left.read(block, step); });
+      for (int64_t across = 0; across < blocks(1); ++across) {
+        const Registers columns = right.read(across, step);
+        for (auto [down, words] : llvm::enumerate(rows))
+          multiply(mma, words, columns,
+                   rest.slice((down * blocks(1) + across) * block_accumulators, block_accumulators));
+      }
     }
+    left.next_matrix(blocks(0));
+    right.next_matrix(blocks(1));
   }
   set(mma, acc);
 }
 
 /// One step of one block, in as many instructions as the architecture needs.
-void WarpThreads::multiply(MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
+void CudaThreads::multiply(MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
                            MutableArrayRef<llvm::Value*> acc) {
   Type element = element_of(mma.getLhs());
   const int64_t k_extent = mma_k_bytes / tile::element_bytes(element);
@@ -128,7 +151,7 @@ void WarpThreads::multiply(MmaOp mma, ArrayRef<llvm::Value*> a, ArrayRef<llvm::V
   }
 }
 
-void WarpThreads::instruction(MmaOp mma, const Twine& form, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
+void CudaThreads::instruction(MmaOp mma, const Twine& form, ArrayRef<llvm::Value*> a, ArrayRef<llvm::Value*> b,
                               MutableArrayRef<llvm::Value*> acc) {
   const std::string text =
       llvm::formatv("mma.sync.aligned.{0}.{1}.{2}.{3}.{1} {4}, {5}, {6}, {4};", form.str(), type_name(mma, mma),

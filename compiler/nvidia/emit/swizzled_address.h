@@ -14,13 +14,17 @@ class SwizzledAddress {
   /// The address so many rows and bytes further. Whole periods and panels only add a constant, so a thread needs few
   /// registers for all its addresses.
   llvm::Value* operator()(int64_t rows = 0, int64_t bytes = 0) const {
-    const int64_t near_rows = rows % Panels::period, near_bytes = bytes % panels_.swizzle;
+    if (!panels_.is_swizzled) {
+      llvm::Value* offset = builder_.CreateAdd(builder_.CreateMul(row_, builder_.getInt32(panels_.width)), byte_);
+      return plus(builder_.CreateAdd(buffer_, offset), rows * panels_.width + bytes);
+    }
+    const int64_t near_rows = rows % Panels::period, near_bytes = bytes % panels_.width;
     llvm::Value *row = plus(row_, near_rows), *byte = plus(byte_, near_bytes);
-    llvm::Value* swizzle = builder_.getInt32(panels_.swizzle);
-    llvm::Value* offset = builder_.CreateMul(builder_.CreateUDiv(byte, swizzle), builder_.getInt32(panels_.bytes));
-    offset = builder_.CreateAdd(offset, builder_.CreateMul(row, swizzle));
-    offset = builder_.CreateAdd(offset, builder_.CreateURem(byte, swizzle));
-    llvm::Value* exchange = builder_.CreateAnd(builder_.CreateLShr(offset, 3), panels_.swizzle - vector_bytes);
+    llvm::Value* width = builder_.getInt32(panels_.width);
+    llvm::Value* offset = builder_.CreateMul(builder_.CreateUDiv(byte, width), builder_.getInt32(panels_.bytes));
+    offset = builder_.CreateAdd(offset, builder_.CreateMul(row, width));
+    offset = builder_.CreateAdd(offset, builder_.CreateURem(byte, width));
+    llvm::Value* exchange = builder_.CreateAnd(builder_.CreateLShr(offset, 3), panels_.width - vector_bytes);
     return plus(builder_.CreateAdd(buffer_, builder_.CreateXor(offset, exchange)),
                 panels_.offset(rows - near_rows, bytes - near_bytes));
   }

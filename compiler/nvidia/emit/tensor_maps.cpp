@@ -32,17 +32,14 @@ llvm::Value* narrowed(Threads& threads, Value origin) {
   return builder.CreateTrunc(start, builder.getInt32Ty());
 }
 
-Coordinates shape_of(Operation* access, unsigned inner) {
-  auto fill = dyn_cast<TmaLoadOp>(access);
-  if (!fill) return Coordinates(tile::shape_of(cast<TmaStoreOp>(access).getValue()));
-  Coordinates shape(fill.getOffsets().size(), fill.getBuffer().getRows());
-  shape[inner] = fill.getBuffer().getColumns();
-  return shape;
+RankedTensorType tile_of(Operation* access) {
+  auto load = dyn_cast<AsyncCopyOp>(access);
+  return load ? load.tile_type() : cast<TmaStoreOp>(access).getValue().getType();
 }
 
 Panels panels_of(Operation* access) {
-  auto fill = dyn_cast<TmaLoadOp>(access);
-  return fill ? Panels(fill.getBuffer()) : warp_panels(cast<TmaStoreOp>(access).getValue());
+  auto load = dyn_cast<AsyncCopyOp>(access);
+  return load ? Panels(load.getBuffer().getType()) : warp_panels(cast<TmaStoreOp>(access).getValue());
 }
 
 }  // namespace
@@ -51,7 +48,7 @@ TmaCopy::TmaCopy(Operation* access, IndexAnalysis& indices)
     : access(access),
       box(access, indices),
       inner(box.contiguous.value_or(0)),
-      shape(shape_of(access, inner)),
+      shape(tile_of(access).getShape()),
       element_bytes(tile::element_bytes(box.window.root.getType().getElementType())),
       panels(panels_of(access)),
       is_ragged(llvm::any_of(box.window.axes,
@@ -63,7 +60,7 @@ TensorMap TmaCopy::map() const {
   auto store = dyn_cast<TmaStoreOp>(access);
   TensorMap map{.address = slot(root.getAddress()),
                 .element_bytes = element_bytes,
-                .swizzle_bytes = panels.rows() == 1 ? 0 : panels.swizzle,
+                .swizzle_bytes = panels.is_swizzled ? panels.width : 0,
                 .adds_floats = store && store.getAdds()};
   auto add_axis = [&](int64_t extent, std::optional<int64_t> stride, int64_t size) {
     map.extents.push_back(extent);
@@ -73,10 +70,10 @@ TensorMap TmaCopy::map() const {
   for (size_t axis : map_order(box)) {
     const std::optional<unsigned> kept = box.window.axes[axis].kept;
     if (kept == inner) {
-      add_axis(slot(root.getExtents()[axis]), std::nullopt, panels.swizzle / element_bytes);
+      add_axis(slot(root.getExtents()[axis]), std::nullopt, panels.width / element_bytes);
     } else if (kept || !is_ragged) {
-      add_axis(is_ragged ? -panels.rows() : slot(root.getExtents()[axis]), slot(root.getStrides()[axis]),
-               kept ? panels.rows() : 1);
+      add_axis(is_ragged ? -height(*kept) : slot(root.getExtents()[axis]), slot(root.getStrides()[axis]),
+               kept ? height(*kept) : 1);
     }
   }
   for (int shift : {near_shift, far_shift}) {
@@ -100,11 +97,11 @@ Registers TmaCopy::coordinates(Threads& threads, const BoxAddresses& addresses, 
   if (!is_ragged) return result;
 
   const BoxAddresses::Axis& down = addresses.axes[1 - inner];
-  llvm::Value *zero = builder.getInt32(0), *height = builder.getInt32(panels.rows());
+  llvm::Value *zero = builder.getInt32(0), *rows = builder.getInt32(height(1 - inner));
   llvm::Value *begin = builder.CreateSub(down.begin, row), *end = builder.CreateSub(down.end, row);
-  llvm::Value* first = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, builder.CreateSub(height, end), zero);
+  llvm::Value* first = builder.CreateBinaryIntrinsic(llvm::Intrinsic::smax, builder.CreateSub(rows, end), zero);
   first = builder.CreateSelect(builder.CreateICmpSGT(begin, zero), builder.CreateNeg(begin), first);
-  first = builder.CreateSelect(builder.CreateICmpSGT(addresses.axes[inner].end, zero), first, height);
+  first = builder.CreateSelect(builder.CreateICmpSGT(addresses.axes[inner].end, zero), first, rows);
   result.push_back(first);
 
   llvm::Value* distance =
@@ -125,7 +122,8 @@ std::vector<TensorMap> plan_tensor_maps(func::FuncOp kernel) {
   std::vector<TensorMap> maps;
   IndexAnalysis indices;
   kernel.walk([&](Operation* op) {
-    if (!isa<TmaLoadOp, TmaStoreOp>(op)) return;
+    auto load = dyn_cast<AsyncCopyOp>(op);
+    if (!isa<TmaStoreOp>(op) && !(load && load.getTma())) return;
     const TensorMap map = TmaCopy(op, indices).map();
     const int64_t index = llvm::find(maps, map) - maps.begin();
     if (index == std::ssize(maps)) maps.push_back(map);

@@ -18,7 +18,7 @@
 
 namespace inlay::nvidia {
 
-/// A `simt.tma_load` or a `simt.tma_store`, which moves a panel at a time.
+/// A `simt.async_copy` by TMA or a `simt.tma_store`, which moves a panel at a time.
 struct TmaCopy {
   TmaCopy(Operation* access, IndexAnalysis& indices);
 
@@ -26,6 +26,9 @@ struct TmaCopy {
 
   /// The number of its map among those that `plan_tensor_maps` gave.
   size_t map_number() const;
+
+  /// Along an axis of the box but the inner one: how much a single instruction moves.
+  int64_t height(unsigned axis) const { return isa<simt::TmaStoreOp>(access) ? warp_rows : shape[axis]; }
 
   /// Of the panel at this `i32` row and column of the box.
   simt::Registers coordinates(simt::Threads& threads, const simt::BoxAddresses& addresses, llvm::Value* row,

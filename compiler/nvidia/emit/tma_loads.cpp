@@ -1,34 +1,41 @@
-// Fills a ring's slot by TMA, and reads one that holds a single row.
-#include "nvidia/emit/hopper_threads.h"
+// Fills a ring's slot by TMA.
+#include "nvidia/emit/cuda_threads.h"
 
 namespace inlay::nvidia {
 
 using namespace simt;
 
-void HopperThreads::copy_in(TmaLoadOp fill, llvm::Value* buffer, llvm::Value* barrier) {
-  const TmaCopy copy(fill, indices);
+void CudaThreads::emit_tma_load(AsyncCopyOp load) {
+  const TmaCopy copy(load, indices);
   const BoxAddresses addresses(*this, copy.box, copy.shape);
-  auto by_tma = [&] {
-    ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(fill.getBuffer().bytes()) + ";", barrier);
-    for (int64_t panel = 0; panel < copy.panels.count; ++panel) {
-      Registers operands{builder.CreateAdd(buffer, builder.getInt32(panel * copy.panels.bytes)), barrier,
+  llvm::Value *buffer = scalar(load.getBuffer()), *mbarrier = full_mbarriers_[load.getBuffer()];
+  const int64_t rows = llvm::product_of(copy.shape) / copy.shape[copy.inner];
+  const int64_t panels = llvm::divideCeil(copy.shape[copy.inner] * copy.element_bytes, copy.panels.width);
+  auto issue = [&] {
+    ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(panels * rows * copy.panels.width) + ";",
+        mbarrier);
+    for (int64_t panel = 0; panel < panels; ++panel) {
+      Registers operands{builder.CreateAdd(buffer, builder.getInt32(panel * copy.panels.bytes)), mbarrier,
                          maps_[copy.map_number()]};
       operands.append(copy.coordinates(*this, addresses, builder.getInt32(0),
-                                       builder.getInt32(panel * copy.panels.swizzle / copy.element_bytes)));
+                                       builder.getInt32(panel * copy.panels.width / copy.element_bytes)));
       const size_t rank = operands.size() - 3;
       ptx(llvm::formatv(
               "cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$2, {1}], [$1];",
               rank, operand_list(3, rank)),
           operands);
     }
+  };
+  auto by_tma = [&] {
+    when(is_leader(), issue);
     return Registers();
   };
-  if (!copy.is_ragged) return void(by_tma());
 
-  // The rare way in, for a box that sticks out of its slice at both ends: the producer copies 16 bytes at a time.
+  // The rare way in, for a box that a slice cuts where no tensor map can: the first warp copies 16 bytes at a time.
   const unsigned inner = copy.inner, outer = 1 - inner;
-  auto by_thread = [&] {
+  auto by_threads = [&] {
     const int64_t chunk = vector_bytes / copy.element_bytes, chunks = copy.shape[inner] / chunk;
+    const bool is_alone = producer_threads_ == 1;
     auto body = [&](llvm::Value* cell, const Registers&) {
       ptx(".pragma \"nounroll\";");
       Registers position(2);
@@ -39,36 +46,33 @@ void HopperThreads::copy_in(TmaLoadOp fill, llvm::Value* buffer, llvm::Value* ba
                                                         builder.getInt32(chunk));
       const SwizzledAddress to(builder, buffer, copy.panels, position[outer],
                                times(position[inner], copy.element_bytes));
-      ptx("cp.async.cg.shared.global [$0], [$1], 16, $2;",
-          {to(), addresses.pointer_to(*this, position),
-           builder.CreateSelect(addresses.contains(*this, position), times(size, copy.element_bytes),
-                                builder.getInt32(0))});
+      cp_async(builder.getTrue(), to(), addresses.pointer_to(*this, position), vector_bytes,
+               builder.CreateSelect(addresses.contains(*this, position), times(size, copy.element_bytes),
+                                    builder.getInt32(0)));
       return Registers();
     };
-    loop(builder.getInt32(0), builder.getInt32(copy.shape[outer] * chunks), builder.getInt32(1), {}, body);
-    ptx("cp.async.commit_group; cp.async.wait_group 0; fence.proxy.async.shared::cta;");
-    ptx("mbarrier.arrive.shared::cta.b64 _, [$0];", barrier);
+    when(is_alone ? builder.getTrue() : builder.CreateIsNull(warp_index()), [&] {
+      if (!is_alone) sync_warp();
+      loop(is_alone ? builder.getInt32(0) : lane_index(), builder.getInt32(rows * chunks),
+           builder.getInt32(is_alone ? 1 : warp_lanes), {}, body);
+      ptx("cp.async.commit_group; cp.async.wait_group 0;");
+      fence_proxies();
+      if (!is_alone) sync_warp();
+      ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];", {is_leader(), mbarrier});
+    });
     return Registers();
   };
-  llvm::Value* starts_late = builder.CreateICmpSGT(addresses.axes[outer].begin, builder.getInt32(0));
-  llvm::Value* ends_early = builder.CreateICmpSLT(addresses.axes[outer].end, builder.getInt32(copy.shape[outer]));
-  branch(both(starts_late, ends_early), by_thread, by_tma);
-}
 
-void HopperThreads::emit_local_load(LocalLoadOp fetch) {
-  const Layout& layout = layout_of(fetch);
-  const int64_t element_bytes = tile::element_bytes(fetch.getType());
-  const int64_t vector = std::gcd(layout.vector(0), vector_bytes / element_bytes);
-  llvm::Value* own = builder.CreateAdd(scalar(fetch.getBuffer()), times(coordinate(layout, 0), element_bytes));
-  llvm::Value* nothing = pack(Registers(vector, llvm::Constant::getNullValue(arithmetic.type_of(fetch.getType()))));
-  Registers elements;
-  for (int64_t r = 0; r < count(layout.registers); r += vector) {
-    const Coordinates position = coordinates(layout.registers, r, 1);
-    llvm::Value* pointer = shared_pointer(builder.CreateAdd(own, builder.getInt32(position[0] * element_bytes)));
-    elements.append(
-        unpack(load_if(holds_element(layout, tile::shape_of(fetch), position), pointer, nothing), fetch.getType()));
-  }
-  set(fetch, elements);
+  auto starts_late = [&](unsigned axis) {
+    return builder.CreateICmpSGT(addresses.axes[axis].begin, builder.getInt32(0));
+  };
+  auto ends_early = [&](unsigned axis) {
+    return builder.CreateICmpSLT(addresses.axes[axis].end, builder.getInt32(copy.shape[axis]));
+  };
+  llvm::Value* is_cut = copy.is_ragged ? both(starts_late(outer), ends_early(outer)) : builder.getFalse();
+  if (Window(copy.box.window).kept(inner).narrowed)
+    is_cut = builder.CreateOr(builder.CreateOr(starts_late(inner), ends_early(inner)), is_cut);
+  branch(is_cut, by_threads, by_tma);
 }
 
 }  // namespace inlay::nvidia

@@ -1,6 +1,6 @@
 // Sends a product out by TMA. Each warp writes panels of 16 rows to shared memory of its own, and one of
 // its lanes hands them over.
-#include "nvidia/emit/hopper_threads.h"
+#include "nvidia/emit/cuda_threads.h"
 #include "simt/analysis/buffers.h"
 
 namespace inlay::nvidia {
@@ -32,14 +32,14 @@ Value suits_tma(const TmaCopy& copy) {
 
 }  // namespace
 
-void HopperThreads::emit_tma_store(TmaStoreOp store) {
+void CudaThreads::emit_tma_store(TmaStoreOp store) {
   const TmaCopy copy(store, indices);
   const BoxAddresses addresses(*this, copy.box, copy.shape);
   const Panels& panels = copy.panels;
   const Layout& layout = layout_of(store.getValue());
   const SharedRange staging = SharedRange::of(store);
   const int64_t panel_stride = llvm::alignTo(panels.bytes, buffer_alignment),
-                panel_columns = panels.swizzle / copy.element_bytes;
+                panel_columns = panels.width / copy.element_bytes;
   const int64_t warp_bytes = staging.bytes / cta.warps, at_once = warp_bytes / panel_stride;
   auto plus = [&](llvm::Value* value, int64_t constant) {
     return builder.CreateAdd(value, builder.getInt32(constant));
@@ -76,7 +76,8 @@ void HopperThreads::emit_tma_store(TmaStoreOp store) {
       const SwizzledAddress place(builder, builder.CreateAdd(own, times(panel, panel_stride)), panels, down,
                                   times(across, copy.element_bytes));
       llvm::Value* element = builder.CreateLoad(builder.getIntNTy(8 * copy.element_bytes), shared_pointer(place()));
-      ptx(store.getAdds() ? "@$0 red.global.add.f32 [$1], $2;" : "@$0 st.global.b16 [$1], $2;",
+      ptx(store.getAdds() ? "@$0 red.global.add.f32 [$1], $2;"
+                          : "@$0 st.global.b" + Twine(8 * copy.element_bytes) + " [$1], $2;",
           {addresses.contains(*this, position), addresses.pointer_to(*this, position), element});
       return Registers();
     };
@@ -86,6 +87,9 @@ void HopperThreads::emit_tma_store(TmaStoreOp store) {
   };
 
   const Registers elements = get(store.getValue());
+  const RankedTensorType panel =
+      with_layout(RankedTensorType::get({warp_rows, panel_columns}, getElementTypeOrSelf(store.getValue())),
+                  warp_fragment(panel_columns).merged());
   ArrayRef<llvm::Value*> unsent = elements;
   const size_t per_panel = warp_rows * panel_columns / warp_lanes;
   for (int64_t down = 0; down < copy.shape[0]; down += warp_rows * count(layout.warps, 0)) {
@@ -95,12 +99,11 @@ void HopperThreads::emit_tma_store(TmaStoreOp store) {
       const bool overwrites =
           !store.getAdds() && unsent.size() == elements.size() && store->getParentOfType<LoopLikeOpInterface>();
       ptx(overwrites ? "cp.async.bulk.wait_group 0;" : "cp.async.bulk.wait_group.read 0;");
-      ptx("bar.warp.sync 0xffffffff;");
+      sync_warp();
       for (int64_t i = 0; i < count; ++i, unsent = unsent.drop_front(per_panel))
-        write_fragments(unsent.take_front(per_panel), plus(own, i * panel_stride), panels, builder.getInt32(0),
-                        builder.getInt32(0));
-      ptx("fence.proxy.async.shared::cta;");
-      ptx("bar.warp.sync 0xffffffff;");
+        write_tile(unsent.take_front(per_panel), panel, plus(own, i * panel_stride), panels);
+      fence_proxies();
+      sync_warp();
       llvm::Value* row = plus(coordinate({.warps = layout.warps}, 0), down);
       llvm::Value* column = plus(coordinate({.warps = layout.warps}, 1), first * panel_columns);
       branch(suits, [&] { return by_tma(row, column, count); }, [&] { return by_warp(row, column, count); });
@@ -109,7 +112,7 @@ void HopperThreads::emit_tma_store(TmaStoreOp store) {
 }
 
 /// Shared memory must outlive the copies that read it.
-void HopperThreads::finish_tma_stores() {
+void CudaThreads::finish_tma_stores() {
   if (contains<TmaStoreOp>()) ptx("cp.async.bulk.wait_group.read 0;");
 }
 

@@ -1,5 +1,5 @@
 // Products that a warpgroup starts together and waits later.
-#include "nvidia/emit/hopper_threads.h"
+#include "nvidia/emit/cuda_threads.h"
 
 namespace inlay::nvidia {
 
@@ -21,7 +21,7 @@ class Descriptor {
         panels_(cast<BufferType>(buffer.getType())),
         element_bytes_(tile::element_bytes(element_of(buffer))),
         is_k_major_(is_k_major) {
-    const int64_t step = is_k_major ? panels_.swizzle : 2 * panels_.bytes / panels_.swizzle;
+    const int64_t step = is_k_major ? panels_.width : 2 * panels_.bytes / panels_.width;
     llvm::Value* address =
         builder_.CreateAdd(threads.scalar(buffer), builder_.CreateMul(first, builder_.getInt32(step)));
     const int64_t between_panels = is_k_major ? 1 : panels_.bytes >> 4;
@@ -32,7 +32,7 @@ class Descriptor {
   llvm::Value* at(int64_t across, int64_t k) const {
     const int64_t offset =
         is_k_major_ ? panels_.offset(across, element_bytes_ * k) : panels_.offset(k, element_bytes_ * across);
-    const uint64_t high = 8 * panels_.swizzle >> 4 | (8 - llvm::Log2_64(panels_.swizzle)) << 30;
+    const uint64_t high = 8 * panels_.width >> 4 | (8 - llvm::Log2_64(panels_.width)) << 30;
     llvm::Value* low = builder_.CreateAdd(low_, builder_.getInt32(offset >> 4));
     return builder_.CreateOr(builder_.CreateZExt(low, builder_.getInt64Ty()), high << 32);
   }
@@ -50,7 +50,7 @@ class Descriptor {
 
 }  // namespace
 
-void HopperThreads::emit_mma(MmaOp mma) {
+void CudaThreads::emit_wgmma(MmaOp mma) {
   const Layout& layout = layout_of(mma);
   const int64_t columns = layout.cover(1) / count(layout.warps, 1), block_rows = warp_rows * count(layout.warps, 0);
   const int64_t k_extent = mma.k_extent(), step = mma_k_bytes / tile::element_bytes(element_of(mma.getRhs()));
@@ -108,7 +108,7 @@ void HopperThreads::emit_mma(MmaOp mma) {
     return set(mma, acc);
   }
 
-  const bool starts_at_zero = matchPattern(mma.getAcc(), m_PosZeroFloat()) || matchPattern(mma.getAcc(), m_Zero());
+  const bool starts_at_zero = tile::is_zero(mma.getAcc());
   constexpr int64_t longest_chain = 8;
   // A chain of products in the very same registers would take LLVM quadratic time, so now and then they are renamed.
   if (mma.getAcc().getDefiningOp<MmaWaitOp>() && ++chained_mmas_ % longest_chain == 0) {
@@ -123,9 +123,10 @@ void HopperThreads::emit_mma(MmaOp mma) {
   set(mma, acc);
 }
 
-void HopperThreads::emit_mma_wait(MmaWaitOp wait) {
+void CudaThreads::emit_mma_wait(MmaWaitOp wait) {
   const std::string text = llvm::formatv("wgmma.wait_group.sync.aligned {0};", wait.getPending());
   const Registers acc = get(wait.getSource());
+  if (auto mma = wait.getSource().getDefiningOp<MmaOp>(); mma && !mma.getWarpgroup()) return set(wait, acc);
   Operation* product = wait.getSource().getDefiningOp<MmaOp>();
   Operation* before = wait->getPrevNode();
   const bool follows_product =
@@ -144,14 +145,12 @@ void HopperThreads::emit_mma_wait(MmaWaitOp wait) {
 }
 
 // Each warpgroup waits at a barrier of its own, at which the one before it only arrives.
-constexpr int64_t first_ping_pong_barrier = 2;
-
-void HopperThreads::ping_pong_wait() {
+void CudaThreads::ping_pong_wait() {
   ptx("bar.sync $0, " + Twine(2 * warpgroup_threads) + ";",
       builder.CreateAdd(warpgroup(), builder.getInt32(first_ping_pong_barrier)));
 }
 
-void HopperThreads::ping_pong_arrive() {
+void CudaThreads::ping_pong_arrive() {
   llvm::Value* next = builder.CreateURem(builder.CreateAdd(warpgroup(), builder.getInt32(1)),
                                          builder.getInt32(cta.warps / warpgroup_warps));
   ptx("bar.arrive $0, " + Twine(2 * warpgroup_threads) + ";",

@@ -1,39 +1,40 @@
-// Leaves a loop's last product in flight until the first of the next iteration has started.
+// Leaves a loop's last MMA in flight until the first of the next iteration has started.
 //
-//   for (...) { take; acc = mma_wait(mma(acc), 0); release }
+//   for (...) { consumer_wait; acc = mma_wait(mma(acc), 0); release }
 //
 // becomes
 //
-//   for (...) { take; acc = mma_wait(mma(acc), 1); if (not the first iteration) release }
+//   for (...) { consumer_wait; acc = mma_wait(mma(acc), 1); if (not the first iteration) release }
 //   acc = mma_wait(acc, 0); if (there was an iteration) release
 //
-// If the first product is another one, its wait serves both, and the accumulator must not be needed before that.
+// If the first MMA is another one, its wait serves both, and the accumulator must not be needed before that.
 // Warpgroups then ping-pong with such pairs, as in overlap_mmas.cpp.
 //
 // Two slots of a ring are then held at once, so this runs when their number is known.
 #include "nvidia/passes/passes.h"
+#include "simt/analysis/buffers.h"
 
 namespace inlay::nvidia {
 namespace {
 
 using namespace simt;
 
-/// The carried value that a product's result becomes, if nothing else uses that.
+/// The carried value that an MMA's result becomes, if nothing else uses that.
 BlockArgument carried_as(scf::ForOp loop, MmaWaitOp wait) {
   if (!wait->hasOneUse() || *wait->user_begin() != loop.getBody()->getTerminator()) return nullptr;
   return loop.getRegionIterArg(wait->use_begin()->getOperandNumber());
 }
 
-/// A product is not left in flight over what could overwrite its operands: its own next iteration, if they are in
-/// registers, or any use of shared memory, if they were staged.
+/// An MMA is not left in flight over what could overwrite its operands: its own next iteration, if they are in
+/// registers, or any use of shared memory, if they are in a `local_alloc`.
 bool may_stay_in_flight(scf::ForOp loop, MmaOp last, bool is_alone) {
   return llvm::all_of(ValueRange(last->getOperands()).take_front(2), [&](Value operand) {
     if (tile::is_tile(operand)) return !is_alone;
-    return operand.getDefiningOp<ConsumerWaitOp>() || (is_alone && loop.isDefinedOutsideOfLoop(operand));
+    return producers_ring(operand) || (is_alone && loop.isDefinedOutsideOfLoop(operand));
   });
 }
 
-/// A warpgroup has the tensor cores from the last product round to the first, unless it could meet a barrier on the
+/// A warpgroup has the tensor cores from the last MMA round to the first, unless it could meet a barrier on the
 /// way.
 void ping_pong(scf::ForOp loop, MmaOp first, MmaOp last) {
   for (Operation& op : *loop.getBody()) {
@@ -53,7 +54,7 @@ void postpone(scf::ForOp loop, const RegisterBudget& registers) {
   SmallVector<MmaOp> products;
   loop.walk([&](MmaOp mma) { products.push_back(mma); });
   auto is_plain = [&](MmaOp mma) {
-    return mma->getParentOp() == loop && isa<MmaWaitOp>(mma->getNextNode()) && !promotes_accumulator(mma);
+    return mma->getParentOp() == loop && isa<MmaWaitOp>(mma->getNextNode()) && is_asynchronous(mma);
   };
   if (products.empty() || !llvm::all_of(products, is_plain)) return;
   MmaOp first = products.front(), last = products.back();
@@ -65,8 +66,10 @@ void postpone(scf::ForOp loop, const RegisterBudget& registers) {
     if (is_alone) return &use == &last.getAccMutable();
     return first_wait->isBeforeInBlock(loop.getBody()->findAncestorOpInBlock(*use.getOwner()));
   };
-  const auto releases = llvm::filter_to_vector(
-      loop.getOps<ConsumerReleaseOp>(), [&](ConsumerReleaseOp release) { return last->isBeforeInBlock(release); });
+  const auto releases = llvm::filter_to_vector(loop.getOps<ConsumerReleaseOp>(), [&](ConsumerReleaseOp release) {
+    return last->isBeforeInBlock(release) &&
+           llvm::is_contained({producers_ring(last.getLhs()), producers_ring(last.getRhs())}, release.getRing());
+  });
   if (!llvm::all_of(acc.getUses(), comes_in_time) ||
       !llvm::all_of(releases, [](ConsumerReleaseOp release) { return has_spare_slot(release.getRing()); })) {
     return;
@@ -97,18 +100,19 @@ void postpone(scf::ForOp loop, const RegisterBudget& registers) {
   finish(loop.getTiedLoopResult(acc));
   release_if_before(loop.getUpperBound());
   // A barrier in the loop no longer says that all warps are done with a `local_alloc` buffer.
-  if (last.getLhs().getDefiningOp<LocalAllocOp>() || last.getRhs().getDefiningOp<LocalAllocOp>())
-    BarrierOp::create(builder, at);
+  if (holder_of(last.getLhs()) || holder_of(last.getRhs())) BarrierOp::create(builder, at);
   for (ConsumerReleaseOp release : releases) release.erase();
   if (is_alone) return;
   last_wait.erase();
-  if (registers.moved && loop->getParentOfType<WarpSpecializeOp>()) ping_pong(loop, first, last);
+  if (cta_of(loop->getParentOfType<func::FuncOp>()).warps > warpgroup_warps &&
+      loop->getParentOfType<WarpSpecializeOp>())
+    ping_pong(loop, first, last);
 }
 
 }  // namespace
 
 LogicalResult delay_mma_waits(func::FuncOp kernel) {
-  const RegisterBudget registers(cta_of(kernel).warps);
+  const RegisterBudget registers(kernel);
   kernel.walk([&](scf::ForOp loop) { postpone(loop, registers); });
   return success();
 }

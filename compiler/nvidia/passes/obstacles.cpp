@@ -1,7 +1,6 @@
 #include "nvidia/passes/obstacles.h"
 
 #include "analysis/parameters.h"
-#include "nvidia/passes/operands.h"
 #include "simt/analysis/mma_shapes.h"
 
 namespace inlay::nvidia {
@@ -17,15 +16,22 @@ MaybeObstacle obstacle_to_tensor_cores(tile::DotOp dot) {
                                   element_name(element), element_name(dot.getType())),
                     "use f16 operands and an f32 accumulator"};
   }
+  ArrayRef<int64_t> shape = tile::shape_of(dot);
+  if (shape.size() == 3 && (shape[1] % warp_rows != 0 || shape[2] % warp_rows != 0))
+    return Obstacle{"the rows or columns of a batch's matrices are not a multiple of 16",
+                    "load larger boxes: what lies outside the tensor is 0"};
   return simt::obstacle_in_shape(dot, mma_k_bytes / tile::element_bytes(element));
 }
 
-MaybeObstacle obstacle_to_wgmma(tile::DotOp dot) {
+MaybeObstacle obstacle_to_wgmma(tile::DotOp dot, simt::Extents shape) {
   if (MaybeObstacle obstacle = obstacle_to_tensor_cores(dot)) return obstacle;
-  const int64_t columns = tile::shape_of(dot)[1],
-                step = wgmma_column_step * (getElementTypeOrSelf(dot).isF32() ? 1 : 2);
-  if (columns % step == 0) return std::nullopt;
-  return Obstacle{llvm::formatv("its {0} columns are not a multiple of {1}", columns, step), "widen the right operand"};
+  if (shape.size() != 2) return Obstacle{"it is a batch of products", "give each program one large matrix"};
+  if (Options::of(dot->getParentOfType<func::FuncOp>()).warps % warpgroup_warps != 0)
+    return Obstacle{"the warps are not a multiple of 4", "ask for 4 or 8, or for none"};
+  const int64_t step = wgmma_column_step * (getElementTypeOrSelf(dot).isF32() ? 1 : 2);
+  if (shape[1] % step == 0) return std::nullopt;
+  return Obstacle{llvm::formatv("its {0} columns are not a multiple of {1}", shape[1], step),
+                  "widen the right operand"};
 }
 
 MaybeObstacle obstacle_to_tensor_map(const Box& box) {
@@ -41,49 +47,45 @@ MaybeObstacle obstacle_to_tensor_map(const Box& box) {
                   "give it at most 5 axes, extents from 1 to 2^31 - 2^21, and positive strides of whole 16 bytes"};
 }
 
-MaybeObstacle obstacle_in_fill(tile::LoadOp load) {
-  if (matchPattern(load.getFill(), m_PosZeroFloat()) || matchPattern(load.getFill(), m_Zero())) return std::nullopt;
-  return Obstacle{"its fill is not 0", "fill with 0, and mask what is computed from it"};
-}
-
-MaybeObstacle obstacle_to_chunks(tile::LoadOp load, const Box& box) {
-  if (MaybeObstacle obstacle = box.misalignment()) return obstacle;
-  auto starts_anywhere = [&](const Window::Axis& axis) {
-    return axis.kept == box.contiguous && axis.narrowed && box.unbroken < box.aligned;
-  };
-  if (llvm::none_of(box.window.axes, starts_anywhere)) return obstacle_in_fill(load);
-  return Obstacle{"a slice of the contiguous axis may end within 16 bytes", "slice the tensor before the launch"};
-}
-
-MaybeObstacle obstacle_to_tma(tile::LoadOp load, IndexAnalysis& indices) {
-  const Box box(load, indices);
+MaybeObstacle obstacle_to_tma(const simt::AsyncLoad& load, IndexAnalysis& indices) {
+  auto boxed = dyn_cast<tile::LoadOp>(load.load);
+  if (!boxed) return Obstacle{"it is by index", "if the elements are a box of a tensor, load them as one"};
+  const Box box(boxed, indices);
   if (MaybeObstacle obstacle = obstacle_to_tensor_map(box)) return obstacle;
-  if (MaybeObstacle obstacle = obstacle_to_chunks(load, box)) return obstacle;
-  // A ragged map follows a slice of the rows, and none one of the columns.
-  ArrayRef<int64_t> shape = tile::shape_of(load);
-  auto is_lost = [&](const Window::Axis& axis) {
-    return axis.narrowed && (axis.kept == box.contiguous || shape.size() == 1);
-  };
-  if (llvm::any_of(box.window.axes, is_lost))
-    return Obstacle{"the view is sliced along its contiguous axis", "slice the tensor before the launch"};
-  const int64_t rows = shape[shape.size() == 1 ? 0 : 1 - *box.contiguous];
-  if (rows <= TensorMap::max_box_extent) return std::nullopt;
-  return Obstacle{llvm::formatv("the box has {0} rows, and TMA moves {1}", rows, TensorMap::max_box_extent),
+  if (MaybeObstacle obstacle = box.misalignment()) return obstacle;
+  if (!tile::is_zero(boxed.getFill()))
+    return Obstacle{"its fill is not 0", "fill with 0, and mask what is computed from it"};
+  if (box.unbroken_at_start < box.aligned)
+    return Obstacle{"a slice of the contiguous axis may begin within 16 bytes",
+                    "say where it begins with assume_multiple"};
+  ArrayRef<int64_t> shape = load.tile().getShape();
+  if (shape.size() != 2 && llvm::any_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }))
+    return Obstacle{"the view is sliced, and the box's rank is not 2", "slice the tensor before the launch"};
+
+  const Panels panels(load.buffer);
+  const int64_t element_bytes = tile::element_bytes(load.tile());
+  if (shape[load.runs.inner] * element_bytes % vector_bytes != 0)
+    return Obstacle{"the box's rows are not whole multiples of 16 bytes", "load a wider box"};
+  simt::Coordinates moved(shape);
+  moved[load.runs.inner] = panels.width / element_bytes;
+  const int64_t longest = *llvm::max_element(moved);
+  if (longest <= TensorMap::max_box_extent) return std::nullopt;
+  return Obstacle{llvm::formatv("the box has an extent of {0}, and TMA moves {1}", longest, TensorMap::max_box_extent),
                   "load it in parts"};
 }
 
-MaybeObstacle obstacle_to_staging(tile::LoadOp load, simt::LocalAllocOp stage, IndexAnalysis& indices) {
-  const auto [matrix, transposed] = Operand::behind(stage.getSource());
-  if (matrix != load) {
-    return Obstacle{"the tile is changed on its way to dot",
-                    "give it to dot as it is loaded, and scale the result or convert the tensor instead"};
-  }
-  if (!load->hasOneUse() || !stage.getSource().hasOneUse())
-    return Obstacle{"the tile is not only an operand of dot", "load it a second time for its other use"};
-  const Box box(load, indices);
-  if (box.contiguous == (transposed ? 0U : 1U)) return std::nullopt;
-  if (!box.contiguous) return box.misalignment();
-  return Obstacle{"the tensor cores cannot transpose this operand", "store it with K contiguous"};
+MaybeObstacle obstacle_to_cp_async(Operation* load, IndexAnalysis& indices) {
+  auto gather = dyn_cast<tile::GatherOp>(load);
+  if (gather && !isa_and_present<arith::ConstantOp, tile::SplatOp>(gather.getFill().getDefiningOp()))
+    return Obstacle{"its fill is a tile", "fill with a number, and choose with where() afterwards"};
+  const simt::MemoryRuns runs(load, indices);
+  const int64_t element_bytes = tile::element_bytes(load->getResult(0).getType());
+  if (runs.vector * element_bytes >= word_bytes) return std::nullopt;
+  if (tile::shape_of(load->getResult(0))[runs.inner] * element_bytes < word_bytes)
+    return Obstacle{"its rows are shorter than 4 bytes", "load the columns of several iterations at once"};
+  if (MaybeObstacle obstacle = gather ? std::nullopt : Box(load, indices).misalignment()) return obstacle;
+  return Obstacle{"its elements are not known to lie in aligned runs of 4 bytes",
+                  "if they do, say so with assume_multiple"};
 }
 
 }  // namespace inlay::nvidia

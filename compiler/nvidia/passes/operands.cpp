@@ -1,48 +1,72 @@
 #include "nvidia/passes/operands.h"
 
 #include "simt/analysis/buffers.h"
+#include "simt/pipeline/async_load.h"
 
 namespace inlay::nvidia {
+namespace {
 
 using namespace simt;
 
-Operand Operand::behind(Value tile) {
-  auto permute = tile.getDefiningOp<tile::PermuteOp>();
-  return permute ? Operand{permute.getSource(), true} : Operand{tile};
+Coordinates exchanged(Extents numbers) {
+  Coordinates result(numbers);
+  std::swap(result.end()[-1], result.end()[-2]);
+  return result;
 }
 
-Operand OperandBuffers::stage(Value tile, Extents room, int k_axis) {
-  auto [matrix, transposed] = Operand::behind(tile);
+Coordinates transposition(Value tile) {
+  return exchanged(llvm::to_vector(llvm::seq<int64_t>(tile::shape_of(tile).size())));
+}
+
+bool is_transposition(Operation* op) {
+  auto permute = dyn_cast_if_present<tile::PermuteOp>(op);
+  return permute && permute.getOrder() == Extents(transposition(permute));
+}
+
+}  // namespace
+
+Value transposed(Value tile) {
+  if (is_transposition(tile.getDefiningOp())) return tile.getDefiningOp()->getOperand(0);
+  OpBuilder builder(tile.getContext());
+  builder.setInsertionPointAfterValue(tile);
+  for (Operation* user : llvm::make_filter_range(tile.getUsers(), is_transposition)) {
+    if (user != &*builder.getInsertionPoint()) user->moveBefore(&*builder.getInsertionPoint());
+    return user->getResult(0);
+  }
+  const auto type = RankedTensorType::get(exchanged(tile::shape_of(tile)), getElementTypeOrSelf(tile));
+  return builder.createOrFold<tile::PermuteOp>(tile.getLoc(), type, tile, transposition(tile));
+}
+
+Operand OperandBuffers::in_shared(Value tile, Extents room, int k_axis) {
   Type element = getElementTypeOrSelf(tile);
-  auto load = matrix.getDefiningOp<tile::LoadOp>();
-  int inner = (load && Box(load, indices).contiguous == 0U) == transposed;
+  const Extents shape = tile::shape_of(tile);
+  const std::optional<int> contiguous = contiguous_axis(tile, indices);
+  int inner = contiguous ? *contiguous != std::ssize(shape) - 2 : !is_transposition(tile.getDefiningOp());
   if (tile::element_bytes(element) != 2 || room[inner] * 2 % mma_k_bytes != 0) inner = k_axis;
-
-  if ((inner == 0) != transposed) {
-    Value& transposed = transposed_[matrix];
-    if (!transposed) {
-      ArrayRef<int64_t> shape = tile::shape_of(matrix);
-      OpBuilder builder(element.getContext());
-      builder.setInsertionPointAfterValue(matrix);
-      transposed = tile::PermuteOp::create(builder, matrix.getLoc(),
-                                           RankedTensorType::get({shape[1], shape[0]}, element), matrix, {1, 0});
-    }
-    matrix = transposed;
-  }
-  return {staged(matrix, BufferType::get(element.getContext(), room[1 - inner], room[inner], element)), inner == 0};
+  const auto type =
+      BufferType::get(tile.getContext(), llvm::product_of(shape.drop_back(2)) * room[1 - inner], room[inner], element);
+  return {staged(inner == 0 ? transposed(tile) : tile, type), inner == 0};
 }
 
-tile::LoadOp load_behind(LocalAllocOp stage) {
-  constexpr int most_steps = 4;
-  auto varies = [](Value value) {
-    return tile::is_tile(value) && !isa_and_present<arith::ConstantOp, tile::SplatOp>(value.getDefiningOp());
-  };
-  Operation* op = Operand::behind(stage.getSource()).matrix.getDefiningOp();
-  for (int step = 0; step < most_steps && op && op->hasTrait<OpTrait::Elementwise>(); ++step) {
-    const SmallVector<Value> sources = llvm::filter_to_vector(ValueRange(op->getOperands()), varies);
-    op = sources.size() == 1 ? sources[0].getDefiningOp() : nullptr;
+DenseSet<Value> results_of_products(func::FuncOp kernel) {
+  DenseSet<Value> found;
+  SmallVector<Value> work;
+  kernel.walk([&](tile::DotOp dot) { work.push_back(dot); });
+  while (!work.empty()) {
+    Value value = work.pop_back_val();
+    if (!tile::is_tile(value) || !found.insert(value).second) continue;
+    for (OpOperand& use : value.getUses()) {
+      Operation *user = use.getOwner(), *parent = user->getParentOp();
+      const bool is_yield = isa<scf::YieldOp>(user);
+      if (auto loop = dyn_cast<scf::ForOp>(is_yield ? parent : user)) {
+        const unsigned index = use.getOperandNumber() - (is_yield ? 0 : loop.getNumControlOperands());
+        work.append({loop.getRegionIterArg(index), loop.getResult(index)});
+      } else {
+        llvm::append_range(work, (user->hasTrait<OpTrait::IsTerminator>() ? parent : user)->getResults());
+      }
+    }
   }
-  return dyn_cast_if_present<tile::LoadOp>(op);
+  return found;
 }
 
 }  // namespace inlay::nvidia

@@ -5,28 +5,25 @@
 
 namespace inlay::nvidia {
 
-/// A matrix, or the transposition of one.
+/// A tile, or a buffer that may hold it transposed.
 struct Operand {
-  /// Looks through a transposition.
-  static Operand behind(Value tile);
-
   Value matrix;
   bool transposed = false;
 };
 
 class OperandBuffers {
  public:
-  /// A buffer with `room` for an operand, whose axis `k_axis` is K. Its rows run the way that the tile
-  /// lies in memory, if the tensor cores can read it so: they transpose only 16-bit elements, 16 at a time.
-  Operand stage(Value tile, simt::Extents room, int k_axis);
+  /// A buffer with `room` for each matrix of an operand, whose axis `k_axis`, 0 or 1, is K. Its rows run the way that
+  /// the tile lies in memory, if the tensor cores can read it so: they transpose only 16-bit elements, 16 at a time.
+  Operand in_shared(Value tile, simt::Extents room, int k_axis);
 
   IndexAnalysis indices;
-
- private:
-  DenseMap<Value, Value> transposed_;
 };
 
-/// The load that a buffer holds, as it is or after elementwise steps on it alone. Null if there is none.
-tile::LoadOp load_behind(simt::LocalAllocOp stage);
+/// A tile with its last two axes exchanged, which stands right after it. Twice is not at all.
+Value transposed(Value tile);
+
+/// The tiles that are computed from the result of a product.
+DenseSet<Value> results_of_products(func::FuncOp kernel);
 
 }  // namespace inlay::nvidia

@@ -1,10 +1,10 @@
-// Starts a product before the one ahead of it is awaited, if it does not need that one's result.
+// Starts an MMA before the wait for the one ahead of it, if it does not need that one's result.
 //
 //   s = mma_wait(mma(q, k), 0)              ping_pong_wait; s = mma(q, k); o = mma(p, v); ping_pong_arrive
 //   o = mma_wait(mma(p, v), 0)     ==>      s = mma_wait(s, 1); o = mma_wait(o, 0)
 //
 // The tensor cores then run both without a pause. Once its wait has sunk, the second hides the work on the first.
-// Warpgroups start their pairs in turn, so that they drift apart and one's work also hides behind another's products.
+// Warpgroups ping-pong with their pairs, so that they drift apart and one's work also hides behind another's products.
 //
 // Runs after barriers are inserted, and so moves nothing past one, nor past anything else that uses shared memory.
 #include "nvidia/passes/passes.h"
@@ -40,13 +40,13 @@ void overlap(MmaOp second, const RegisterBudget& registers) {
   if (moving.empty()) return;
   auto wait = cast<MmaWaitOp>(moving.front());
   auto first = dyn_cast<MmaOp>(wait->getPrevNode());
-  if (!first || promotes_accumulator(first) || !isa<MmaWaitOp>(second->getNextNode()) || wait.getPending() != 0 ||
+  if (!first || !is_asynchronous(first) || !isa<MmaWaitOp>(second->getNextNode()) || wait.getPending() != 0 ||
       !fit_together(first, second, registers))
     return;
   for (Operation* op : llvm::drop_begin(moving)) op->moveBefore(wait);
   wait.setPending(1);
 
-  if (!registers.moved) return;  // There is one warpgroup.
+  if (cta_of(second->getParentOfType<func::FuncOp>()).warps == warpgroup_warps) return;
   OpBuilder builder(first);
   PingPongWaitOp::create(builder, first.getLoc());
   builder.setInsertionPointAfter(second);
@@ -76,10 +76,10 @@ bool fit_together(MmaOp a, MmaOp b, const RegisterBudget& registers) {
 LogicalResult overlap_mmas(func::FuncOp kernel) {
   SmallVector<MmaOp> products;
   kernel.walk([&](MmaOp mma) {
-    if (mma->getParentOfType<WarpSpecializeOp>() && isa<scf::ForOp>(mma->getParentOp()) && !promotes_accumulator(mma))
+    if (mma->getParentOfType<WarpSpecializeOp>() && isa<scf::ForOp>(mma->getParentOp()) && is_asynchronous(mma))
       products.push_back(mma);
   });
-  const RegisterBudget registers(cta_of(kernel).warps);
+  const RegisterBudget registers(kernel);
   for (MmaOp mma : products) overlap(mma, registers);
   return success();
 }

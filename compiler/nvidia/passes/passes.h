@@ -6,28 +6,34 @@
 
 namespace inlay::nvidia {
 
-LogicalResult use_mma_sync(func::FuncOp kernel);
-LogicalResult prefetch(func::FuncOp kernel);
-LogicalResult stream_loads(func::FuncOp kernel);
-
+LogicalResult narrow_arithmetic(func::FuncOp kernel);
+LogicalResult swap_operands(func::FuncOp kernel);
 LogicalResult use_wgmma(func::FuncOp kernel);
-LogicalResult specialize_warps(func::FuncOp kernel);
+LogicalResult use_mma_sync(func::FuncOp kernel);
+LogicalResult use_vector_atomics(func::FuncOp kernel);
+LogicalResult pipeline_loads(func::FuncOp kernel);
+LogicalResult prefetch_to_registers(func::FuncOp kernel);
 LogicalResult use_tma_stores(func::FuncOp kernel);
+LogicalResult choose_occupancy(func::FuncOp kernel);
 LogicalResult overlap_mmas(func::FuncOp kernel);
 LogicalResult delay_mma_waits(func::FuncOp kernel);
 LogicalResult sink_mma_waits(func::FuncOp kernel);
 
-/// Whether a kernel has a product for whole warpgroups. Any other is compiled on Hopper as it is for Ampere, and its
-/// products are told why.
-bool needs_warpgroups(func::FuncOp kernel);
+bool has_wgmma(func::FuncOp kernel);
 
-/// Whether a product can start while the last buffer of the same ring is still held.
+/// The ring with mbarriers that an operand is a slot of; null if it is none.
+inline Value producers_ring(Value operand) {
+  simt::RingOp ring = simt::ring_of(operand);
+  return ring && ring.getMbarriers() ? ring.getResult() : Value();
+}
+
+/// Whether an MMA can start while the last buffer of the same ring is still held.
 inline bool has_spare_slot(Value ring) { return ring.getDefiningOp<simt::RingOp>().getSlots() > 1; }
 
 /// Whether an operation touches no memory, and so has no barrier in it either.
 bool stays_in_registers(Operation* op);
 
-/// Whether a thread has the registers for two products in flight.
+/// Whether a thread has the registers for two MMAs in flight.
 bool fit_together(simt::MmaOp a, simt::MmaOp b, const RegisterBudget& registers);
 
 }  // namespace inlay::nvidia

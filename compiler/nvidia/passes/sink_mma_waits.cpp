@@ -1,8 +1,8 @@
-// Waits for a product only where its result is needed, or where its iteration of the loop ends.
+// Waits for an MMA only where its result is needed, or where its iteration of the loop ends.
 //
-//   a = mma_wait(mma(..), 0); release       a = mma(..); work
-//   work                          ==>    b = mma(..)
-//   b = mma_wait(mma(..), 0)                a = mma_wait(a, 1); release; b = mma_wait(b, 0)
+//   a = mma_wait(mma(..), 0); release         a = mma(..); work
+//   work                                ==>   b = mma(..)
+//   b = mma_wait(mma(..), 0)                  a = mma_wait(a, 1); release; b = mma_wait(b, 0)
 //
 // The releases of its buffers go along. Barriers were placed as if each product ended where it starts, so one that
 // reads a `local_alloc` buffer is not left in flight past any use of shared memory.
@@ -18,13 +18,13 @@ void sink(MmaWaitOp wait, MmaOp product, const RegisterBudget& registers) {
   llvm::SmallDenseSet<Value> rings;
   bool reads_staged = false;
   for (Value operand : product->getOperands()) {
-    if (auto take = operand.getDefiningOp<ConsumerWaitOp>()) rings.insert(take.getRing());
+    if (Value ring = producers_ring(operand)) rings.insert(ring);
     reads_staged |= holder_of(operand) != nullptr;
   }
   auto can_pass = [&](Operation* op) {
     if (llvm::any_of(wait->getUsers(), [&](Operation* user) { return op->isAncestor(user); })) return false;
     if (auto take = dyn_cast<ConsumerWaitOp>(op)) return !rings.contains(take.getRing());
-    if (auto next = dyn_cast<MmaOp>(op)) return !promotes_accumulator(next) && fit_together(product, next, registers);
+    if (auto next = dyn_cast<MmaOp>(op)) return is_asynchronous(next) && fit_together(product, next, registers);
     if (isa<BarrierOp, LocalAllocOp, TmaStoreOp>(op)) return !reads_staged;
     return isa<ConsumerReleaseOp, LocalLoadOp, PingPongWaitOp, PingPongArriveOp>(op) || stays_in_registers(op);
   };
@@ -49,10 +49,10 @@ LogicalResult sink_mma_waits(func::FuncOp kernel) {
     if (wait.getPending() == 0 && wait->getParentOfType<WarpSpecializeOp>() && isa<scf::ForOp>(wait->getParentOp()))
       waits.push_back(wait);
   });
-  const RegisterBudget registers(cta_of(kernel).warps);
+  const RegisterBudget registers(kernel);
   for (MmaWaitOp wait : llvm::reverse(waits)) {
     auto product = wait.getSource().getDefiningOp<MmaOp>();
-    if (product && !promotes_accumulator(product)) sink(wait, product, registers);
+    if (product && is_asynchronous(product)) sink(wait, product, registers);
   }
   return success();
 }

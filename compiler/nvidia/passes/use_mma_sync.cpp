@@ -21,37 +21,60 @@ int64_t warps_for(func::FuncOp kernel, ArrayRef<tile::DotOp> dots, bool whole_ro
     for (Type type : op->getResultTypes())
       largest_tile = std::max(largest_tile, llvm::product_of(tile::shape_of(type)));
   });
-  // Products that do not continue another's accumulators may be held together, as scores and their weighted values are.
-  SmallVector<int64_t> acc{0};
+  // Products that do not continue another's accumulator may be held together, as scores and their weighted values are.
+  SmallVector<int64_t> sizes{0};
   for (tile::DotOp dot : dots) {
-    ArrayRef<int64_t> shape = tile::shape_of(dot);
-    if (!dot.getAcc().getDefiningOp<tile::DotOp>()) acc.push_back(shape[0] * shape[1]);
-    blocks = std::max<int64_t>(blocks, shape[0] * (whole_rows ? 1 : llvm::divideCeil(shape[1], 32)) / warp_rows);
+    const int64_t elements = dot.getType().getNumElements(), columns = tile::shape_of(dot).back();
+    if (!dot.getAcc().getDefiningOp<tile::DotOp>()) sizes.push_back(elements);
+    blocks =
+        std::max<int64_t>(blocks, elements / columns * (whole_rows ? 1 : llvm::divideCeil(columns, 32)) / warp_rows);
   }
-  llvm::sort(acc, std::greater());
-  const int64_t held = std::max(llvm::sum_of(ArrayRef(acc).take_front(2)), largest_tile);
+  llvm::sort(sizes, std::greater());
+  const int64_t held = std::max(llvm::sum_of(ArrayRef(sizes).take_front(2)), largest_tile);
   const int64_t needed = llvm::divideCeil(held, warp_lanes * accumulators_per_thread);
   // Volta's operands take twice the registers, so its warps get smaller parts.
   const int64_t usual = is_volta ? 2 * sm_schedulers : sm_schedulers;
   return std::max<int64_t>(llvm::PowerOf2Ceil(needed), std::clamp<int64_t>(blocks, 1, usual));
 }
 
-bool rewrite(tile::DotOp dot, const WarpTiling& tiling, bool is_volta, bool lhs_in_shared, OperandBuffers& buffers) {
-  const int64_t k_extent = tile::shape_of(dot.getRhs())[0];
+/// How the warps share one matrix. Those of a batch lie one after another in a buffer, with no room for padding.
+WarpTiling tiling_for(tile::DotOp dot, int64_t warps, bool whole_rows) {
+  const Extents shape = tile::shape_of(dot), matrix = shape.take_back(2);
+  if (shape.size() == 2) return WarpTiling::choose(shape, {warp_rows, warp_rows}, warps, whole_rows);
+  warps /= std::gcd(warps, shape[0]);
+  for (int64_t used = warps;; --used) {
+    WarpTiling tiling = WarpTiling::choose(matrix, {warp_rows, warp_rows}, used, whole_rows);
+    tiling.warps = warps;
+    if (warps % used == 0 && tiling.down * tiling.rows == matrix[0] && tiling.across * tiling.columns == matrix[1])
+      return tiling;
+  }
+}
+
+bool rewrite(tile::DotOp dot, const WarpTiling& tiling, bool lhs_in_shared, OperandBuffers& buffers) {
+  auto kernel = dot->getParentOfType<func::FuncOp>();
+  const int64_t k_extent = tile::shape_of(dot.getLhs()).back();
   const Operand left =
-      lhs_in_shared ? buffers.stage(dot.getLhs(), {tiling.down * tiling.rows, k_extent}, 1) : Operand{dot.getLhs()};
-  const Operand right = buffers.stage(dot.getRhs(), {k_extent, tiling.across * tiling.columns}, 0);
+      lhs_in_shared ? buffers.in_shared(dot.getLhs(), {tiling.down * tiling.rows, k_extent}, 1) : Operand{dot.getLhs()};
+  const Operand right = buffers.in_shared(dot.getRhs(), {k_extent, tiling.across * tiling.columns}, 0);
 
   auto attribute = [&](const Layout& strip, int64_t parts) {
-    return LayoutAttr::get(dot.getContext(), tiling.spread(strip, parts));
+    Layout layout = tiling.spread(strip, parts);
+    if (dot.getType().getRank() == 3) {
+      const int64_t warps = cta_of(kernel).warps / tiling.warps;
+      layout.warps.push_back({warps, 2, 1});
+      layout.registers.push_back({tile::shape_of(dot)[0] / warps, 2, warps});
+      layout = layout.merged().permuted({2, 0, 1});
+    }
+    return LayoutAttr::get(dot.getContext(), layout);
   };
-  const Layout acc = is_volta ? volta_fragment(tiling.columns) : warp_fragment(tiling.columns);
+  const Layout acc =
+      instructions_of(kernel).has_ldmatrix ? warp_fragment(tiling.columns) : volta_fragment(tiling.columns);
   const int64_t per_word = word_bytes / tile::element_bytes(dot.getLhs().getType());
   OpBuilder builder(dot);
   auto mma = MmaOp::create(builder, dot.getLoc(), dot.getType(), left.matrix, right.matrix, dot.getAcc(),
                            attribute(acc, tiling.across),
                            lhs_in_shared ? nullptr : attribute(warp_fragment(k_extent, per_word), 1), left.transposed,
-                           right.transposed, dot.getIsUnsigned());
+                           right.transposed, dot.getIsUnsigned(), /*warpgroup=*/false);
   return replace_if_room(dot, mma, "mma.sync");
 }
 
@@ -76,13 +99,12 @@ LogicalResult use_mma_sync(func::FuncOp kernel) {
 
   OperandBuffers buffers;
   for (tile::DotOp dot : dots) {
-    const WarpTiling tiling =
-        WarpTiling::choose(tile::shape_of(dot), {warp_rows, warp_rows}, options.warps, whole_rows);
+    const WarpTiling tiling = tiling_for(dot, options.warps, whole_rows);
     // Volta's accumulators do not lie like its operands.
     const bool may_hold_lhs = tiling.across == 1 && !is_volta;
-    const bool lhs_in_shared = !may_hold_lhs || comes_from_memory(dot.getLhs());
-    if (lhs_in_shared && rewrite(dot, tiling, is_volta, true, buffers)) continue;
-    if (!may_hold_lhs || !rewrite(dot, tiling, is_volta, false, buffers)) misses(dot, "tensor cores", lack_of_room());
+    const bool lhs_in_shared = !may_hold_lhs || load_behind(dot.getLhs());
+    if (lhs_in_shared && rewrite(dot, tiling, true, buffers)) continue;
+    if (!may_hold_lhs || !rewrite(dot, tiling, false, buffers)) misses(dot, "tensor cores", lack_of_room());
   }
   erase_unused(kernel);
   return success();

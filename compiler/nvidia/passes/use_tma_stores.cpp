@@ -14,7 +14,7 @@ namespace {
 
 using namespace simt;
 
-/// For all warps together; a wider tile leaves in turns, unless memory is left over.
+/// For all warps together; a wider tile leaves in parts, unless memory is left over.
 constexpr int64_t most_staging_bytes = 32 * 1024;
 
 class Rewriter {
@@ -23,12 +23,13 @@ class Rewriter {
 
   void rewrite(tile::StoreOp store) {
     auto convert = store.getValue().getDefiningOp<ConvertOp>();
-    if (!convert || tile::element_bytes(convert.getType()) != 2) return;
+    const int64_t element_bytes = tile::element_bytes(store.getValue().getType());
+    if (element_bytes != 2 && element_bytes != 4) return;
     const bool may_overlap = store->getParentOfType<LoopLikeOpInterface>() && !Hazards().is_on_grid(store);
-    TmaStoreOp bulk = replace(store, store.getOffsets(), convert.getSource());
+    TmaStoreOp bulk = replace(store, store.getOffsets(), convert ? convert.getSource() : store.getValue());
     if (!bulk || !may_overlap) return;
     OpBuilder builder(bulk);
-    AsyncWaitOp::create(builder, bulk.getLoc(), 0);
+    TmaStoreWaitOp::create(builder, bulk.getLoc());
     BarrierOp::create(builder, bulk.getLoc());
   }
 
@@ -53,7 +54,7 @@ class Rewriter {
     if (!is_in_fragments(tile)) return nullptr;
     if (!accesses_.is_alone(access)) {
       misses(access, "TMA",
-             Obstacle{"the kernel has another access to this tensor, or an atomic with an order",
+             Obstacle{"the kernel has another access to this tensor, or an atomic that releases",
                       "give each access a parameter of its own"});
       return nullptr;
     }
@@ -82,6 +83,7 @@ class Rewriter {
 
 LogicalResult use_tma_stores(func::FuncOp kernel) {
   if (failed(require_layouts(kernel))) return failure();
+  if (!instructions_of(kernel).has_tma || !has_wgmma(kernel)) return success();
   Rewriter rewriter(kernel);
   kernel.walk([&](Operation* op) {
     TypeSwitch<Operation*>(op).Case<tile::StoreOp, tile::AtomicOp>([&](auto access) { rewriter.rewrite(access); });

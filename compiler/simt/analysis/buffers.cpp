@@ -9,9 +9,10 @@ struct BufferAllocator {
   void place(Block& block) {
     for (Operation& op : block) {
       SharedRange range;
-      if (isa<LocalAllocOp, AllocSlotsOp>(op)) {
-        range.bytes = slot_bytes(cast<BufferType>(op.getResult(0).getType()));
-        if (auto reserve = dyn_cast<AllocSlotsOp>(op)) range.bytes *= reserve.getSlots();
+      if (auto alloc = dyn_cast<LocalAllocOp>(op)) range.bytes = slot_bytes(alloc.getType());
+      if (auto ring = dyn_cast<RingOp>(op); ring && !ring.getMbarriers())
+        range.bytes = ring.getSlots() * ring.getSlotBytes();
+      if (range.bytes > 0) {
         for (const auto& [offset, other] : live) {
           if (range.overlaps(other.range)) range.offset = other.range.end();
         }
@@ -54,8 +55,8 @@ Value staged(Value tile, BufferType type) {
 }
 
 Operation* holder_of(Value operand) {
-  if (auto slot = operand.getDefiningOp<SlotOp>()) return slot.getSlots().getDefiningOp();
-  return isa_and_present<LocalAllocOp, AllocSlotsOp>(operand.getDefiningOp()) ? operand.getDefiningOp() : nullptr;
+  if (RingOp ring = ring_of(operand)) return ring.getMbarriers() ? nullptr : ring;
+  return operand.getDefiningOp<LocalAllocOp>();
 }
 
 bool replace_if_room(tile::DotOp dot, MmaOp mma, StringRef instruction, int64_t reserved) {

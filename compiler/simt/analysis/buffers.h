@@ -14,15 +14,15 @@ inline int64_t slot_bytes(BufferType buffer) { return llvm::alignTo(buffer.bytes
 /// What the choice of buffers must leave for scratch memory.
 inline constexpr int64_t scratch_reserve = 4 * 1024;
 
-/// Places every `simt.local_alloc` and `simt.alloc_slots` at the lowest offset that is free for as long as it lives.
-/// `visit` sees each operation in order, with its range if it is such a one, and the end of the buffers that are live
-/// there. Gives the peak.
+/// Places every `simt.local_alloc`, and every ring without mbarriers, at the lowest offset that is free for as long as
+/// it lives. `visit` sees each operation in order, with its range if it is such a one, and the end of the buffers that
+/// are live there. Gives the peak.
 int64_t allocate_buffers(func::FuncOp kernel, function_ref<void(Operation*, SharedRange, int64_t top)> visit = nullptr);
 
 /// The buffer of this type that holds `tile`. Unless there is one, it is staged right after the tile is made.
 Value staged(Value tile, BufferType type);
 
-/// The `simt.local_alloc` or `simt.alloc_slots` whose memory an operand is in, if any.
+/// The one of those whose memory an operand is in, if any.
 Operation* holder_of(Value operand);
 
 /// Puts `mma`, and a wait for it, in the place of `dot`, and gives true. If its buffers do not leave `reserved` bytes,
@@ -31,8 +31,16 @@ bool replace_if_room(tile::DotOp dot, MmaOp mma, StringRef instruction, int64_t 
 
 inline Obstacle lack_of_room() { return {"the operands do not fit shared memory", "make the tiles smaller"}; }
 
-/// Each slot of a ring has two 8-byte barriers, one that says it is full and one that says it is empty. The ring's
-/// `simt.barriers` is the offset of the first slot's.
+/// On a kernel: how many CTAs are to share an SM. `allocate-shared` lowers it until each has enough.
+inline constexpr llvm::StringLiteral ctas_attribute = "simt.ctas";
+
+inline int64_t ctas_of(func::FuncOp kernel) {
+  auto ctas = kernel->getAttrOfType<IntegerAttr>(ctas_attribute);
+  return ctas ? ctas.getInt() : 1;
+}
+
+/// Each slot of a ring with mbarriers has two of 8 bytes, one that says it is full and one that says it is empty. The
+/// ring's `simt.barriers` is the offset of the first slot's.
 inline constexpr int64_t slot_barrier_bytes = 16;
 inline constexpr llvm::StringLiteral barriers_attribute = "simt.barriers";
 

@@ -3,10 +3,13 @@
 namespace inlay::simt {
 namespace {
 
-/// The tile that a box access moves; null for any other access.
-Value tile_of(Operation* access) {
-  if (isa<tile::LoadOp, ThreadLocalLoadOp>(access)) return access->getResult(0);
-  return isa<tile::StoreOp, TmaStoreOp>(access) ? access->getOperands().back() : nullptr;
+/// The tile that a box access moves between its threads and memory; null for any other access.
+RankedTensorType tile_of(Operation* access) {
+  return TypeSwitch<Operation*, RankedTensorType>(access)
+      .Case([](tile::LoadOp load) { return load.getType(); })
+      .Case([](AsyncCopyOp copy) { return copy.tile_type(); })
+      .Case<tile::StoreOp, TmaStoreOp>([](auto store) { return store.getValue().getType(); })
+      .Default([](Operation*) { return nullptr; });
 }
 
 /// Updates that nobody looks at, and that give the same in any order.
@@ -34,8 +37,8 @@ bool Hazards::is_on_grid(Operation* access) {
 }
 
 bool Hazards::stay_in_thread(Operation* a, Operation* b) {
-  Value first = tile_of(a), second = tile_of(b);
-  if (!first || !second || first.getType() != second.getType()) return false;
+  const RankedTensorType first = tile_of(a), second = tile_of(b);
+  if (!first || first != second) return false;
   // Replicas read, and only their owner writes.
   if (layout_of(first).has_replicas() && !(writes_memory(a) && writes_memory(b))) return false;
   tile::ViewOp root = accessed_root(a), other = accessed_root(b);

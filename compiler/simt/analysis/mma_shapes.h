@@ -7,11 +7,9 @@ namespace inlay::simt {
 
 /// `step` is how much of K one instruction takes.
 inline MaybeObstacle obstacle_in_shape(tile::DotOp dot, int64_t step) {
-  ArrayRef<int64_t> shape = tile::shape_of(dot);
-  if (shape.size() != 2)
-    return Obstacle{"it is a batch of products", "loop over the batch, or spread it over the grid"};
+  ArrayRef<int64_t> shape = tile::shape_of(dot).take_back(2);
   if (shape[0] == 1 || shape[1] == 1) return Obstacle{"it has only one row or column", "give each program several"};
-  const int64_t k_extent = tile::shape_of(dot.getRhs())[0];
+  const int64_t k_extent = tile::shape_of(dot.getLhs()).back();
   if (k_extent % step == 0) return std::nullopt;
   return Obstacle{llvm::formatv("its K, {0}, is not a multiple of {1}", k_extent, step),
                   llvm::formatv("load boxes of {0}: what lies outside the tensor is 0", llvm::alignTo(k_extent, step))};

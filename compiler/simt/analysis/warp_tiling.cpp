@@ -24,16 +24,16 @@ Layout WarpTiling::spread(Layout strip, int64_t parts) const {
   return strip.merged();
 }
 
-bool comes_from_memory(Value tile) {
+Operation* load_behind(Value tile) {
   while (isa_and_nonnull<tile::PermuteOp, tile::ReshapeOp>(tile.getDefiningOp()))
     tile = tile.getDefiningOp()->getOperand(0);
-  return tile.getDefiningOp<tile::LoadOp>();
+  return isa_and_present<tile::LoadOp, tile::GatherOp>(tile.getDefiningOp()) ? tile.getDefiningOp() : nullptr;
 }
 
 bool wants_whole_rows(func::FuncOp kernel) {
   const WalkResult walk = kernel.walk([](Operation* op) {
     auto dot = dyn_cast<tile::DotOp>(op);
-    const bool wants = isa<tile::ReduceOp>(op) || (dot && !comes_from_memory(dot.getLhs()));
+    const bool wants = isa<tile::ReduceOp>(op) || (dot && !load_behind(dot.getLhs()));
     return wants ? WalkResult::interrupt() : WalkResult::advance();
   });
   return walk.wasInterrupted();

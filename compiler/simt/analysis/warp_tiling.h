@@ -18,7 +18,8 @@ struct WarpTiling {
   int64_t warps, down, across, rows, columns;
 };
 
-bool comes_from_memory(Value tile);
+/// The load or gather that a tile is, but for permutations and reshapes. Null for one that is computed.
+Operation* load_behind(Value tile);
 
 /// Whether a kernel reduces, or multiplies what it computed. With whole rows in each warp, that stays in the warp.
 bool wants_whole_rows(func::FuncOp kernel);

@@ -73,14 +73,6 @@ Layout renamed(Layout layout, llvm::function_ref<int(int)> new_axis) {
   return layout;
 }
 
-llvm::SmallVector<int> long_axes(Extents shape) {
-  llvm::SmallVector<int> axes;
-  for (auto [axis, extent] : llvm::enumerate(shape)) {
-    if (extent != 1) axes.push_back(axis);
-  }
-  return axes;
-}
-
 /// Writes a digit that steps `step` through the flat tile as digits of `shape`, cutting it where the axes meet.
 bool unflatten(int64_t size, int64_t step, Extents shape, Digits& digits) {
   const Coordinates strides = row_major(shape);
@@ -163,6 +155,14 @@ Coordinates row_major(Extents shape) {
   Coordinates strides(shape.size());
   std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1}, std::multiplies());
   return strides;
+}
+
+llvm::SmallVector<int> long_axes(Extents shape) {
+  llvm::SmallVector<int> axes;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    if (extent != 1) axes.push_back(axis);
+  }
+  return axes;
 }
 
 bool same_but_for_units(Extents a, Extents b) {

@@ -114,6 +114,9 @@ llvm::hash_code hash_value(const Layout& layout);
 /// How far apart neighbours along each axis are, in row-major order.
 Coordinates row_major(Extents shape);
 
+/// The axes whose extent is not 1.
+llvm::SmallVector<int> long_axes(Extents shape);
+
 /// Whether two shapes differ only by axes of extent 1.
 bool same_but_for_units(Extents a, Extents b);
 

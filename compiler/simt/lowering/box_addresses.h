@@ -27,12 +27,37 @@ struct BoxAddresses {
   SmallVector<Axis> axes;
 };
 
-/// How many of a thread's elements of a box are always aligned neighbours, all inside the bounds or all outside.
-int64_t whole_vector(const Box& box, RankedTensorType tile);
+/// One thread's part of the box that an access names. Its registers are numbered by `r`.
+class ThreadBox {
+ public:
+  ThreadBox(Threads& threads, Operation* access, RankedTensorType tile);
 
-/// Goes through a thread's elements of the box that `access` names, `width` at a time.
-void for_each_vector(Threads& threads, Operation* access, RankedTensorType tile, int64_t width,
-                     function_ref<void(llvm::Value* pointer, llvm::Value* is_inside)> visit);
+  /// Calls `access` with the width to use. Where an edge may cut a vector, only the programs at that edge pay for it.
+  Registers by_width(function_ref<Registers(int64_t)> access);
+
+  llvm::Value* pointer(int64_t r);
+  llvm::Value* is_inside(int64_t r);
+
+  /// From there to the upper bound of the contiguous axis.
+  llvm::Value* elements_to_end(int64_t r);
+
+  void explain(Operation* access, RankedTensorType tile) const;
+
+  const Box box;
+  int64_t vector = 1;        ///< So many registers are aligned neighbours in memory.
+  int64_t whole_vector = 1;  ///< So many of those are always all inside the bounds, or all outside.
+
+ private:
+  Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, addresses_.axes.size()); }
+
+  Threads& threads_;
+  llvm::IRBuilderBase& builder_;
+  const Layout& layout_;
+  const BoxAddresses addresses_;
+  llvm::Value* first_;
+  std::map<size_t, llvm::Value*> begins_;  ///< The bounds, as seen from this thread's first element.
+  SmallVector<llvm::Value*> ends_;
+};
 
 /// Whether a coordinate of the root is inside an axis's bounds.
 llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis);

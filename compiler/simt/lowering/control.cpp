@@ -1,4 +1,5 @@
-// Loops and branches, as blocks and phis. Narrow elements cross them two to a register.
+// Loops and branches, as blocks and phis. Narrow neighbours cross them packed into one register.
+#include "simt/analysis/registers.h"
 #include "simt/lowering/threads.h"
 
 namespace inlay::simt {
@@ -17,11 +18,6 @@ Phis make_phis(llvm::BasicBlock* block, const Registers& values, llvm::BasicBloc
 
 void extend_phis(const Phis& phis, const Registers& values, llvm::BasicBlock* from) {
   for (auto [phi, value] : llvm::zip_equal(phis, values)) cast<llvm::PHINode>(phi)->addIncoming(value, from);
-}
-
-bool travels_in_pairs(Value value) {
-  return tile::is_tile(value) && tile::element_bytes(value.getType()) == 2 &&
-         count(layout_of(value).registers) % 2 == 0;
 }
 
 }  // namespace
@@ -88,10 +84,9 @@ Registers Threads::carry(ValueRange values) {
   Registers carried;
   for (Value value : values) {
     const Registers registers = get(value);
-    if (!travels_in_pairs(value)) carried.append(registers);
-    for (size_t r = 0; travels_in_pairs(value) && r < registers.size(); r += 2) {
-      carried.push_back(pack(ArrayRef(registers).slice(r, 2)));
-    }
+    const size_t size = packed_elements(value);
+    for (size_t r = 0; r < registers.size(); r += size)
+      carried.push_back(size > 1 ? pack(ArrayRef(registers).slice(r, size)) : registers[r]);
   }
   return carried;
 }
@@ -101,7 +96,7 @@ void Threads::receive(ValueRange values, ArrayRef<llvm::Value*> carried) {
     Registers registers;
     while (std::ssize(registers) < count(layout(value).registers)) {
       llvm::Value* next = carried.consume_front();
-      registers.append(travels_in_pairs(value) ? unpack(next, value.getType()) : Registers{next});
+      registers.append(packed_elements(value) > 1 ? unpack(next, value.getType()) : Registers{next});
     }
     set(value, registers);
   }

@@ -1,108 +1,122 @@
-// Gathers, scatters and atomics. The first two move vectors where their indices are known to allow it.
-#include "analysis/contiguity.h"
+// Gathers, scatters and atomics, which move vectors where their indices are known to allow it.
+#include "analysis/aliasing.h"
 #include "simt/lowering/box_addresses.h"
+#include "simt/lowering/element_pointers.h"
 #include "simt/lowering/shared.h"
 
 namespace inlay::simt {
-namespace {
 
-/// Where each of a thread's elements is, and whether it takes part.
-struct ElementPointers {
-  ElementPointers(Threads& threads, Operation* access, Value value) : threads(threads), runs(access, threads.indices) {
-    const Layout layout = threads.layout(value);
-    ArrayRef<int64_t> shape = tile::shape_of(value);
-    vector = std::gcd(layout.vector(runs.axis), runs.width);
-    const auto operands =
-        llvm::map_to_vector(access->getOperands().drop_front(), [&](Value each) { return threads.get(each); });
-    llvm::Value* acts = isa<tile::GatherOp>(access) ? threads.builder.getTrue() : threads.is_owner(layout);
-    for (auto [r, mask] : llvm::enumerate(operands.back())) {
-      llvm::Value* holds = threads.holds_element(layout, shape, coordinates(layout.registers, r, shape.size()));
-      add(operands, r, threads.both(threads.both(acts, holds), mask));
+using Elements = ArrayRef<ElementPointers::Element>;
+
+ElementPointers::ElementPointers(Threads& threads, Operation* access)
+    : threads_(threads),
+      access_(access),
+      contiguity_(access, threads.indices),
+      layout_(threads.layout(access->getOperands().back())),
+      vector_(std::gcd(layout_.vector(contiguity_.axis), contiguity_.width)),
+      mask_(threads.get(access->getOperands().back())) {
+  for (Value index : access->getOperands().slice(1, cast<tile::ViewType>(access->getOperand(0).getType()).getRank()))
+    indices_.push_back(threads.get(index));
+  ArrayRef<int64_t> shape = tile::shape_of(access->getOperands().back());
+  llvm::Value* acts = writes_memory(access) ? threads.is_owner(layout_) : threads.builder.getTrue();
+  for (auto [r, mask] : llvm::enumerate(mask_)) {
+    llvm::Value* holds = threads.holds_element(layout_, shape, coordinates(layout_.registers, r, shape.size()));
+    mask = threads.both(threads.both(acts, holds), mask);
+  }
+}
+
+// Addresses are summed as integers, since LLVM takes an offset from a null pointer for a mistake.
+SmallVector<ElementPointers::Element> ElementPointers::elements(bool is_regular) const {
+  llvm::IRBuilderBase& builder = threads_.builder;
+  tile::ViewOp root = contiguity_.window.root;
+  return llvm::map_to_vector(llvm::seq<int64_t>(mask_.size()), [&](int64_t r) {
+    const int64_t first = r - r % vector_, source = is_regular || r == first ? first : first + vector_ - 1;
+    llvm::Value *offset = builder.getInt64(0), *takes_part = mask_[r];
+    for (const Window::Axis& axis : contiguity_.window.axes) {
+      llvm::Value* index = threads_.scalar(axis.origin);
+      if (axis.kept) index = builder.CreateAdd(index, indices_[*axis.kept][source]);
+      if (r != source && isConstantIntValue(axis.stride, 1))
+        index = builder.CreateAdd(index, builder.getInt64(r - source));
+      if (!root.getUnbounded()) takes_part = threads_.both(takes_part, is_between(threads_, index, axis));
+      offset = builder.CreateAdd(builder.CreateMul(index, threads_.scalar(axis.stride)), offset);
     }
+    llvm::Value* address =
+        builder.CreateMul(offset, builder.getInt64(tile::element_bytes(root.getType().getElementType())));
+    address = builder.CreateAdd(address, threads_.scalar(root.getAddress()));
+    return Element{builder.CreateIntToPtr(address, builder.getPtrTy(global_address_space)), takes_part};
+  });
+}
+
+Registers ElementPointers::by_width(Access access) const {
+  const SmallVector<Element> runs = elements(true);
+  if (vector_ == 1) return access(1, runs);
+  llvm::Value* whole = contiguity_.guard ? threads_.scalar(contiguity_.guard) : threads_.builder.getTrue();
+  for (auto [r, element] : llvm::enumerate(runs)) {
+    if (contiguity_.unbroken || r % vector_ == 0) continue;
+    whole = threads_.both(whole, threads_.builder.CreateICmpEQ(element.takes_part, runs[r - r % vector_].takes_part));
   }
+  return threads_.branch(
+      whole, [&] { return access(vector_, runs); },
+      [&] { return access(1, contiguity_.guard ? elements(false) : runs); });
+}
 
-  /// Calls `access` with the width to use. Only the threads in which a mask or an edge cuts a vector pay for that.
-  Registers by_width(function_ref<Registers(int64_t)> access) const {
-    if (runs.unbroken || vector == 1) return access(vector);
-    llvm::Value* whole = threads.builder.getTrue();
-    for (auto [r, part] : llvm::enumerate(takes_part)) {
-      if (r % vector != 0) whole = threads.both(whole, threads.builder.CreateICmpEQ(part, takes_part[r - r % vector]));
-    }
-    return threads.branch(whole, [&] { return access(vector); }, [&] { return access(1); });
-  }
-
-  void explain(Operation* access, Value value) const {
-    if (!tile::is_tile(value)) return remark(access, "one scalar");
-    remark(access, "by index, " + width_text(vector, value.getType()));
-    if (runs.width > 1 || pointers.size() == 1) return;
-    misses(access, "vectors",
-           Obstacle{"the indices are not known to run through aligned neighbours",
-                    "if they do, use a box, or add arange() to an offset under assume_multiple"});
-  }
-
-  Threads& threads;
-  Contiguity runs;
-  int64_t vector;
-  Registers pointers, takes_part;
-
- private:
-  // Addresses are summed as integers, since LLVM takes an offset from a null pointer for a mistake.
-  void add(ArrayRef<Registers> indices, size_t r, llvm::Value* wanted) {
-    llvm::IRBuilderBase& builder = threads.builder;
-    const int64_t bytes = tile::element_bytes(runs.window.root.getType().getElementType()), within = r % vector;
-    llvm::Value* offset = builder.getInt64(0);
-    for (const Window::Axis& axis : runs.window.axes) {
-      llvm::Value* index = threads.scalar(axis.origin);
-      if (axis.kept) index = builder.CreateAdd(index, indices[*axis.kept][r - within]);
-      if (within > 0 && isConstantIntValue(axis.stride, 1)) index = builder.CreateAdd(index, builder.getInt64(within));
-      if (!runs.window.root.getUnbounded()) wanted = threads.both(wanted, is_between(threads, index, axis));
-      offset = builder.CreateAdd(builder.CreateMul(index, threads.scalar(axis.stride)), offset);
-    }
-    llvm::Value* address = builder.CreateMul(offset, builder.getInt64(bytes));
-    address = builder.CreateAdd(address, threads.scalar(runs.window.root.getAddress()));
-    pointers.push_back(builder.CreateIntToPtr(address, builder.getPtrTy(global_address_space)));
-    takes_part.push_back(wanted);
-  }
-};
-
-}  // namespace
+void ElementPointers::explain(Type element) const {
+  if (!tile::is_tile(access_->getOperands().back())) return remark(access_, "one scalar");
+  remark(access_, "by index, " + width_text(vector_, element));
+  if (contiguity_.width > 1 || mask_.size() == 1) return;
+  misses(access_, "vectors",
+         Obstacle{"the indices are not known to run through aligned neighbours",
+                  "if they do, use a box, or add arange() to an offset under assume_multiple"});
+}
 
 void emit_gather(Threads& threads, tile::GatherOp gather) {
-  const ElementPointers places(threads, gather, gather);
-  places.explain(gather, gather);
+  const ElementPointers pointers(threads, gather);
+  pointers.explain(gather.getType());
   const Registers fill = threads.get(gather.getFill());
-  auto read = [&](int64_t r, int64_t width) {
-    return threads.load_if(places.takes_part[r], places.pointers[r], threads.pack(ArrayRef(fill).slice(r, width)));
-  };
-  set_from_vectors(threads, gather, places.by_width([&](int64_t width) {
-    return read_vectors(threads, gather, places.vector, width, read);
+  set_from_vectors(threads, gather, pointers.by_width([&](int64_t width, Elements elements) {
+    return read_vectors(threads, gather, pointers.vector(), width, [&](int64_t r, int64_t size) {
+      return threads.load_if(elements[r].takes_part, elements[r].pointer, threads.pack(ArrayRef(fill).slice(r, size)));
+    });
   }));
 }
 
 void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
-  const ElementPointers places(threads, scatter, scatter.getValue());
-  places.explain(scatter, scatter.getValue());
-  const Registers elements = threads.get(scatter.getValue());
-  places.by_width([&](int64_t width) {
-    for (size_t r = 0; r < elements.size(); r += width)
-      threads.store_if(places.takes_part[r], places.pointers[r], threads.pack(ArrayRef(elements).slice(r, width)));
+  const ElementPointers pointers(threads, scatter);
+  pointers.explain(scatter.getValue().getType());
+  const Registers values = threads.get(scatter.getValue());
+  pointers.by_width([&](int64_t width, Elements elements) {
+    for (size_t r = 0; r < values.size(); r += width)
+      threads.store_if(elements[r].takes_part, elements[r].pointer, threads.pack(ArrayRef(values).slice(r, width)));
     return Registers();
   });
 }
 
 void emit_atomics(Threads& threads, tile::AtomicOp atomic) {
-  const ElementPointers places(threads, atomic, atomic);
-  remark(atomic, "one element at a time");
+  const ElementPointers pointers(threads, atomic);
   Type element = getElementTypeOrSelf(atomic.getType());
   const Registers values = threads.get(atomic.getValue()), expected = threads.get(atomic.getExpected());
-  Registers results;
-  for (auto [r, value] : llvm::enumerate(values)) {
-    const AtomicUpdate update{atomic.getKind(), atomic.getOrder(), element, places.pointers[r], value, expected[r]};
-    results.append(threads.branch(
-        places.takes_part[r],
-        [&]() -> Registers { return {emit_atomic(threads.arithmetic, threads.atomic_support(), update)}; },
-        [&]() -> Registers { return {llvm::Constant::getNullValue(update.value->getType())}; }));
+  if (atomic->hasAttr(atomic_bytes_attribute)) {
+    pointers.explain(element);
+    pointers.by_width([&](int64_t width, Elements elements) {
+      for (size_t r = 0; r < values.size(); r += width)
+        threads.add_vector_if(elements[r].takes_part, elements[r].pointer, ArrayRef(values).slice(r, width), element);
+      return Registers();
+    });
+    return;
   }
+
+  remark(atomic, "one element at a time");
+  Registers results = pointers.by_width([&](int64_t, Elements elements) {
+    Registers found;
+    for (auto [place, value, compared] : llvm::zip(elements, values, expected)) {
+      const AtomicUpdate update{atomic.getKind(), atomic.getOrder(), element, place.pointer, value, compared};
+      found.append(threads.branch(
+          place.takes_part,
+          [&]() -> Registers { return {emit_atomic(threads.arithmetic, threads.atomic_support(), update)}; },
+          [&]() -> Registers { return {llvm::Constant::getNullValue(update.value->getType())}; }));
+    }
+    return found;
+  });
   if (const std::optional<Exchange> exchange = exchange_of(atomic, threads.cta))
     results = pass_through(threads, atomic, *exchange, {{element, {results}}})[0];
   threads.set(atomic, results);

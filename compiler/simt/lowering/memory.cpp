@@ -11,96 +11,66 @@ bool is_short(Threads& threads, tile::ViewOp root, Value coordinate) {
   return facts.min >= 0 && facts.within(INT32_MAX);
 }
 
-/// One thread's part of a box.
-class ThreadBox {
- public:
-  ThreadBox(Threads& threads, Operation* access, RankedTensorType tile)
-      : threads_(threads),
-        builder_(threads.builder),
-        layout_(layout_of(tile)),
-        box_(access, threads.indices),
-        addresses_(threads, box_, tile.getShape()) {
-    SmallVector<llvm::Value*> start;
-    for (auto [index, axis] : llvm::enumerate(addresses_.axes)) {
-      start.push_back(threads.coordinate(layout_, index));
-      if (axis.begin != builder_.getInt32(0)) begins_[index] = builder_.CreateSub(axis.begin, start.back());
-      ends_.push_back(builder_.CreateSub(axis.end, start.back()));
-    }
-    first_ = addresses_.pointer_to(threads, start);
-    if (!box_.contiguous) return;
-    vector = std::gcd(layout_.vector(*box_.contiguous), box_.aligned);
-    safe_vector_ = whole_vector(box_, tile);
-  }
-
-  /// Calls `access` with the width to use. Where an edge may cut a vector, only the programs at that edge pay for it.
-  Registers by_width(function_ref<Registers(int64_t)> access) {
-    if (safe_vector_ == vector) return access(vector);
-    const BoxAddresses::Axis& axis = addresses_.axes[*box_.contiguous];
-    llvm::Value* whole = builder_.CreateIsNull(builder_.CreateAnd(builder_.CreateOr(axis.begin, axis.end), vector - 1));
-    return threads_.branch(whole, [&] { return access(vector); }, [&] { return access(safe_vector_); });
-  }
-
-  llvm::Value* pointer(int64_t r) {
-    llvm::Value* pointer = first_;
-    for (auto [position, axis] : llvm::zip(position_of(r), addresses_.axes)) {
-      if (position == 0) continue;
-      pointer =
-          builder_.CreateGEP(addresses_.element, pointer, builder_.CreateMul(axis.stride, builder_.getInt64(position)));
-    }
-    return pointer;
-  }
-
-  llvm::Value* is_inside(int64_t r) {
-    llvm::Value* inside = builder_.getTrue();
-    for (auto [axis, position] : llvm::enumerate(position_of(r))) {
-      llvm::Value* at = builder_.getInt32(position);
-      inside = threads_.both(inside, builder_.CreateICmpSLT(at, ends_[axis]));
-      if (begins_.contains(axis)) inside = threads_.both(inside, builder_.CreateICmpSGE(at, begins_[axis]));
-    }
-    return inside;
-  }
-
-  void explain(Operation* access, RankedTensorType tile) const {
-    const bool is_cut = safe_vector_ < vector;
-    remark(access, width_text(vector, tile) + (is_cut ? ", and narrower ones where an edge would cut one" : ""));
-    if (count(layout_.registers) > vector) misses(access, "vectors of 16 bytes", box_.misalignment());
-  }
-
-  int64_t vector = 1;
-
- private:
-  Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, addresses_.axes.size()); }
-
-  Threads& threads_;
-  llvm::IRBuilderBase& builder_;
-  const Layout& layout_;
-  const Box box_;
-  const BoxAddresses addresses_;
-  llvm::Value* first_;
-  std::map<size_t, llvm::Value*> begins_;  ///< The bounds, as seen from this thread's first element.
-  SmallVector<llvm::Value*> ends_;
-  int64_t safe_vector_ = 1;
-};
-
 }  // namespace
+
+ThreadBox::ThreadBox(Threads& threads, Operation* access, RankedTensorType tile)
+    : box(access, threads.indices),
+      threads_(threads),
+      builder_(threads.builder),
+      layout_(layout_of(tile)),
+      addresses_(threads, box, tile.getShape()) {
+  SmallVector<llvm::Value*> start;
+  for (auto [index, axis] : llvm::enumerate(addresses_.axes)) {
+    start.push_back(threads.coordinate(layout_, index));
+    if (axis.begin != builder_.getInt32(0)) begins_[index] = builder_.CreateSub(axis.begin, start.back());
+    ends_.push_back(builder_.CreateSub(axis.end, start.back()));
+  }
+  first_ = addresses_.pointer_to(threads, start);
+  if (!box.contiguous) return;
+  vector = std::gcd(layout_.vector(*box.contiguous), box.aligned);
+  whole_vector = std::gcd(std::gcd(vector, box.unbroken), tile.getDimSize(*box.contiguous));
+}
+
+Registers ThreadBox::by_width(function_ref<Registers(int64_t)> access) {
+  if (whole_vector == vector) return access(vector);
+  const BoxAddresses::Axis& axis = addresses_.axes[*box.contiguous];
+  llvm::Value* whole = builder_.CreateIsNull(builder_.CreateAnd(builder_.CreateOr(axis.begin, axis.end), vector - 1));
+  return threads_.branch(whole, [&] { return access(vector); }, [&] { return access(whole_vector); });
+}
+
+llvm::Value* ThreadBox::pointer(int64_t r) {
+  llvm::Value* pointer = first_;
+  for (auto [position, axis] : llvm::zip(position_of(r), addresses_.axes)) {
+    if (position == 0) continue;
+    llvm::Value* offset = builder_.CreateMul(axis.stride, builder_.getInt64(position));
+    pointer = builder_.CreateGEP(addresses_.element, pointer, offset);
+  }
+  return pointer;
+}
+
+llvm::Value* ThreadBox::is_inside(int64_t r) {
+  llvm::Value* inside = builder_.getTrue();
+  for (auto [axis, position] : llvm::enumerate(position_of(r))) {
+    llvm::Value* at = builder_.getInt32(position);
+    inside = threads_.both(inside, builder_.CreateICmpSLT(at, ends_[axis]));
+    if (begins_.contains(axis)) inside = threads_.both(inside, builder_.CreateICmpSGE(at, begins_[axis]));
+  }
+  return inside;
+}
+
+llvm::Value* ThreadBox::elements_to_end(int64_t r) {
+  return builder_.CreateSub(ends_[*box.contiguous], builder_.getInt32(position_of(r)[*box.contiguous]));
+}
+
+void ThreadBox::explain(Operation* access, RankedTensorType tile) const {
+  const bool is_cut = whole_vector < vector;
+  remark(access, width_text(vector, tile) + (is_cut ? ", and narrower ones where an edge would cut one" : ""));
+  if (count(layout_.registers) > vector) misses(access, "vectors of 16 bytes", box.misalignment());
+}
 
 std::string width_text(int64_t vector, Type tile) {
   if (vector == 1) return "one element at a time";
   return llvm::formatv("vectors of {0} bytes", vector * tile::element_bytes(tile));
-}
-
-int64_t whole_vector(const Box& box, RankedTensorType tile) {
-  if (!box.contiguous) return 1;
-  return std::gcd(std::gcd(layout_of(tile).vector(*box.contiguous), box.unbroken), tile.getDimSize(*box.contiguous));
-}
-
-void for_each_vector(Threads& threads, Operation* access, RankedTensorType tile, int64_t width,
-                     function_ref<void(llvm::Value* pointer, llvm::Value* is_inside)> visit) {
-  ThreadBox share(threads, access, tile);
-  for (int64_t r = 0; r < count(layout_of(tile).registers); r += width) {
-    llvm::Value* pointer = share.pointer(r);
-    visit(pointer, share.is_inside(r));
-  }
 }
 
 llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {

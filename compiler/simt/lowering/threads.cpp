@@ -97,10 +97,9 @@ void Threads::emit_elementwise(Operation* op) {
   const int64_t registers = count(layout(op->getResult(0)).registers);
   SmallVector<Registers, 2> results(op->getNumResults());
 
-  // Two 16-bit floats share a register, and are best converted together.
-  const bool in_pairs =
-      isa<arith::TruncFOp, arith::ExtFOp>(op) && registers % 2 == 0 &&
-      tile::element_bytes(op->getOperand(0).getType()) + tile::element_bytes(op->getResult(0).getType()) == 2 + 4;
+  // Narrow floats share a register, and are best converted two at a time.
+  const bool in_pairs = isa<arith::TruncFOp, arith::ExtFOp, arith::SIToFPOp, arith::UIToFPOp>(op) &&
+                        registers % 2 == 0 && converts_in_pairs(op);
   for (int64_t r = 0; in_pairs && r < registers; r += 2) {
     llvm::Value* pair = make_vector(builder, ArrayRef(operands[0]).slice(r, 2));
     results[0].append(elements_of(builder, arithmetic.emit(op, pair)[0]));
@@ -131,6 +130,12 @@ void Threads::emit_ramp(tile::RampOp ramp) {
     elements.push_back(builder.CreateAdd(start, constant(step), "", /*HasNUW=*/false, /*HasNSW=*/exact));
   }
   set(ramp, elements);
+}
+
+bool Threads::converts_in_pairs(Operation* conversion) {
+  const auto [narrow, wide] = std::minmax({tile::element_bytes(conversion->getOperand(0).getType()),
+                                           tile::element_bytes(conversion->getResult(0).getType())});
+  return isa<arith::TruncFOp, arith::ExtFOp>(conversion) && narrow == 2 && wide == 4;
 }
 
 llvm::Value* Threads::program_id(unsigned axis) {

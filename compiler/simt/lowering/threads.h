@@ -47,6 +47,15 @@ class Threads {
   virtual llvm::Value* load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise);
   virtual void store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value);
 
+  /// Adds neighbouring floats atomically, if `condition` holds. Only an atomic with `simt.atomic_bytes` asks for this.
+  virtual void add_vector_if(llvm::Value*, llvm::Value*, ArrayRef<llvm::Value*>, Type) {
+    llvm_unreachable("this target has no atomics on vectors");
+  }
+
+  /// Whether a conversion to floats is best done for two elements at once. By default, those between 16 and 32 bits
+  /// are.
+  virtual bool converts_in_pairs(Operation* conversion);
+
   /// A target takes the operations that are its own, like `simt.mma`, and passes on the others.
   virtual void emit(Operation* op);
 
@@ -98,7 +107,7 @@ class Threads {
   void fail(Operation* op, const Twine& why);
 
   func::FuncOp kernel;
-  const Cta cta;
+  Cta cta;  ///< The threads that hold the tiles of the code that is being emitted.
   Arithmetic& arithmetic;
   llvm::IRBuilderBase& builder;
   IndexAnalysis indices;

@@ -1,10 +1,12 @@
-// Divides shared memory, and so decides how deep the rings are.
+// Divides shared memory, and so decides how deep the producer's rings are, and how many CTAs share an SM.
 //
-//   | `local_alloc` buffers, and scratch above the live ones | TMA stores | rings | small scratch | barriers |
+//   | buffers, and scratch above the live ones | rings    | TMA stores | own scratch | mbarriers |
+//   | the epilogue's scratch     | its TMA stores         |
 //
-// All start with the least they can work with. What is left goes first to a double buffer for the rings of the
-// innermost loops, then to scratch, then to more slots, and last to TMA stores. A small scratch area is its
-// operation's own, which spares the barrier that sharing would need.
+// The *epilogue* is what follows the last use of those rings, and takes over their memory. Everything starts with the
+// least that it can work with. What is left goes first to a double buffer for the rings of the innermost loops, then to
+// scratch, then to more slots, and last to TMA stores. A small scratch area is its operation's own, which spares the
+// barrier that sharing would need.
 #include "analysis/box.h"
 #include "simt/analysis/buffers.h"
 #include "simt/analysis/scratch.h"
@@ -13,11 +15,18 @@
 namespace inlay::simt {
 namespace {
 
-constexpr int64_t default_stages = 4;
+/// CTAs share an SM only if each keeps the usual stages, or the least if it is too small to fill one. Small stages go
+/// deeper, to keep enough bytes on their way.
+constexpr int64_t small_cta_warps = 4;
+constexpr int64_t least_stages = 3, usual_stages = 4, most_stages = 8, ample_ring_bytes = 96 * 1024;
+
 constexpr int64_t small_scratch_bytes = 512, all_small_scratch_bytes = 1024;
 
 /// More scratch than this would keep other programs off the SM, which costs more than working in pieces.
 constexpr int64_t ample_scratch_bytes = 48 * 1024;
+
+/// What a driver keeps of an SM's shared memory for each CTA.
+constexpr int64_t driver_bytes = 1024;
 
 int loop_depth(Operation* op) {
   int depth = 0;
@@ -27,75 +36,134 @@ int loop_depth(Operation* op) {
 
 struct Ring {
   explicit Ring(RingOp op) : op(op) {
-    for (Operation* user : op->getUsers()) {
-      if (!isa<ConsumerWaitOp>(user)) continue;
-      if (loop_depth(user) > depth) takes = 0;
-      depth = std::max(depth, loop_depth(user));
-      takes += loop_depth(user) == depth;
+    auto all_waits = llvm::make_filter_range(op->getUsers(), llvm::IsaPred<ConsumerWaitOp>);
+    for (Operation* wait : all_waits) depth = std::max(depth, loop_depth(wait));
+    DenseMap<Operation*, int64_t> by_loop;
+    for (Operation* wait : all_waits) {
+      if (loop_depth(wait) == depth) waits = std::max(waits, ++by_loop[wait->getParentOfType<LoopLikeOpInterface>()]);
     }
   }
 
   RingOp op;
   int depth = 0;
-  int64_t takes = 0;  ///< In one iteration of its innermost loops, which is what a stage holds.
+  int64_t waits = 0;  ///< In one iteration of an innermost loop, which is what a stage holds.
 };
 
-class Allocator {
- public:
-  explicit Allocator(func::FuncOp kernel) : kernel_(kernel), options_(Options::of(kernel)) {
-    shared_ = allocate_buffers(kernel, [&](Operation* op, SharedRange range, int64_t top) { note(op, range, top); });
-    for (const Scratch& scratch : scratches_) shared_ = std::max(shared_, scratch.top + scratch.need.least);
-  }
-
-  LogicalResult run() {
-    const bool reserves_stages = options_.stages > 0 && has_reserves_;
-    if (!reserves_stages && total() > options_.shared_bytes) return refuse("its tiles", "make them smaller");
-    if (options_.stages > 0) {
-      for (Ring& ring : rings_) ring.op.setSlots(is_streaming(ring) ? options_.stages * ring.takes : 1);
-      if (total() > options_.shared_bytes)
-        return refuse(Twine(options_.stages) + " stages", "use fewer, or smaller tiles");
-    }
-    if (options_.stages == 0) deepen(2, true);
-    widen_scratch();
-    if (options_.stages == 0) deepen(default_stages, true);
-    deepen(2, false);
-    widen_tma_stores();
-    assign();
-    return success();
-  }
-
- private:
+/// The operations that share memory in one part of the kernel.
+struct Phase {
   struct Scratch {
     Operation* op;
     ScratchNeed need;
     int64_t top;  ///< Of the buffers that are live.
   };
 
-  void note(Operation* op, SharedRange buffer, int64_t top) {
-    if (buffer.bytes > 0) buffer.give_to(op);
-    has_reserves_ |= isa<AllocSlotsOp>(op);
-    if (auto ring = dyn_cast<RingOp>(op)) {
-      rings_.emplace_back(ring);
-      deepest_ = std::max(deepest_, rings_.back().depth);
+  SmallVector<Scratch> scratches;
+  SmallVector<TmaStoreOp> tma_stores;
+  int64_t scratch_end = 0, tma_store_bytes = 0;
+};
+
+/// The first operation of the consumers after which no ring of the producer's is used. Null if there are none.
+Operation* start_of_epilogue(func::FuncOp kernel) {
+  Operation* start = nullptr;
+  kernel.walk([&](ConsumerReleaseOp release) {
+    Block& consumers = release->getParentOfType<WarpSpecializeOp>().getConsumers().front();
+    start = consumers.findAncestorOpInBlock(*release)->getNextNode();
+  });
+  return start;
+}
+
+class Allocator {
+ public:
+  explicit Allocator(func::FuncOp kernel)
+      : kernel_(kernel), options_(Options::of(kernel)), epilogue_start_(start_of_epilogue(kernel)) {
+    const int64_t buffers =
+        allocate_buffers(kernel, [&](Operation* op, SharedRange range, int64_t top) { note(op, range, top); });
+    for (Phase* phase : {&main_, &epilogue_}) {
+      phase->scratch_end = buffers;
+      for (const Phase::Scratch& scratch : phase->scratches)
+        phase->scratch_end = std::max(phase->scratch_end, scratch.top + scratch.need.least);
     }
-    if (isa<TmaStoreOp>(op)) {
-      tma_stores_.push_back(op);
-      tma_store_bytes_ = std::max(tma_store_bytes_, SharedRange::of(op).bytes);
+  }
+
+  LogicalResult run() {
+    const bool has_stages = options_.stages > 0;
+    if (!fits() && !(has_stages && has_other_rings_)) return refuse("its tiles", "make them smaller");
+    if (has_stages) set_stages(options_.stages);
+    if (!fits()) return refuse(Twine(options_.stages) + " stages", "use fewer, or smaller tiles");
+
+    share_sm();
+    if (!has_stages) deepen(2, true);
+    widen_scratch(main_);
+    if (!has_stages) deepen(wanted_stages(), true);
+    deepen(2, false);
+    widen_scratch(epilogue_);
+    for (Phase* phase : {&main_, &epilogue_}) widen_tma_stores(*phase);
+    assign();
+    return success();
+  }
+
+ private:
+  void note(Operation* op, SharedRange buffer, int64_t top) {
+    is_in_epilogue_ |= op == epilogue_start_;
+    Phase& phase = is_in_epilogue_ ? epilogue_ : main_;
+    if (buffer.bytes > 0) buffer.give_to(op);
+    if (auto ring = dyn_cast<RingOp>(op); ring && ring.getMbarriers()) {
+      deepest_ = std::max(deepest_, rings_.emplace_back(ring).depth);
+    } else if (ring) {
+      has_other_rings_ = true;
+    }
+    if (auto store = dyn_cast<TmaStoreOp>(op)) {
+      phase.tma_stores.push_back(store);
+      phase.tma_store_bytes = std::max(phase.tma_store_bytes, SharedRange::of(op).bytes);
     }
     const ScratchNeed need = scratch_need(op, cta_of(kernel_));
     if (need.wanted == 0) return;
-    const bool is_small = need.wanted <= small_scratch_bytes && small_bytes_ + need.wanted <= all_small_scratch_bytes;
-    (is_small ? small_ : scratches_).push_back({op, need, top});
-    if (is_small) small_bytes_ += need.wanted;
+    const bool is_small = need.wanted <= small_scratch_bytes && own_bytes_ + need.wanted <= all_small_scratch_bytes;
+    if (!is_small && !is_in_producer(op)) return phase.scratches.push_back({op, need, top});
+    own_bytes_ += own_.emplace_back(op, is_small ? need.wanted : need.least).second;
   }
 
   bool is_streaming(const Ring& ring) const { return ring.depth > 0 && ring.depth == deepest_; }
-  int64_t alignment() const { return rings_.empty() && tma_stores_.empty() ? vector_bytes : buffer_alignment; }
+
+  int64_t aligned(int64_t offset) const {
+    return llvm::alignTo(offset, rings_.empty() && main_.tma_stores.empty() ? vector_bytes : buffer_alignment);
+  }
+
+  /// The end of the memory that the epilogue takes over.
+  int64_t phases_end() {
+    int64_t end = aligned(main_.scratch_end);
+    for (Ring& ring : rings_) end += ring.op.getSlots() * ring.op.getSlotBytes();
+    return std::max(end, aligned(epilogue_.scratch_end) + epilogue_.tma_store_bytes);
+  }
 
   int64_t total() {
-    int64_t bytes = llvm::alignTo(shared_, alignment()) + tma_store_bytes_ + small_bytes_;
-    for (Ring& ring : rings_) bytes += ring.op.getSlots() * (ring.op.getSlotBytes() + slot_barrier_bytes);
+    int64_t bytes = phases_end() + main_.tma_store_bytes + own_bytes_;
+    for (Ring& ring : rings_) bytes += ring.op.getSlots() * slot_barrier_bytes;
     return bytes;
+  }
+
+  bool fits() { return total() <= (options_.shared_bytes + driver_bytes) / ctas_ - driver_bytes; }
+
+  void set_stages(int64_t stages) {
+    for (Ring& ring : rings_) ring.op.setSlots(is_streaming(ring) ? stages * ring.waits : 1);
+  }
+
+  int64_t wanted_stages() {
+    int64_t bytes = 1;
+    for (Ring& ring : rings_) bytes += is_streaming(ring) ? ring.waits * ring.op.getSlotBytes() : 0;
+    return std::clamp(ample_ring_bytes / bytes, usual_stages, most_stages);
+  }
+
+  /// Settles on the most CTAs, up to the kernel's wish, that have room for their stages and scratch.
+  void share_sm() {
+    if (ctas_of(kernel_) == 1) return;
+    const int64_t least_scratch = main_.scratch_end;
+    widen_scratch(main_);
+    if (options_.stages == 0) set_stages(cta_of(kernel_).warps > small_cta_warps ? usual_stages : least_stages);
+    for (ctas_ = ctas_of(kernel_); ctas_ > 1 && !fits();) --ctas_;
+    for (Ring& ring : rings_) ring.op.setSlots(options_.stages == 0 ? 1 : ring.op.getSlots());
+    main_.scratch_end = least_scratch;
+    kernel_->setAttr(ctas_attribute, Builder(kernel_).getI64IntegerAttr(ctas_));
   }
 
   /// Adds slots to the rings in turn, while they fit.
@@ -103,46 +171,63 @@ class Allocator {
     for (bool grew = true; std::exchange(grew, false);) {
       for (Ring& ring : rings_) {
         const int64_t slots = ring.op.getSlots();
-        if (ring.depth == 0 || is_streaming(ring) != streaming || slots >= stages * ring.takes) continue;
+        if (ring.depth == 0 || is_streaming(ring) != streaming || slots >= stages * ring.waits) continue;
         ring.op.setSlots(slots + 1);
-        if (total() > options_.shared_bytes) ring.op.setSlots(slots);
+        if (!fits()) ring.op.setSlots(slots);
         grew |= static_cast<int64_t>(ring.op.getSlots()) > slots;
       }
     }
   }
 
-  void widen_scratch() {
-    const int64_t room =
-        llvm::alignTo(shared_, alignment()) + llvm::alignDown(options_.shared_bytes - total(), alignment());
-    for (const Scratch& scratch : scratches_) {
-      shared_ = std::max(shared_, std::min(room, scratch.top + std::min(scratch.need.wanted, ample_scratch_bytes)));
+  /// Raises `size` as far towards `wanted` as there is room.
+  void widen(int64_t& size, int64_t wanted) {
+    const int64_t least = size;
+    for (size = std::max(least, wanted); size > least && !fits();)
+      size = std::max<int64_t>(least, llvm::alignDown(size - 1, buffer_alignment));
+  }
+
+  void widen_scratch(Phase& phase) {
+    int64_t wanted = 0;
+    for (const Phase::Scratch& scratch : phase.scratches) {
+      const int64_t unused = &phase == &epilogue_ ? phases_end() - phase.tma_store_bytes - scratch.top : 0;
+      wanted = std::max(wanted, scratch.top + std::min(scratch.need.wanted, std::max(ample_scratch_bytes, unused)));
     }
+    widen(phase.scratch_end, wanted);
   }
 
   /// A tile that leaves all at once keeps no warp waiting for TMA.
-  void widen_tma_stores() {
-    for (Operation* store : tma_stores_) {
-      auto tile = cast<TmaStoreOp>(store).getValue().getType();
+  void widen_tma_stores(Phase& phase) {
+    for (TmaStoreOp store : phase.tma_stores) {
+      const RankedTensorType tile = store.getValue().getType();
       const int64_t whole =
           llvm::alignTo(tile.getNumElements() * tile::element_bytes(tile), cta_of(kernel_).warps * buffer_alignment);
-      if (total() + whole - tma_store_bytes_ <= options_.shared_bytes)
-        tma_store_bytes_ = std::max(tma_store_bytes_, whole);
+      const int64_t before = std::exchange(phase.tma_store_bytes, std::max(phase.tma_store_bytes, whole));
+      if (!fits()) phase.tma_store_bytes = before;
     }
   }
 
   void assign() {
-    for (const Scratch& scratch : scratches_) {
-      SharedRange{scratch.top, std::min(scratch.need.wanted, shared_ - scratch.top)}.give_to(scratch.op);
+    for (Phase* phase : {&main_, &epilogue_}) {
+      for (const auto& [op, need, top] : phase->scratches)
+        SharedRange{top, std::min(need.wanted, phase->scratch_end - top)}.give_to(op);
     }
-    int64_t end = llvm::alignTo(shared_, alignment());
+    for (TmaStoreOp store : epilogue_.tma_stores)
+      SharedRange{aligned(epilogue_.scratch_end), epilogue_.tma_store_bytes}.give_to(store);
+    if (!epilogue_.scratches.empty() || !epilogue_.tma_stores.empty()) {
+      OpBuilder builder(epilogue_start_);
+      BarrierOp::create(builder, epilogue_start_->getLoc());
+    }
+
+    int64_t end = aligned(main_.scratch_end);
     auto next = [&](int64_t bytes) { return SharedRange{std::exchange(end, end + bytes), bytes}; };
-    const SharedRange bulk = next(tma_store_bytes_);
-    for (Operation* store : tma_stores_) bulk.give_to(store);
     for (Ring& ring : rings_) {
       next(ring.op.getSlots() * ring.op.getSlotBytes()).give_to(ring.op);
       remark(ring.op, Twine(ring.op.getSlots()) + " x " + Twine(ring.op.getSlotBytes()) + " bytes of shared memory");
     }
-    for (const Scratch& scratch : small_) next(scratch.need.wanted).give_to(scratch.op);
+    end = phases_end();
+    const SharedRange staging = next(main_.tma_store_bytes);
+    for (TmaStoreOp store : main_.tma_stores) staging.give_to(store);
+    for (auto [op, bytes] : own_) next(bytes).give_to(op);
     for (Ring& ring : rings_) {
       const int64_t offset = next(ring.op.getSlots() * slot_barrier_bytes).offset;
       ring.op->setAttr(barriers_attribute, Builder(kernel_).getI64IntegerAttr(offset));
@@ -157,12 +242,13 @@ class Allocator {
 
   func::FuncOp kernel_;
   Options options_;
-  SmallVector<Scratch> scratches_, small_;
+  Operation* epilogue_start_;
+  Phase main_, epilogue_;
+  SmallVector<std::pair<Operation*, int64_t>> own_;
   SmallVector<Ring> rings_;
-  SmallVector<Operation*> tma_stores_;
-  int64_t shared_ = 0, tma_store_bytes_ = 0, small_bytes_ = 0;
+  int64_t own_bytes_ = 0, ctas_ = 1;
   int deepest_ = 0;
-  bool has_reserves_ = false;
+  bool is_in_epilogue_ = false, has_other_rings_ = false;
 };
 
 }  // namespace

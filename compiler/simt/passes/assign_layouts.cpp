@@ -9,14 +9,19 @@
 namespace inlay::simt {
 namespace {
 
+bool is_slow(Operation* op) {
+  return isa<arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op) &&
+         !matchPattern(op->getOperand(1), m_Constant());
+}
+
 class Assigner {
  public:
-  explicit Assigner(func::FuncOp kernel) : cta_(cta_of(kernel)), choice_(kernel, cta_) {}
+  Assigner(Region& region, Cta cta) : region_(region), cta_(cta), choice_(region, cta) {}
 
   /// Decides everything before it changes anything, since the choice is made for the kernel as it stands.
-  void run(func::FuncOp kernel) {
+  void run() {
     SmallVector<Operation*> ops;
-    kernel.walk<WalkOrder::PreOrder>([&](Operation* op) { ops.push_back(op); });
+    region_.walk<WalkOrder::PreOrder>([&](Operation* op) { ops.push_back(op); });
     for (Operation* op : ops) {
       if (op->getNumResults() != 1 || !choice_.is_cheap(op->getResult(0))) decide(op);
     }
@@ -33,6 +38,10 @@ class Assigner {
     if (auto store = dyn_cast<tile::StoreOp>(op)) {
       return need(store.getValueMutable(), choice_.for_access(store, store.getValue()));
     }
+    if (auto copy = dyn_cast<AsyncCopyOp>(op); copy && !copy.getTma()) {
+      const std::optional<Layout> reader = reader_layout(copy);
+      return copy.setTile(with_layout(copy.getTile(), choice_.for_copy(copy, reader ? &*reader : nullptr)));
+    }
     if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
       const Layout layout = reducing_layout(reduce);
       for (Value result : op->getResults()) make(result, layout.collapsed(reduce.getAxis()));
@@ -47,15 +56,23 @@ class Assigner {
       // Nothing may stand between a product and its wait.
       return make(wait, wait.getSource().getDefiningOp<MmaOp>().getAccLayout().getValue());
     }
-    for (Value result : op->getResults()) make(result);
-    if (op->hasTrait<OpTrait::Elementwise>() ||
-        isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp>(op)) {
-      if (llvm::none_of(op->getOperands(), tile::is_tile)) return;
-      return need_all(op, choice_.for_all_tiles(op));
+    if (has_one_layout(op) && llvm::any_of(op->getOperands(), tile::is_tile)) {
+      const Layout layout = choice_.for_all_tiles(op);
+      for (Value result : llvm::make_filter_range(op->getResults(), tile::is_tile)) make(result, layout);
+      return need_all(op, layout);
     }
+    for (Value result : op->getResults()) make(result);
     for (OpOperand& operand : op->getOpOperands()) {
       if (tile::is_tile(operand.get())) need(operand, wanted_by(operand));
     }
+  }
+
+  /// The layout in which the threads that make a copy read it again, if they do.
+  std::optional<Layout> reader_layout(AsyncCopyOp copy) {
+    RingOp ring = ring_of(copy.getBuffer());
+    const SmallVector<Operation*> readers = readers_of(ring);
+    if (ring.getMbarriers() || readers.empty() || !isa<LocalLoadOp>(readers[0])) return std::nullopt;
+    return choice_.of(readers[0]->getResult(0));
   }
 
   /// What an operand of a shape operation, a product or control flow should be in.
@@ -112,17 +129,18 @@ class Assigner {
   }
 
   /// `tile` in a layout. A conversion follows the definition, so that it stays out of loops; a recomputation
-  /// precedes the user, so that it holds no registers before.
+  /// precedes the user, so that it holds no registers before, unless it is as slow as a division.
   Value supply(Value tile, const Layout& layout, Operation* user) {
     const RankedTensorType type = with_layout(tile.getType(), layout);
     if (tile.getType() == type) return tile;
     const bool cheap = choice_.is_cheap(tile);
-    const std::tuple<Value, Type, Block*> key(tile, type, cheap ? user->getBlock() : nullptr);
-    if (Value known = supplied_.lookup(key); known && (!cheap || known.getDefiningOp()->isBeforeInBlock(user))) {
+    const bool sinks = cheap && !is_slow(tile.getDefiningOp());
+    const std::tuple<Value, Type, Block*> key(tile, type, sinks ? user->getBlock() : nullptr);
+    if (Value known = supplied_.lookup(key); known && (!sinks || known.getDefiningOp()->isBeforeInBlock(user))) {
       return known;
     }
     OpBuilder builder(user);
-    if (!cheap) builder.setInsertionPointAfterValue(tile);
+    if (!sinks) builder.setInsertionPointAfterValue(tile);
     Value result =
         cheap ? recompute(builder, tile.getDefiningOp(), type) : ConvertOp::create(builder, tile.getLoc(), type, tile);
     return supplied_[key] = result;
@@ -144,6 +162,7 @@ class Assigner {
     return copy;
   }
 
+  Region& region_;
   Cta cta_;
   LayoutChoice choice_;
   std::vector<std::pair<Value, Layout>> made_;
@@ -155,7 +174,12 @@ class Assigner {
 
 LogicalResult assign_layouts(func::FuncOp kernel) {
   if (failed(require_no_layouts(kernel))) return failure();
-  Assigner(kernel).run(kernel);
+  auto splits = kernel.getOps<WarpSpecializeOp>();
+  if (splits.empty()) Assigner(kernel.getBody(), cta_of(kernel)).run();
+  for (WarpSpecializeOp split : splits) {
+    Assigner(split.getProducer(), producer_cta(split)).run();
+    Assigner(split.getConsumers(), cta_of(kernel)).run();
+  }
   clean_up(kernel);
   return success();
 }

@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "analysis/aliasing.h"
+
 namespace inlay::simt {
 namespace {
 
@@ -23,9 +25,9 @@ int64_t elements(Value tile) { return llvm::product_of(tile::shape_of(tile)); }
 
 }  // namespace
 
-LayoutChoice::LayoutChoice(func::FuncOp kernel, Cta cta) : cta_(cta) {
+LayoutChoice::LayoutChoice(Region& region, Cta cta) : cta_(cta) {
   SmallVector<Operation*> ops;
-  kernel.walk([&](Operation* op) { ops.push_back(op); });
+  region.walk([&](Operation* op) { ops.push_back(op); });
   for (Operation* op : ops) classify(op);
 
   for (auto mma : llvm::map_range(ops, llvm::DynCastTo<MmaOp>)) {
@@ -46,9 +48,13 @@ LayoutChoice::LayoutChoice(func::FuncOp kernel, Cta cta) : cta_(cta) {
     if (isa<tile::LoadOp, tile::StoreOp>(op)) {
       Value tile = isa<tile::LoadOp>(op) ? op->getResult(0) : op->getOperands().back();
       const Box box(op, indices_);
-      wishes.push_back({tile, coalesced(box, tile), box.aligned});
+      wishes.push_back({tile, coalesced(box, cast<RankedTensorType>(tile.getType())), box.aligned});
     }
-    if (isa<tile::GatherOp, tile::ScatterOp>(op)) {
+    if (auto load = dyn_cast<LocalLoadOp>(op)) {
+      const int64_t vector = load.getVector();
+      wishes.push_back({load, Layout::coalesced(tile::shape_of(load), load.getInner(), vector, cta_), vector});
+    }
+    if (isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, AsyncGatherOp>(op)) {
       const Contiguity runs(op, indices_);
       if (Value tile = kept_among(op); tile && runs.width > 1)
         wishes.push_back({tile, coalesced(runs, tile), runs.width});
@@ -78,8 +84,7 @@ void LayoutChoice::classify(Operation* op) {
     }
   };
   for (Value result : op->getResults()) unite(result);
-  if (op->hasTrait<OpTrait::Elementwise>() ||
-      isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, tile::ScanOp, MmaWaitOp>(op)) {
+  if (has_one_layout(op) || isa<MmaWaitOp>(op)) {
     unite(llvm::to_vector(llvm::concat<Value>(op->getOperands(), op->getResults())));
   } else if (isa<tile::DotOp, MmaOp>(op)) {
     unite({op->getOperand(2), op->getResult(0)});
@@ -133,7 +138,7 @@ Layout LayoutChoice::of(Value tile) const {
   return Layout::coalesced(shape, static_cast<int>(shape.size()) - 1, 1, cta_);
 }
 
-Layout LayoutChoice::coalesced(const Box& box, Value tile) const {
+Layout LayoutChoice::coalesced(const Box& box, RankedTensorType tile) const {
   ArrayRef<int64_t> shape = tile::shape_of(tile);
   return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, cta_);
 }
@@ -151,19 +156,36 @@ Value LayoutChoice::kept_among(Operation* op) const {
 }
 
 Layout LayoutChoice::for_all_tiles(Operation* op) {
-  if (Value kept = kept_among(op)) return of(kept);
-  Value mask = op->getOperands().back();  // Only a scatter can have nothing but cheap tiles, and not be cheap.
-  return coalesced(Contiguity(op, indices_), mask);
+  Value kept = kept_among(op);
+  if (kept && !isa<tile::GatherOp, tile::ScatterOp, AsyncGatherOp>(op)) return of(kept);
+  const Contiguity runs(op, indices_);
+  const Layout best = coalesced(runs, op->getOperands().back());
+  if (!kept) return best;
+  const Layout own = of(kept);
+  return runs.width == 1 || suits_memory(op, own, best, runs.axis) ? own : best;
+}
+
+bool LayoutChoice::suits_memory(Operation* access, const Layout& own, const Layout& best, int axis) const {
+  if (count(best.registers) <= 2) return true;
+  const int64_t element_bytes = tile::element_bytes(accessed_root(access).getType().getElementType());
+  const int64_t enough = sector_bytes / (isa<tile::LoadOp, tile::GatherOp>(access) ? 2 : 1) / element_bytes;
+  return own.run(axis) >= std::min(enough, best.run(axis));
+}
+
+Layout LayoutChoice::for_copy(AsyncCopyOp copy, const Layout* reader) {
+  const int inner = copy.getInner();
+  const Layout best = coalesced(Box(copy, indices_), copy.tile_type());
+  const bool suits = reader && reader->vector(inner) >= best.vector(inner) &&
+                     (count(reader->registers) <= count(best.registers) || reader->run(inner) >= best.run(inner));
+  return suits ? *reader : best;
 }
 
 Layout LayoutChoice::for_access(Operation* access, Value tile) {
   const Box box(access, indices_);
-  Layout best = coalesced(box, tile);
+  Layout best = coalesced(box, cast<RankedTensorType>(tile.getType()));
   if (is_cheap(tile)) return best;
   Layout own = of(tile);
-  if (!box.contiguous || elements(tile) <= 2 * cta_.threads()) return own;
-  const int64_t enough = sector_bytes / (isa<tile::LoadOp>(access) ? 2 : 1) / tile::element_bytes(tile.getType());
-  return own.run(*box.contiguous) >= std::min(enough, best.run(*box.contiguous)) ? own : best;
+  return !box.contiguous || suits_memory(access, own, best, *box.contiguous) ? own : best;
 }
 
 }  // namespace inlay::simt

@@ -6,6 +6,7 @@
 
 namespace inlay::simt {
 
+LogicalResult carry_offsets(func::FuncOp kernel);
 LogicalResult choose_warps(func::FuncOp kernel);
 LogicalResult check_unrolling(func::FuncOp kernel);  ///< The last step of `choose_warps`.
 LogicalResult assign_layouts(func::FuncOp kernel);
@@ -16,8 +17,9 @@ LogicalResult insert_barriers(func::FuncOp kernel);
 /// All that a GPU without matrix instructions needs.
 inline ArrayRef<KernelPass> plain_passes() {
   static constexpr KernelPass passes[] = {
-      {"guard-masks", guard_masks}, {"choose-warps", choose_warps},       {"assign-layouts", assign_layouts},
-      {"defer-sums", defer_sums},   {"allocate-shared", allocate_shared}, {"insert-barriers", insert_barriers},
+      {"carry-offsets", carry_offsets},     {"guard-masks", guard_masks}, {"choose-warps", choose_warps},
+      {"assign-layouts", assign_layouts},   {"defer-sums", defer_sums},   {"allocate-shared", allocate_shared},
+      {"insert-barriers", insert_barriers},
   };
   return passes;
 }
@@ -26,6 +28,12 @@ inline ArrayRef<KernelPass> plain_passes() {
 inline Cta cta_of(func::FuncOp kernel) {
   const Options options = Options::of(kernel);
   return {options.lanes, std::max<int64_t>(options.warps, 1)};
+}
+
+/// Those that hold the tiles of a producer.
+inline Cta producer_cta(WarpSpecializeOp split) {
+  const int64_t lanes = cta_of(split->getParentOfType<func::FuncOp>()).lanes;
+  return {lanes, llvm::divideCeilSigned(static_cast<int64_t>(split.getProducerThreads()), lanes)};
 }
 
 }  // namespace inlay::simt

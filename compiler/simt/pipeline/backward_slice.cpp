@@ -6,8 +6,8 @@ SmallVector<Value> copies_of(ValueRange values, const IRMapping& copies) {
   return llvm::map_to_vector(values, [&](Value value) { return copies.lookupOrDefault(value); });
 }
 
-MaybeObstacle BackwardSlice::add(tile::LoadOp load) {
-  if (MaybeObstacle obstacle = accesses_.obstacle_to_early_reads(accessed_root(load))) return obstacle;
+MaybeObstacle BackwardSlice::add(Operation* load) {
+  if (MaybeObstacle obstacle = accesses_.obstacle_to_early_read(load)) return obstacle;
   const size_t old_values = values_.size(), old_ops = ops_.size();
   SmallVector<Value> work(load->getOperands());
   bool possible = need_place(load, work);
@@ -18,10 +18,15 @@ MaybeObstacle BackwardSlice::add(tile::LoadOp load) {
   }
   while (!possible && values_.size() > old_values) values_.pop_back();
   while (!possible && ops_.size() > old_ops) ops_.pop_back();
-  if (possible) return std::nullopt;
-  if (load->getParentOfType<scf::WhileOp>()) return Obstacle{"it is inside repeat_while", "loop over range()"};
-  return Obstacle{"its offsets, or the loops and branches around it, depend on a tile or on memory that may be written",
-                  "compute them from scalars, and read those with at() from a tensor of their own"};
+  if (possible) {
+    loads_.insert(load);
+    return std::nullopt;
+  }
+  if (auto loop = load->getParentOfType<scf::WhileOp>(); loop && scope_->isAncestor(loop))
+    return Obstacle{"it is inside repeat_while", "loop over range()"};
+  return Obstacle{
+      "its address, or the loops and branches around it, depend on a product, a large tile or memory that is written",
+      "compute them from scalars and short lists, and read those from a tensor of their own"};
 }
 
 bool BackwardSlice::need_place(Operation* op, SmallVector<Value>& work) {
@@ -33,10 +38,18 @@ bool BackwardSlice::need_place(Operation* op, SmallVector<Value>& work) {
   return true;
 }
 
+/// The copy of a kernel's slice runs on other threads, and so may also fall behind the program.
+bool BackwardSlice::can_repeat(Operation* op) const {
+  constexpr int64_t longest_list = 1024;
+  if (!isa<tile::LoadOp, tile::GatherOp>(op)) return isMemoryEffectFree(op) && !isa<tile::DotOp>(op);
+  return llvm::product_of(tile::shape_of(op->getResult(0))) <= longest_list && !accesses_.obstacle_to_early_read(op) &&
+         (!isa<func::FuncOp>(scope_) || accesses_.is_constant(accessed_root(op)));
+}
+
 bool BackwardSlice::need_sources(Value value, SmallVector<Value>& work) {
   auto argument = dyn_cast<BlockArgument>(value);
   Operation* op = argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
-  if (tile::is_tile(value) || !need_place(op, work)) return false;
+  if (!need_place(op, work)) return false;
   if (auto loop = dyn_cast<scf::ForOp>(op)) {
     if (value == loop.getInductionVar()) return true;
     const unsigned index = argument ? argument.getArgNumber() - 1 : cast<OpResult>(value).getResultNumber();
@@ -46,8 +59,7 @@ bool BackwardSlice::need_sources(Value value, SmallVector<Value>& work) {
     const unsigned index = cast<OpResult>(value).getResultNumber();
     work.append({branch.thenYield().getOperand(index), branch.elseYield().getOperand(index)});
   } else if (!argument) {
-    const bool is_steady_read = isa<tile::GatherOp>(op) && accesses_.is_constant(accessed_root(op));
-    if (!isMemoryEffectFree(op) && !is_steady_read) return false;
+    if (!can_repeat(op)) return false;
     llvm::append_range(work, op->getOperands());
   }
   return true;
@@ -65,8 +77,8 @@ struct BackwardSlice::Copier {
   void copy(Block& block, OpBuilder& builder) {
     for (Operation& op : block) {
       if (!slice.ops_.contains(&op)) continue;
-      if (auto load = dyn_cast<tile::LoadOp>(op)) {
-        issue(builder, load, cast<tile::LoadOp>(builder.clone(op, copies)));
+      if (slice.loads_.contains(&op)) {
+        issue(builder, &op, builder.clone(op, copies));
       } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
         copy(loop, builder);
       } else if (auto branch = dyn_cast<scf::IfOp>(op)) {

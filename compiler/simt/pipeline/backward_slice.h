@@ -1,4 +1,5 @@
-// The scalars and the control flow that some loads depend on, of which a copy can run ahead of the program.
+// The backward slice of some loads: all that their addresses, masks and execution depend on. A copy of it can run ahead
+// of the program.
 #pragma once
 
 #include "analysis/aliasing.h"
@@ -9,16 +10,21 @@ namespace inlay::simt {
 class BackwardSlice {
  public:
   /// `scope` is the kernel or one of its loops. What is defined outside it is there for the copy too.
-  BackwardSlice(Operation* scope, const Accesses& accesses) : scope_(scope), accesses_(accesses) {}
+  explicit BackwardSlice(Operation* scope) : scope_(scope), accesses_(scope) {}
 
-  /// Adds what a load needs. If that takes a tile or memory that the kernel writes, it says so and adds nothing.
-  MaybeObstacle add(tile::LoadOp load);
+  /// Adds a load or gather and what it needs. If it cannot run ahead, this says why and adds nothing.
+  MaybeObstacle add(Operation* load);
+
+  /// Whether a load is here already, for the address of another.
+  bool contains(Operation* load) const { return ops_.contains(load); }
+
+  bool has_tiles() const { return llvm::any_of(values_, tile::is_tile); }
 
   /// Of values that correspond to an operation's results, those whose results are needed.
   SmallVector<Value> kept(Operation* owner, ValueRange values) const;
 
-  /// Builds what a load is for, right after its `twin` in the copy.
-  using Issue = function_ref<void(OpBuilder&, tile::LoadOp load, tile::LoadOp twin)>;
+  /// Builds what an added load is for, right after its `twin` in the copy.
+  using Issue = function_ref<void(OpBuilder&, Operation* load, Operation* twin)>;
 
   /// Copies the part that is in a block of the scope. `copies` has those of the block's arguments, and gains the rest.
   void copy(Block& block, OpBuilder& builder, IRMapping& copies, Issue issue) const;
@@ -27,10 +33,12 @@ class BackwardSlice {
   struct Copier;
 
   bool need_place(Operation* op, SmallVector<Value>& work);
+  bool can_repeat(Operation* op) const;
   bool need_sources(Value value, SmallVector<Value>& work);
 
   Operation* scope_;
-  const Accesses& accesses_;
+  Accesses accesses_;
+  DenseSet<Operation*> loads_;
   llvm::SetVector<Value> values_;
   llvm::SetVector<Operation*> ops_;
 };

@@ -1,0 +1,53 @@
+#include "nvidia/arch/hopper.h"
+
+#include "simt/analysis/buffers.h"
+#include "simt/passes/passes.h"
+
+namespace inlay::nvidia {
+
+using namespace simt;
+
+RegisterBudget::RegisterBudget(func::FuncOp kernel) {
+  const int64_t warps = cta_of(kernel).warps, ctas = ctas_of(kernel);
+  auto splits = kernel.getOps<WarpSpecializeOp>();
+  WarpSpecializeOp split = splits.empty() ? nullptr : *splits.begin();
+  moved = split && warps > warpgroup_warps && ctas == 1;
+  if (split) producer_warps = moved ? warpgroup_warps : producer_cta(split).warps;
+  producer = consumer = registers_for(ctas, warps + producer_warps);
+  if (!moved) return;
+
+  // A producer that computes addresses in all its threads takes what the consumers can spare.
+  constexpr int64_t unit = 8, of_one_warp = 56, of_a_warpgroup = 136;
+  const int64_t warpgroups = warps / warpgroup_warps, all = consumer * (warpgroups + 1),
+                threads = split.getProducerThreads();
+  auto left_by = [&](int64_t registers) -> int64_t { return llvm::alignDown((all - registers) / warpgroups, unit); };
+  const int64_t wanted =
+      threads == 1 ? 0 : std::min(threads == warp_lanes ? of_one_warp : of_a_warpgroup, consumer - unit);
+  producer = warpgroups == 2 ? 40 : 32;
+  while (producer < wanted && std::cmp_greater_equal(left_by(producer + unit), split.getRegisters())) producer += unit;
+  consumer = left_by(producer);
+}
+
+WarpgroupTiling::WarpgroupTiling(Extents shape, int64_t warpgroups) {
+  const int64_t blocks = llvm::divideCeil(shape[0], wgmma_rows);
+  down = std::min(warpgroups, blocks);
+  while (warpgroups % down != 0) --down;
+  repeats = llvm::divideCeil(blocks, down);
+  spare = warpgroups / down;
+  across = shape[1] % (64 * spare) == 0 ? spare : 1;
+}
+
+int64_t WarpgroupTiling::warpgroups_for(Extents shape) {
+  const int64_t blocks = llvm::divideCeil(shape[0], wgmma_rows);
+  if (blocks == 1) return shape[1] > wgmma_max_columns ? 2 : 1;
+  return blocks % 2 == 0 ? 2 : 3;
+}
+
+Layout WarpgroupTiling::layout(int64_t columns, int64_t parts, int64_t per_word) const {
+  Layout layout = warp_fragment(columns / parts, per_word);
+  layout.registers.push_back({repeats, 0, down * wgmma_rows});
+  layout.warps = {{down * warpgroup_warps, 0, warp_rows}, {parts, 1, columns / parts}, {spare / parts}};
+  return layout.merged();
+}
+
+}  // namespace inlay::nvidia

@@ -1,0 +1,287 @@
+// Lets loads run ahead of their uses, through rings in shared memory. simt/pipeline/ does that; this pass chooses how.
+//
+// Each load takes the best transport that it can, whatever uses it, and a missed condition costs one step down:
+//
+//   TMA         by a producer: aligned boxes of parameters
+//   cp.async    by a producer, or else by the loop's own threads: all that lies in aligned runs of 4 bytes
+//   registers   the rest, by a second pass, since only the layouts say how many it takes
+//
+// A kernel with wgmma has a producer, since its own threads then never wait for one another. That takes the loads of
+// innermost loops, and the operands of MMAs anywhere. Where memory is short, those that an MMA reads in place go first.
+#include "nvidia/passes/passes.h"
+#include "simt/analysis/buffers.h"
+
+namespace inlay::nvidia {
+namespace {
+
+using namespace simt;
+
+constexpr int64_t most_consumer_warps = 4 * warpgroup_warps, most_stages = 4;
+
+/// With more than this to copy in an iteration, a producer has a whole warpgroup.
+constexpr int64_t bytes_of_one_warp = 4 * 1024;
+
+/// A kernel without products keeps to the shared memory that lets so many threads fill an SM.
+constexpr int64_t streaming_threads = 1024;
+
+const Obstacle no_room = {"its stages do not fit shared memory beside the others", "make the tiles smaller"};
+
+/// Later loads come first, so that one which only gives them their addresses is known for that.
+SmallVector<AsyncLoad> candidates(ArrayRef<Operation*> loads, IndexAnalysis& indices) {
+  SmallVector<AsyncLoad> in_place, others;
+  for (Operation* load : llvm::reverse(loads)) {
+    if (!tile::is_tile(load->getResult(0))) continue;
+    const AsyncLoad candidate(load, indices);
+    (candidate.in_place.empty() ? others : in_place).push_back(candidate);
+  }
+  in_place.append(others);
+  return in_place;
+}
+
+bool is_same_box(Operation* a, Operation* b) {
+  return a->getResult(0).getType() == b->getResult(0).getType() && llvm::equal(a->getOperands(), b->getOperands());
+}
+
+int64_t replaced_bytes(const AsyncLoad& load) { return std::ssize(load.in_place) * slot_bytes(load.buffer); }
+
+std::string outcome(const AsyncLoad& load, const Twine& schedule) {
+  const StringRef reader = !load.first_reader ? ", for the MMA to read in place" : ", and on to registers";
+  return ((load.by_tma ? "TMA" : "cp.async") + Twine(", into shared memory, ") + schedule + reader).str();
+}
+
+class Producer {
+ public:
+  explicit Producer(func::FuncOp kernel) : kernel_(kernel), options_(Options::of(kernel)), slice_(kernel) {
+    kernel.walk([&](LocalAllocOp alloc) { other_bytes_ += slot_bytes(alloc.getType()); });
+  }
+
+  /// Gives the shared memory that its rings need.
+  int64_t run() {
+    SmallVector<Operation*> loads;
+    kernel_.walk([&](Operation* op) {
+      if (isa<tile::LoadOp, tile::GatherOp>(op)) loads.push_back(op);
+    });
+    for (AsyncLoad& load : candidates(loads, indices_)) consider(load);
+    if (taken_.empty()) return 0;
+
+    ProducerRings rings;
+    DenseMap<Operation*, const AsyncLoad*> by_load;
+    for (const AsyncLoad& load : taken_) by_load[load.load] = &load;
+    for (Operation* load : loads) {
+      if (!by_load.contains(load)) continue;
+      remark(load, outcome(*by_load[load], "by a producer that runs ahead"));
+      rings.add(*by_load[load]);
+    }
+    const int64_t bytes = rings.bytes(stages());
+    rings.specialize_warps(kernel_, slice_, threads());
+    erase_unused(kernel_);
+    return bytes;
+  }
+
+ private:
+  int64_t stages() const { return options_.stages > 0 ? options_.stages : 2; }
+
+  void consider(AsyncLoad& load) {
+    const bool streams = is_in_innermost_loop(load.load);
+    if (slice_.contains(load.load) || (!streams && load.in_place.empty())) return;
+    load.by_tma = !misses(load.load, "TMA", obstacle_to_tma(load, indices_));
+    if (!load.by_tma && (!streams || obstacle_to_cp_async(load.load, indices_))) return;
+    const StringRef path = load.by_tma ? "TMA" : "producer";
+    if (!fits(load)) return void(misses(load.load, path, no_room));
+    if (misses(load.load, path, slice_.add(load.load))) return;
+    rings_.add(load);
+    other_bytes_ -= replaced_bytes(load);
+    taken_.push_back(load);
+  }
+
+  /// A ring holds its memory from start to end, so rings can need more than the buffers that they replace. A box for an
+  /// MMA gains even from one slot, and a small one takes little from the others.
+  bool fits(const AsyncLoad& load) {
+    ProducerRings rings = rings_;
+    rings.add(load);
+    const bool is_small = slot_bytes(load.buffer) == buffer_alignment;
+    const bool needs_one = (load.by_tma && !load.in_place.empty()) || (is_small && options_.stages == 0);
+    const int64_t others = std::min(other_bytes_ - replaced_bytes(load), peak_bytes_);
+    return rings.bytes(needs_one ? 1 : stages()) + others <= options_.shared_bytes - reserved_bytes;
+  }
+
+  /// TMA needs one thread, but a warp for the ends of a slice of the contiguous axis.
+  int64_t threads() {
+    DenseMap<Operation*, int64_t> copied;
+    int64_t threads = 1;
+    for (const AsyncLoad& load : taken_) {
+      if (!load.by_tma) {
+        const int64_t bytes = copied[load.load->getParentOfType<scf::ForOp>()] +=
+            load.tile().getNumElements() / load.runs.vector * vector_bytes;
+        threads = std::max(threads, bytes > bytes_of_one_warp ? warpgroup_threads : warp_lanes);
+      } else if (Box(load.load, indices_).window.kept(load.runs.inner).narrowed) {
+        threads = std::max(threads, warp_lanes);
+      }
+    }
+    return slice_.has_tiles() ? std::max(threads, warp_lanes) : threads;
+  }
+
+  func::FuncOp kernel_;
+  const Options options_;
+  IndexAnalysis indices_;
+  BackwardSlice slice_;
+  ProducerRings rings_;
+  SmallVector<AsyncLoad> taken_;
+  const int64_t peak_bytes_ = allocate_buffers(kernel_);
+  int64_t other_bytes_ = 0;
+};
+
+/// The copies that one loop's own threads make.
+class Loop {
+ public:
+  /// `room` is the shared memory for all buffers.
+  Loop(scf::ForOp loop, int64_t room, int64_t peak_bytes)
+      : loop_(loop),
+        kernel_(loop->getParentOfType<func::FuncOp>()),
+        options_(Options::of(kernel_)),
+        room_(room),
+        other_bytes_(peak_bytes) {}
+
+  /// Gives whether it made any.
+  bool run() {
+    BackwardSlice trial(loop_);
+    for (const AsyncLoad& load : candidates(loads_in(loop_), indices_)) consider(load, trial);
+    if (!copies_.empty() && is_modest() && !has_room()) {
+      // An iteration that still waits for one load gains nothing from the others' running ahead.
+      for (ArrayRef<AsyncLoad> same : copies_)
+        misses(same[0].load, "cp.async", Obstacle{"its stages would keep other programs off the SM", "ask for stages"});
+      return false;
+    }
+    while (!copies_.empty() && !has_room()) drop_largest();
+    if (copies_.empty()) return false;
+
+    const int64_t count = stages();
+    BackwardSlice slice(loop_);
+    for (ArrayRef<AsyncLoad> same : copies_) {
+      misses(same[0].load, "cp.async", slice.add(same[0].load));
+      for (const AsyncLoad& load : same) remark(load.load, outcome(load, "in " + Twine(count) + " stages"));
+    }
+    std::ranges::reverse(copies_);
+    pipeline_loop(loop_, slice, copies_, count);
+    return true;
+  }
+
+ private:
+  void consider(const AsyncLoad& load, BackwardSlice& trial) {
+    if (trial.contains(load.load) || (load.in_place.empty() && !is_in_innermost_loop(load.load))) return;
+    if (load.in_place.empty() && is_invariant(load.load, loop_)) return hoist(load);
+    if (misses(load.load, "cp.async", obstacle_to_cp_async(load.load, indices_))) return;
+    auto is_shared = [&](ArrayRef<AsyncLoad> same) {
+      return same[0].load->getBlock() == load.load->getBlock() && same[0].buffer == load.buffer &&
+             is_same_box(same[0].load, load.load);
+    };
+    if (auto* same = llvm::find_if(copies_, is_shared); same != copies_.end()) {
+      same->insert(load.load->isBeforeInBlock(same->front().load) ? same->begin() : same->end(), load);
+    } else if (!misses(load.load, "cp.async", trial.add(load.load))) {
+      copies_.push_back({load});
+    }
+  }
+
+  /// With stages that the user asked for, a box that every iteration reads again waits in shared memory.
+  void hoist(const AsyncLoad& load) {
+    const bool is_plain_box = isa<tile::LoadOp>(load.load) && load.runs.inner == load.tile().getRank() - 1;
+    if (options_.stages == 0 || has_products(kernel_) || !is_plain_box ||
+        Accesses(loop_).obstacle_to_early_read(load.load))
+      return;
+    remark(load.load, "once, into shared memory, and on to registers in each iteration");
+    OpBuilder builder(loop_);
+    auto* same = llvm::find_if(
+        hoisted_, [&](LocalAllocOp alloc) { return is_same_box(alloc.getSource().getDefiningOp(), load.load); });
+    if (same == hoisted_.end()) {
+      Value tile = builder.clone(*load.load)->getResult(0);
+      same = &hoisted_.emplace_back(LocalAllocOp::create(builder, tile.getLoc(), load.buffer, tile));
+    }
+    load.read_from(*same);
+  }
+
+  bool is_modest() const { return options_.stages == 0 && !has_products(loop_); }
+
+  /// Without stages that the user asked for: as many as leave room for other programs on the SM. One with products and
+  /// enough warps to fill it alone may take it all.
+  int64_t stages() const {
+    if (options_.stages > 0) return options_.stages;
+    if (is_modest()) return fitting(room_ * cta_of(kernel_).threads() / streaming_threads);
+    const int64_t alone = fitting(room_), paired = fitting(options_.shared_bytes / 2);
+    return std::min(alone, paired >= 2 || options_.warps <= sm_schedulers ? std::max<int64_t>(paired, 2) : alone);
+  }
+
+  int64_t fitting(int64_t bytes, int64_t most = most_stages) const {
+    int64_t stage_bytes = 0, others = other_bytes_;
+    for (ArrayRef<AsyncLoad> same : copies_) {
+      stage_bytes += slot_bytes(same[0].buffer);
+      for (const AsyncLoad& load : same) others -= replaced_bytes(load);
+    }
+    return std::min((std::min(bytes, room_) - std::max<int64_t>(others, 0)) / stage_bytes, most);
+  }
+
+  /// Stages that the user asked for are kept for these, and are an error if they do not fit.
+  bool is_promised(ArrayRef<AsyncLoad> same) const {
+    return options_.stages > 0 && isa<tile::LoadOp>(same[0].load) && !has_wgmma(kernel_) &&
+           (!same[0].in_place.empty() || !has_products(kernel_));
+  }
+
+  bool has_room() const {
+    if (options_.stages == 0) return stages() >= 2;
+    return fitting(room_, options_.stages) == options_.stages ||
+           llvm::all_of(copies_, [&](ArrayRef<AsyncLoad> same) { return is_promised(same); });
+  }
+
+  void drop_largest() {
+    auto* dropped = std::ranges::max_element(copies_, {}, [&](ArrayRef<AsyncLoad> same) {
+      return std::tuple(!is_promised(same), same[0].in_place.empty(), slot_bytes(same[0].buffer));
+    });
+    for (const AsyncLoad& load : *dropped) misses(load.load, "cp.async", no_room);
+    copies_.erase(dropped);
+  }
+
+  scf::ForOp loop_;
+  func::FuncOp kernel_;
+  const Options options_;
+  const int64_t room_, other_bytes_;
+  IndexAnalysis indices_;
+  SmallVector<SmallVector<AsyncLoad, 1>> copies_;
+  SmallVector<LocalAllocOp> hoisted_;
+};
+
+}  // namespace
+
+LogicalResult prefetch_to_registers(func::FuncOp kernel) {
+  if (failed(require_layouts(kernel))) return failure();
+  if (Options::of(kernel).stages != 1)
+    simt::prefetch_to_registers(kernel, RegisterBudget(kernel).consumer - working_registers);
+  return success();
+}
+
+LogicalResult pipeline_loads(func::FuncOp kernel) {
+  if (failed(require_no_layouts(kernel))) return failure();
+  const Options options = Options::of(kernel);
+  const InstructionSet& instructions = instructions_of(kernel);
+  int64_t room = options.shared_bytes - scratch_reserve;
+  if (instructions.has_tma && has_wgmma(kernel)) {
+    room = options.shared_bytes - reserved_bytes;
+    if (options.warps <= most_consumer_warps) room -= Producer(kernel).run();
+  }
+  if (!instructions.has_cp_async || options.stages == 1) return success();
+
+  // An inner loop's waits would also wait for the copies of an outer one.
+  SmallVector<scf::ForOp> loops;
+  kernel.walk([&](scf::ForOp loop) {
+    if (!is_in_producer(loop) && Lookahead::suits(loop)) loops.push_back(loop);
+  });
+  DenseSet<Operation*> outer;
+  const int64_t peak_bytes = allocate_buffers(kernel);
+  for (scf::ForOp loop : loops) {
+    Operation* parent = loop->getParentOp();
+    if (outer.contains(loop) || !Loop(loop, room, peak_bytes).run()) continue;
+    for (; parent; parent = parent->getParentOp()) outer.insert(parent);
+  }
+  erase_unused(kernel);
+  return success();
+}
+
+}  // namespace inlay::nvidia
