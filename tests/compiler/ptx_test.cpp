@@ -182,9 +182,11 @@ TEST_F(Ptx, ContiguousIndicesMoveSixteenBytesAtOnce) {
           from += 256;
         }
       }};
-  for (const auto& body : bodies) {
+  // A loop's loads run ahead, and `cp.async.cg` has no size but 16 bytes.
+  for (const auto& [body, load] : {std::pair(bodies[0], "ld.global.v4.b32"), {bodies[1], "cp.async.cg"}}) {
     const Assembled kernel = assemble_body(body);
-    expect_vectorized(kernel);
+    for (const char* part : {load, "st.global.v4.b32"}) expect_instruction(kernel, part);
+    expect_clean(kernel);
     EXPECT_EQ(occurrences(kernel.ptx, "st.global.b16"), 0);
   }
 }

@@ -12,6 +12,7 @@ namespace inlay::test {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::Not;
@@ -31,19 +32,21 @@ std::string remarks(const char* name, const Launch& launch, const Kernel<void(P.
   return text;
 }
 
-enum class Twist { none, fill, scaled, reused, written, data_dependent, short_depth, few_rows };
+enum class Twist { none, fill, scaled, reused, written, data_dependent, short_depth, few_rows, small };
 
 const Kernel product("product", [](View a, View b, View c, Twist twist) {
-  const int rows = twist == Twist::few_rows ? 16 : 64, depth = twist == Twist::short_depth ? 24 : 32;
-  Tile sums = zeros({rows, 64});
+  const int columns = twist == Twist::small ? 16 : 64, rows = twist == Twist::few_rows ? 16 : columns;
+  const int depth = twist == Twist::short_depth ? 24 : 32;
+  Tile sums = zeros({rows, columns});
   for (Tile k : range(0, a.extent(1), depth)) {
     const Tile row = twist == Twist::data_dependent ? sums.max().to(i64) : 0;
-    Tile right = b.load({row, k}, {64, depth}, twist == Twist::fill ? 1 : 0);
+    Tile right = b.load({row, k}, {columns, depth}, twist == Twist::fill ? 1 : 0);
     if (twist == Twist::scaled) right = right * 2;
     if (twist == Twist::reused) sums += right.max();
     sums = dot(a.load({0, k}, {rows, depth}), right.t(), sums);
+    if (twist == Twist::written) b.store({0, 0}, sums);
   }
-  (twist == Twist::written ? b : c).store({0, 0}, sums);
+  c.store({0, 0}, sums);
 });
 
 std::string product_remarks(const char* target, Twist twist, const Tensor& b = empty({64, 128})) {
@@ -55,22 +58,38 @@ TEST(Explain, AProductOnEachTarget) {
               AllOf(HasSubstr("load: TMA"), HasSubstr("dot: wgmma"), HasSubstr("store: TMA"), Not(HasSubstr("!"))));
   EXPECT_THAT(product_remarks("sm_80", Twist::none), AllOf(HasSubstr("load: cp.async"), HasSubstr("dot: mma.sync"),
                                                            HasSubstr("store: vectors of"), Not(HasSubstr("!"))));
-  EXPECT_THAT(
-      product_remarks("sm_75", Twist::none),
-      AllOf(HasSubstr("!dot: no tensor cores, since those of sm_75 do not accumulate bf16"), HasSubstr("dot: multiply-adds")));
+  EXPECT_THAT(product_remarks("sm_75", Twist::none),
+              AllOf(HasSubstr("!dot: no tensor cores, since those of sm_75 do not accumulate bf16"),
+                    HasSubstr("dot: multiply-adds")));
   EXPECT_THAT(product_remarks("pvc", Twist::none), HasSubstr("dot: XMX"));
   EXPECT_THAT(product_remarks("cpu", Twist::none), AllOf(HasSubstr("load: vectors"), HasSubstr("dot: multiply-adds")));
 }
 
+TEST(Explain, AnOperandThatIsComputedOrUsedTwiceIsStillCopied) {
+  for (const auto& [target, transport] : {std::pair("sm_90a", "TMA"), {"sm_80", "cp.async"}}) {
+    for (Twist twist : {Twist::scaled, Twist::reused}) {
+      EXPECT_THAT(product_remarks(target, twist),
+                  AllOf(ContainsRegex(std::string("load: ") + transport + "[^\n]*, and on to registers"),
+                        Not(HasSubstr("!load"))));
+    }
+  }
+}
+
+TEST(Explain, AMissedConditionCostsOneStep) {
+  EXPECT_THAT(product_remarks("sm_90a", Twist::fill),
+              AllOf(HasSubstr("!load: no TMA, since its fill is not 0"), HasSubstr("load: cp.async, into")));
+  EXPECT_THAT(product_remarks("sm_80", Twist::fill), Not(HasSubstr("!")));
+  EXPECT_THAT(product_remarks("sm_90a", Twist::none, empty({64, 129}).slice(1, 0, 128)),
+              AllOf(HasSubstr("!load: no cp.async, since the stride of"),
+                    HasSubstr("load: an iteration ahead, into registers")));
+}
+
 TEST(Explain, EachObstacleToACopyIsNamed) {
-  const std::pair<Twist, const char*> twists[] = {{Twist::fill, "its fill is not 0"},
-                                                  {Twist::scaled, "the tile is changed on its way to dot"},
-                                                  {Twist::reused, "the tile is not only an operand of dot"},
-                                                  {Twist::written, "the kernel may also write"},
-                                                  {Twist::data_dependent, "its offsets, or the loops"}};
+  const std::pair<Twist, const char*> twists[] = {{Twist::written, "the kernel may write"},
+                                                  {Twist::data_dependent, "its address, or the loops"}};
   for (const auto& [twist, cause] : twists) {
     EXPECT_THAT(product_remarks("sm_90a", twist), HasSubstr(std::string("!load: no TMA, since ") + cause));
-    EXPECT_THAT(product_remarks("sm_80", twist), HasSubstr(std::string(", since ") + cause));
+    EXPECT_THAT(product_remarks("sm_80", twist), HasSubstr(std::string("!load: no cp.async, since ") + cause));
   }
   const Tensor wide = empty({64, 272});
   const std::pair<Tensor, const char*> tensors[] = {{empty({64, 130}).slice(1, 0, 128), "the stride of"},
@@ -85,10 +104,15 @@ TEST(Explain, EachObstacleToACopyIsNamed) {
 
 TEST(Explain, EachObstacleToTheTensorCoresIsNamed) {
   EXPECT_THAT(product_remarks("sm_90a", Twist::short_depth), HasSubstr("its K, 24, is not a multiple of 16"));
-  EXPECT_THAT(product_remarks("sm_90a", Twist::few_rows),
+  EXPECT_THAT(product_remarks("sm_90a", Twist::small),
               AllOf(HasSubstr("!dot: no wgmma, since it has 32 rows or fewer"), HasSubstr("dot: mma.sync")));
   EXPECT_THAT(product_remarks("sm_80", Twist::none, empty({64, 128}, f32)), HasSubstr("they would round f32"));
   EXPECT_THAT(product_remarks("pvc", Twist::none, empty({64, 128}, f32)), HasSubstr("!dot: no XMX"));
+}
+
+TEST(Explain, AProductOfFewRowsSwapsItsOperands) {
+  EXPECT_THAT(product_remarks("sm_90a", Twist::few_rows), AllOf(HasSubstr("dot: transposed, with its operands swapped"),
+                                                                HasSubstr("dot: wgmma"), Not(HasSubstr("!dot"))));
 }
 
 TEST(Explain, OffsetsReductionsAndIndices) {

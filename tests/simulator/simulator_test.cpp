@@ -14,6 +14,7 @@ namespace {
 
 using testing::AllOf;
 using testing::Each;
+using testing::ElementsAre;
 using testing::HasSubstr;
 
 std::string replaced(std::string text, std::string_view from, std::string_view to = "") {
@@ -124,7 +125,7 @@ TEST_F(Simulator, ReportsRacesBetweenWarps) {
   EXPECT_THAT(report("st.shared.b32 [%s], %warpid;"), HasSubstr("race"));
 }
 
-TEST_F(Simulator, KeepsACopyOffLimitsUntilItIsAwaited) {
+TEST_F(Simulator, KeepsACopyOffLimitsUntilItsWait) {
   const std::string copy = R"(@%first cp.async.cg.shared.global [%s], [%word], 16, 4; cp.async.commit_group;
     cp.async.wait_group 0; bar.sync 0; ld.shared.v2.b32 {%r0, %r1}, [%s]; add.u32 %r0, %r0, %r1;
     bar.sync 1; st.global.b32 [%word], %r0;)";
@@ -135,6 +136,31 @@ TEST_F(Simulator, KeepsACopyOffLimitsUntilItIsAwaited) {
   EXPECT_THAT(report(replaced(copy, "cp.async.commit_group;")), HasSubstr("race"));
   EXPECT_THAT(report(replaced(copy, "bar.sync 0;")), HasSubstr("race"));
   EXPECT_THAT(report(copy.substr(0, copy.find('\n'))), HasSubstr("exit with a cp.async in flight"));
+}
+
+TEST_F(Simulator, AnMbarrierCoversTheCopiesBeforeItsArrival) {
+  const std::string start = "@%first cp.async.cg.shared.global [%s], [%word], 16, 16;",
+                    cover = "@%first cp.async.mbarrier.arrive.shared.b64 [%s+16];";
+  const std::string copy = "@%first mbarrier.init.shared.b64 [%s+16], 1; bar.sync 0;" + start + cover + R"(
+    @%first mbarrier.arrive.shared.b64 _, [%s+16]; mbarrier.try_wait.parity.shared.b64 %p, [%s+16], 0;
+    ld.shared.b32 %r0, [%s]; st.global.b32 [%word], %r0;)";
+  words[0] = 5;
+  EXPECT_EQ(report(copy), "");
+  EXPECT_EQ(words[63], 5U);
+  EXPECT_THAT(report(replaced(copy, cover)), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(copy, start + cover, cover + start)), HasSubstr("race"));
+  EXPECT_THAT(report(replaced(copy, "@%first mbarrier.arrive.shared.b64 _, [%s+16];")), HasSubstr("lacks 1 arrivals"));
+}
+
+TEST_F(Simulator, AddsVectorsAtomically) {
+  const std::string add = R"(ld.param.u64 %d0, [words];
+    red.global.add.v4.f32 [%d0], {0f3F800000, 0f40000000, 0f40400000, 0f40800000};
+    red.global.add.noftz.v2.f16x2 [%d0+16], {0x40003C00, 0x44004200};)";
+  ASSERT_EQ(report(add), "");
+  for (uint32_t i = 0; i < 4; ++i) EXPECT_EQ(std::bit_cast<float>(words[i]), 64.F * float(i + 1));
+  EXPECT_THAT(std::vector(&words[4], &words[7]), ElementsAre(0x58005400U, 0x5C005A00U, 0U));
+  EXPECT_THAT(report(replaced(add, "[%d0]", "[%d0+8]")), HasSubstr("misaligned"));
+  EXPECT_THAT(report(replaced(add, "v4.f32", "v4.u32")), HasSubstr("unknown instruction"));
 }
 
 TEST_F(Simulator, ReportsBankConflictsIfAsked) {

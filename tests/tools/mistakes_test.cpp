@@ -9,6 +9,7 @@ namespace inlay::test {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 class Mistakes : public Command {
@@ -39,17 +40,17 @@ TEST_F(Mistakes, OddStride) {
       nlohmann::json::parse(output({"explain", "--target", "sm_90a", "--json", "--", sibling("odd_stride")}));
   const nlohmann::json& linear =
       kernels.back().at("kernel") == "linear" ? kernels.back() : kernels.at(kernels.size() - 2);
-  int missed = 0;
+  std::vector<std::string> missed;
   for (const nlohmann::json& remark : linear.at("remarks")) {
     EXPECT_THAT(text, HasSubstr(remark.at("subject").get<std::string>() + ": " + remark.at("text").get<std::string>()));
     if (!remark.at("missed")) continue;
-    ++missed;
+    const std::string said = remark.at("text");
+    missed.push_back(said.substr(0, said.find(',')));
     EXPECT_EQ(remark.at("line"), 13) << remark;
-    EXPECT_THAT(remark.at("text"),
-                AllOf(HasSubstr("since the stride of "), HasSubstr(" is not a multiple of 16 bytes")));
+    EXPECT_THAT(said, AllOf(HasSubstr("since the stride of "), HasSubstr(" is not a multiple of 16 bytes")));
     EXPECT_EQ(remark.at("remedy"), "pad its rows to a multiple of 8 elements");
   }
-  EXPECT_EQ(missed, 2);
+  EXPECT_THAT(missed, ElementsAre("no TMA", "no cp.async", "no vectors of 16 bytes"));
   EXPECT_THAT(text, HasSubstr("A program has " + linear.at("threads").dump() + " threads and " +
                               linear.at("shared_bytes").dump()));
 }

@@ -96,7 +96,7 @@ func.func @f(%a: tensor<16x16xf16>, %b: !simt.buffer<16, 16, f16>, %c: tensor<16
 
 #m = #simt.layout<registers [16 on 1 by 1] lanes [16 on 0 by 1, 2] warps []>
 func.func @f(%b: !simt.buffer<16, 16, f16>, %c: tensor<16x16xf32>) {
-  // expected-error @below {{must be awaited before its result is read}}
+  // expected-error @below {{must be waited for before its result is read}}
   %0 = simt.mma %b, %b, %c {acc_layout = #m}
       : !simt.buffer<16, 16, f16>, !simt.buffer<16, 16, f16> -> tensor<16x16xf32>
   %1 = arith.negf %0 : tensor<16x16xf32>
@@ -126,26 +126,13 @@ func.func @f() {
 
 // -----
 
-func.func @f(%v: !tile.view<2, f16>, %i: i64) {
-  %r = simt.ring 1 of 512
+func.func @f() {
+  %r = simt.ring 1 of 512 {mbarriers}
   simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
     // expected-error @below {{belongs to the producer}}
-    simt.tma_load %r, %v[%i, %i] as !simt.buffer<16, 16, f16> : !tile.view<2, f16>
-  }
-  return
-}
-
-// -----
-
-func.func @f(%v: !tile.view<2, f16>, %i: i64) {
-  %r = simt.ring 1 of 512
-  simt.warp_specialize producer {
-    // expected-error @below {{needs the elements of}}
-    simt.tma_load %r, %v[%i, %i] as !simt.buffer<16, 16, bf16> : !tile.view<2, f16>
-  } consumers {
-    %0 = tile.program_id 0
+    %b = simt.acquire %r : !simt.buffer<16, 16, f16>
   }
   return
 }
@@ -153,8 +140,17 @@ func.func @f(%v: !tile.view<2, f16>, %i: i64) {
 // -----
 
 func.func @f() {
-  %r = simt.ring 1 of 512
+  %r = simt.ring 1 of 512 {mbarriers}
   // expected-error @below {{belongs to the consumers}}
+  simt.consumer_release %r
+  return
+}
+
+// -----
+
+func.func @f() {
+  %r = simt.ring 1 of 512
+  // expected-error @below {{needs a ring with mbarriers}}
   simt.consumer_release %r
   return
 }
@@ -174,7 +170,7 @@ func.func @f(%r: !simt.ring) {
 // -----
 
 func.func @f() {
-  %r = simt.ring 1 of 512
+  %r = simt.ring 1 of 512 {mbarriers}
   simt.warp_specialize producer {
     %0 = tile.program_id 0
   } consumers {
@@ -186,24 +182,67 @@ func.func @f() {
 
 // -----
 
-func.func @f(%v: !tile.view<2, f16>, %i: i64, %b: !simt.buffer<16, 16, f16>) {
-  // expected-error @below {{needs a matrix that fits its buffer}}
-  simt.async_copy %v[%i, %i], [32, 16] to %b : !tile.view<2, f16>, !simt.buffer<16, 16, f16>
+func.func @f(%v: !tile.view<2, f16>, %i: i64, %x: f16) {
+  %r = simt.ring 1 of 512
+  %b = simt.acquire %r : !simt.buffer<16, 16, f16>
+  // expected-error @below {{needs the elements of}}
+  %0 = simt.async_copy %v[%i, %i], %x as tensor<16x16xbf16> to %b inner 1
+      : !tile.view<2, f16>, f16, !simt.buffer<16, 16, f16>
+  return
+}
+
+// -----
+
+func.func @f(%v: !tile.view<2, f16>, %i: i64, %x: f16) {
+  %r = simt.ring 1 of 512
+  %b = simt.acquire %r : !simt.buffer<16, 16, f16>
+  // expected-error @below {{needs a buffer of its tile's elements, with room for them}}
+  %0 = simt.async_copy %v[%i, %i], %x as tensor<32x16xf16> to %b inner 1
+      : !tile.view<2, f16>, f16, !simt.buffer<16, 16, f16>
+  return
+}
+
+// -----
+
+func.func @f(%v: !tile.view<2, f16>, %i: i64, %x: f16, %b: !simt.buffer<16, 16, f16>) {
+  // expected-error @below {{needs the result of a simt.acquire}}
+  %0 = simt.async_copy %v[%i, %i], %x as tensor<16x16xf16> to %b inner 1
+      : !tile.view<2, f16>, f16, !simt.buffer<16, 16, f16>
+  return
+}
+
+// -----
+
+func.func @f(%v: !tile.view<2, f16>, %i: tensor<16x16xi64>, %x: f16, %m: tensor<16x16xi1>) {
+  %r = simt.ring 1 of 512
+  %b = simt.acquire %r : !simt.buffer<16, 16, f16>
+  // expected-error @below {{does not match}}
+  %0 = simt.async_gather %v[%i], %x if %m to %b inner 1
+      : !tile.view<2, f16>[tensor<16x16xi64>], f16, tensor<16x16xi1>, !simt.buffer<16, 16, f16>
   return
 }
 
 // -----
 
 func.func @f(%b: !simt.buffer<2, 16, f32>) {
-  // expected-error @below {{must give the one row of its buffer}}
-  %0 = simt.local_load %b : !simt.buffer<2, 16, f32> -> tensor<16xf32>
+  // expected-error @below {{needs a buffer of its tile's elements, with room for them}}
+  %0 = simt.local_load %b inner 0 : !simt.buffer<2, 16, f32> -> tensor<32xf32>
   return
 }
 
 // -----
 
-func.func @f(%v: !tile.view<1, f16>, %i: i64, %b: !simt.buffer<16, 8, f16>) {
-  // expected-error @below {{needs a tile whose registers fill whole rows of its buffer}}
-  simt.thread_async_copy %v[%i] as tensor<128xf16> to %b : !tile.view<1, f16>, !simt.buffer<16, 8, f16>
+func.func @f(%b: !simt.buffer<2, 16, f32>) {
+  // expected-error @below {{has axis 1 of only 1}}
+  %0 = simt.local_load %b inner 1 : !simt.buffer<2, 16, f32> -> tensor<16xf32>
+  return
+}
+
+// -----
+
+#m = #simt.layout<registers [] lanes [32 on 0 by 1] warps []>
+func.func @f(%b: !simt.buffer<16, 16, f16>, %c: tensor<32xf32>) {
+  // expected-error @below {{needs an accumulator of rank 2 or 3}}
+  %0 = simt.mma %b, %b, %c {acc_layout = #m} : !simt.buffer<16, 16, f16>, !simt.buffer<16, 16, f16> -> tensor<32xf32>
   return
 }

@@ -6,7 +6,7 @@
 // RUN: cat %t/*/*/*.mlir | FileCheck %s
 // RUN: sh -ec 'for stage in %t/*/*/*.mlir; do inlay-opt $stage > %t/once; inlay-opt %t/once | cmp - %t/once; done'
 
-// RUN: inlay-opt %t/hopper/*/*-use-tma-stores.mlir --allocate-shared > %t/by_hand
+// RUN: inlay-opt %t/hopper/*/*-choose-occupancy.mlir --allocate-shared > %t/by_hand
 // RUN: inlay-opt %t/hopper/*/*-allocate-shared.mlir | diff - %t/by_hand
 
 // CHECK-DAG: simt.warp_specialize

@@ -4,7 +4,7 @@
 !sums = tensor<32x32xf32, #acc>
 !buffer = !simt.buffer<32, 32, f16>
 
-// CHECK-LABEL: @a_slot_is_released_a_turn_later
+// CHECK-LABEL: @a_slot_is_released_an_iteration_later
 // CHECK: %[[SUMS:.*]] = scf.for %[[I:[^ ]*]] = %arg0 to %arg1
 // CHECK: simt.mma_wait {{.*}} pending 1
 // CHECK-NEXT: %[[LATER:.*]] = arith.cmpi slt, %arg0, %[[I]]
@@ -15,14 +15,14 @@
 // CHECK-NEXT: %[[RAN:.*]] = arith.cmpi slt, %arg0, %arg1
 // CHECK-NEXT: scf.if %[[RAN]]
 // CHECK-NEXT: simt.consumer_release
-func.func @a_slot_is_released_a_turn_later(%begin: i64, %end: i64, %c: !sums) {
-  %ring = simt.ring 2 of 2048
+func.func @a_slot_is_released_an_iteration_later(%begin: i64, %end: i64, %c: !sums) {
+  %ring = simt.ring 2 of 2048 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {
     scf.for %i = %begin to %end step %end iter_args(%acc = %c) -> !sums : i64 {
       %b = simt.consumer_wait %ring : !buffer
-      %0 = simt.mma %b, %b, %acc {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %0 = simt.mma %b, %b, %acc {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %1 = simt.mma_wait %0 pending 0 : !sums
       simt.consumer_release %ring
       scf.yield %1 : !sums
@@ -34,13 +34,13 @@ func.func @a_slot_is_released_a_turn_later(%begin: i64, %end: i64, %c: !sums) {
 // CHECK-LABEL: @one_slot_would_deadlock
 // CHECK-NOT: pending 1
 func.func @one_slot_would_deadlock(%n: i64, %c: !sums) {
-  %ring = simt.ring 1 of 2048
+  %ring = simt.ring 1 of 2048 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {
     scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !sums : i64 {
       %b = simt.consumer_wait %ring : !buffer
-      %0 = simt.mma %b, %b, %acc {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %0 = simt.mma %b, %b, %acc {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %1 = simt.mma_wait %0 pending 0 : !sums
       simt.consumer_release %ring
       scf.yield %1 : !sums
@@ -58,13 +58,13 @@ func.func @one_slot_would_deadlock(%n: i64, %c: !sums) {
 func.func @staged_buffers(%n: i64, %t: tensor<32x32xf16>, %c: !sums) {
   scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !sums : i64 {
     %inside = simt.local_alloc %t : tensor<32x32xf16> -> !buffer
-    %0 = simt.mma %inside, %inside, %acc {acc_layout = #acc} : !buffer, !buffer -> !sums
+    %0 = simt.mma %inside, %inside, %acc {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
     %1 = simt.mma_wait %0 pending 0 : !sums
     scf.yield %1 : !sums
   }
   %outside = simt.local_alloc %t : tensor<32x32xf16> -> !buffer
   scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !sums : i64 {
-    %0 = simt.mma %outside, %outside, %acc {acc_layout = #acc} : !buffer, !buffer -> !sums
+    %0 = simt.mma %outside, %outside, %acc {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
     %1 = simt.mma_wait %0 pending 0 : !sums
     scf.yield %1 : !sums
   }
@@ -83,18 +83,18 @@ func.func @staged_buffers(%n: i64, %t: tensor<32x32xf16>, %c: !sums) {
 // CHECK: %[[LAST:.*]] = simt.mma
 // CHECK-NEXT: scf.yield %[[LAST]]
 func.func @the_first_wait_serves_the_last_product(%n: i64, %c: !sums) {
-  %ring = simt.ring 2 of 2048
+  %ring = simt.ring 2 of 2048 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {
     scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !sums : i64 {
       %k = simt.consumer_wait %ring : !buffer
-      %0 = simt.mma %k, %k, %c {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %0 = simt.mma %k, %k, %c {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %s = simt.mma_wait %0 pending 0 : !sums
       simt.consumer_release %ring
       %scaled = arith.mulf %acc, %s : !sums
       %v = simt.consumer_wait %ring : !buffer
-      %1 = simt.mma %v, %v, %scaled {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %1 = simt.mma %v, %v, %scaled {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %2 = simt.mma_wait %1 pending 0 : !sums
       simt.consumer_release %ring
       scf.yield %2 : !sums

@@ -15,18 +15,18 @@
 // CHECK-NEXT: simt.mma_wait %[[SECOND]] pending 0
 // CHECK-NEXT: simt.barrier
 func.func @f(%n: i64, %c: !sums, %x: tensor<32x32xf16, #acc>) attributes {inlay.warps = 8} {
-  %ring = simt.ring 2 of 2048
+  %ring = simt.ring 2 of 2048 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {
     scf.for %i = %n to %n step %n iter_args(%a = %c, %b = %c, %d = %c) -> (!sums, !sums, !sums) : i64 {
       %k = simt.consumer_wait %ring : !buffer
-      %0 = simt.mma %k, %k, %a {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %0 = simt.mma %k, %k, %a {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %first = simt.mma_wait %0 pending 0 : !sums
       simt.consumer_release %ring
       simt.barrier
       %s = simt.local_alloc %x : tensor<32x32xf16, #acc> -> !buffer
-      %1 = simt.mma %s, %s, %b {acc_layout = #acc} : !buffer, !buffer -> !sums
+      %1 = simt.mma %s, %s, %b {acc_layout = #acc, warpgroup} : !buffer, !buffer -> !sums
       %second = simt.mma_wait %1 pending 0 : !sums
       %other = math.exp2 %d : !sums
       simt.barrier

@@ -31,13 +31,13 @@ func.func @in_pieces_if_need_be(%t: !rows) attributes {inlay.shared_bytes = 1024
 
 #acc = #simt.layout<registers [32 on 1 by 1] lanes [32 on 0 by 1] warps []>
 
-// CHECK-LABEL: @a_buffer_lasts_until_its_product_is_awaited
+// CHECK-LABEL: @a_buffer_lasts_until_its_product_is_waited_for
 // CHECK-NEXT: simt.local_alloc {{.*}} simt.offset = 0
 // CHECK-NEXT: simt.mma
 // CHECK-NEXT: simt.convert {{.*}} simt.offset = 4096
 // CHECK-NEXT: simt.mma_wait
 // CHECK-NEXT: simt.local_alloc {{.*}} simt.offset = 0
-func.func @a_buffer_lasts_until_its_product_is_awaited(%t: !rows) {
+func.func @a_buffer_lasts_until_its_product_is_waited_for(%t: !rows) {
   %b = simt.local_alloc %t : !rows -> !buffer
   %0 = simt.mma %b, %b, %t {acc_layout = #acc} : !buffer, !buffer -> !rows
   %1 = simt.convert %t : !rows -> !columns
@@ -48,11 +48,11 @@ func.func @a_buffer_lasts_until_its_product_is_awaited(%t: !rows) {
 
 // Three slots and their barriers fit beside the ring that is used once.
 // CHECK: @only_rings_in_loops_grow{{.*}}simt.bytes = 16448
-// CHECK-NEXT: simt.ring 1 of 4096 {simt.barriers = 16384 : i64, simt.bytes = 4096 : i64, simt.offset = 0 : i64}
-// CHECK-NEXT: simt.ring 3 of 4096 {simt.barriers = 16400 : i64, simt.bytes = 12288 : i64, simt.offset = 4096 : i64}
+// CHECK-NEXT: simt.ring 1 of 4096 {mbarriers, simt.barriers = 16384 : i64, simt.bytes = 4096 : i64, simt.offset = 0 : i64}
+// CHECK-NEXT: simt.ring 3 of 4096 {mbarriers, simt.barriers = 16400 : i64, simt.bytes = 12288 : i64, simt.offset = 4096 : i64}
 func.func @only_rings_in_loops_grow(%n: i64) attributes {inlay.shared_bytes = 20480} {
-  %once = simt.ring 1 of 4096
-  %often = simt.ring 1 of 4096
+  %once = simt.ring 1 of 4096 {mbarriers}
+  %often = simt.ring 1 of 4096 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {
@@ -75,7 +75,7 @@ func.func @f(%t: tensor<32x32xf32>) attributes {inlay.target = "sm_90a", inlay.s
 
 // expected-error @below {{12 stages need 49344 bytes of shared memory, and sm_90a has 49152: use fewer}}
 func.func @f(%n: i64) attributes {inlay.target = "sm_90a", inlay.stages = 12} {
-  %ring = simt.ring 1 of 4096
+  %ring = simt.ring 1 of 4096 {mbarriers}
   simt.warp_specialize producer {
   ^bb0:
   } consumers {

@@ -1,27 +1,28 @@
-// RUN: inlay-opt %s --assign-layouts --stream-loads --allocate-shared --insert-barriers | FileCheck %s
+// The loads of a loop without products. Each warp reads only what it has copied itself, and so meets no barrier.
+// RUN: inlay-opt %s --pipeline-loads --assign-layouts --allocate-shared --insert-barriers | FileCheck %s
 
 !row = tensor<1024xf16>
 !view = !tile.view<1, f16>
 
 // CHECK-LABEL: @two_loads_of_a_box_share_a_copy
-// CHECK: simt.alloc_slots 3 {{.*}}buffer<128, 8, f16>
-// CHECK: %[[STEADY:.*]] = simt.alloc_slots 1
-// CHECK-NOT: simt.alloc_slots
-// CHECK: scf.if
-// CHECK-NEXT: simt.thread_async_copy {{.*}} to %[[STEADY]]
+// CHECK: %[[STEADY:.*]] = simt.local_alloc
+// CHECK: %[[RING:.*]] = simt.ring 3 of 2048
+// CHECK-NOT: simt.ring
 // CHECK: scf.for
-// CHECK: simt.thread_async_copy
-// CHECK: simt.async_wait pending 1
+// CHECK: simt.async_copy
 // CHECK: scf.for
-// CHECK: simt.thread_async_copy
-// CHECK-NOT: {{simt.thread_async_copy|simt.barrier}}
-// CHECK: simt.thread_local_load
+// CHECK-NEXT: simt.async_wait pending 1
 // CHECK-NOT: simt.barrier
-// CHECK: simt.thread_local_load {{.*}} from %[[STEADY]]
+// CHECK: simt.async_copy
+// CHECK-NOT: {{simt.async_copy|simt.barrier}}
+// CHECK: %[[SLOT:.*]] = simt.consumer_wait %[[RING]]
+// CHECK-NOT: simt.barrier
 // CHECK: tile.store
 // CHECK-NOT: simt.barrier
-// CHECK: simt.thread_local_load
-// CHECK: simt.async_wait pending 1
+// CHECK-DAG: simt.local_load %[[STEADY]]
+// CHECK-DAG: simt.local_load %[[SLOT]]
+// CHECK-NOT: simt.barrier
+// CHECK: scf.yield
 func.func @two_loads_of_a_box_share_a_copy(%p: i64 {tile.multiple = 16}, %q: i64 {tile.multiple = 16})
     attributes {inlay.target = "sm_80", inlay.warps = 4, inlay.stages = 3} {
   %start = arith.constant 0 : i64
