@@ -4,7 +4,7 @@
 !sums = tensor<32x32xf32, #acc>
 !buffer = !simt.buffer<32, 32, f16>
 
-// The first product stays in flight over a barrier and the second. That one reads a `local_alloc` buffer, and so does not.
+// The first product stays in flight over a barrier and the second. That one reads a `local_alloc`, and so does not.
 // CHECK: %[[FIRST:.*]] = simt.mma
 // CHECK-NEXT: simt.barrier
 // CHECK-NEXT: simt.local_alloc

@@ -48,8 +48,10 @@ func.func @a_buffer_lasts_until_its_product_is_waited_for(%t: !rows) {
 
 // Three slots and their barriers fit beside the ring that is used once.
 // CHECK: @only_rings_in_loops_grow{{.*}}simt.bytes = 16448
-// CHECK-NEXT: simt.ring 1 of 4096 {mbarriers, simt.barriers = 16384 : i64, simt.bytes = 4096 : i64, simt.offset = 0 : i64}
-// CHECK-NEXT: simt.ring 3 of 4096 {mbarriers, simt.barriers = 16400 : i64, simt.bytes = 12288 : i64, simt.offset = 4096 : i64}
+// CHECK-NEXT: simt.ring 1 of 4096 {mbarriers, simt.barriers = 16384 : i64,
+// CHECK-SAME: simt.bytes = 4096 : i64, simt.offset = 0 : i64}
+// CHECK-NEXT: simt.ring 3 of 4096 {mbarriers, simt.barriers = 16400 : i64,
+// CHECK-SAME: simt.bytes = 12288 : i64, simt.offset = 4096 : i64}
 func.func @only_rings_in_loops_grow(%n: i64) attributes {inlay.shared_bytes = 20480} {
   %once = simt.ring 1 of 4096 {mbarriers}
   %often = simt.ring 1 of 4096 {mbarriers}

@@ -37,11 +37,11 @@ func.func @across_origins_only_a_read_keeps_ahead_of_a_write(%p: i64, %x: f32, %
   return
 }
 
-// CHECK-LABEL: @a_store_may_overtake_its_own_last_turn
+// CHECK-LABEL: @a_store_may_overtake_its_own_last_iteration
 // CHECK: scf.for
 // CHECK: simt.barrier
 // CHECK-NEXT: tile.store
-func.func @a_store_may_overtake_its_own_last_turn(%p: i64, %t: !tile) {
+func.func @a_store_may_overtake_its_own_last_iteration(%p: i64, %t: !tile) {
   %v = tile.view %p, [%p], [%p] {origin = 0} : !view
   scf.for %i = %p to %p step %p : i64 {
     tile.store %v[%i], %t : !view, !tile
@@ -103,4 +103,24 @@ func.func @shared_memory_is_written_then_read_then_reused(%t: !rows) -> !rows {
   %2 = simt.convert %1 : !rows -> !columns
   %3 = simt.convert %2 : !columns -> !rows
   return %3 : !rows
+}
+
+// One barrier says both that the slot is full, and that the last one is free.
+// CHECK-LABEL: @an_mma_reads_what_other_warps_have_copied
+// CHECK: scf.for
+// CHECK-NEXT: simt.async_wait
+// CHECK-NEXT: simt.barrier
+func.func @an_mma_reads_what_other_warps_have_copied(%p: i64, %x: f32, %t: !rows) {
+  %v = tile.view %p, [%p, %p], [%p, %p] {origin = 0} : !tile.view<2, f32>
+  %ring = simt.ring 2 of 4096
+  scf.for %i = %p to %p step %p : i64 {
+    simt.async_wait pending 0 for %ring
+    %free = simt.acquire %ring : !buffer
+    %token = simt.async_copy %v[%i, %p], %x as !rows to %free inner 1 : !tile.view<2, f32>, f32, !buffer
+    simt.commit %token
+    %full = simt.consumer_wait %ring : !buffer
+    %0 = simt.mma %full, %full, %t {acc_layout = #rows} : !buffer, !buffer -> !rows
+    %1 = simt.mma_wait %0 pending 0 : !rows
+  }
+  return
 }
