@@ -26,7 +26,10 @@ Draft::Draft(uint64_t seed, int steps) : engine_(seed), steps_(1 + below(steps))
   for (Op op : {Op::program_id, Op::argument}) scope_.indices.push_back({add(op, i64, {}, {}, 3)});
 
   const Shape shape = any_shape();
-  offer(for_matrix_units_ && !one_in(4) ? accumulated_product(shape) : one_in(12) ? constant(shape) : load(shape));
+  offer(for_matrix_units_ && !one_in(4)     ? accumulated_product(shape)
+        : one_in(for_matrix_units_ ? 2 : 8) ? accumulated_loads(shape)
+        : one_in(12)                        ? constant(shape)
+                                            : load(shape));
   if (for_matrix_units_ && one_in(4)) output(scope_.tiles.back());
   while (steps_ > 0) step();
   for (const Value& tile : Values(scope_.unused)) output(tile);
@@ -43,7 +46,12 @@ int64_t Draft::any_extent(int64_t others) {
 
 Shape Draft::any_shape() {
   if (for_matrix_units_) {
-    const int64_t rows = one_in(rarity_ / 3) ? one_of({7, 16, 16, 32, 32, 40}) : one_of({64, 64, 64, 128, 128, 192});
+    if (one_in(10)) {
+      const int64_t batch = one_of({1, 2, 3, 4}), rows = one_of({16, 16, 32, 64});
+      return {batch, rows, any_extent(batch * rows)};
+    }
+    const int64_t rows =
+        one_in(3) ? one_of({1, 7, 8, 16, 16, 24, 32, 32, 40}) : one_of({64, 64, 64, 96, 128, 128, 192});
     return {rows, any_extent(rows)};
   }
   std::vector<int64_t> extents;
@@ -110,7 +118,7 @@ void Draft::step() {
     case 18:
       if (depth_ == 0 && one_in(3)) add({Op::exit_if, {}, {apply(Op::equal, scope_.indices[0].value, 1).id}});
       return output(x);
-    case 19: return offer(accumulated_product(any_shape()));
+    case 19: return offer(one_in(3) ? accumulated_loads(any_shape()) : accumulated_product(any_shape()));
     default: return offer(carried(x));
   }
 }
@@ -132,10 +140,7 @@ Block Draft::block(const std::function<void()>& body) {
 /// From 0 to about 5, and seldom known when the kernel is compiled.
 auto Draft::any_count() -> Value {
   if (one_in(5)) return number(below(4));
-  if (one_in(6)) {
-    const Value view = tensor(f32, {below(5)}, false, false);
-    return add({.op = Op::extent, .type = {Type::tile}, .view = view.id}, 4);
-  }
+  if (one_in(6)) return extent_of(tensor(f32, {below(5)}, false, false), 0);
   if (one_in(6)) return to(apply(Op::bit_and, to(load({}, i32, false), i32), 3), i64);
   const Index index = one_of(scope_.indices);
   const Value count = index.unit == 1 ? index.value : apply(Op::divide, index.value, index.unit);

@@ -28,6 +28,9 @@ class Draft {
   };
   using Values = std::vector<Value>;
 
+  /// Adds the statements that give a loop its next tile.
+  using Source = std::function<Value()>;
+
   /// A scalar of a few multiples of `unit`, to make offsets and bounds from.
   struct Index {
     Value value;
@@ -93,10 +96,21 @@ class Draft {
 
   // draft_products.cpp
   DType any_factor_dtype();
-  Value factor(const Shape& shape, DType dtype, int common_axis);
+  Source nibbles(const Shape& shape, int axis);
+  Source decoded(const Shape& shape, DType dtype, int axis);
+  Source factors(const Shape& shape, DType dtype, int common_axis);
+  Value factor(const Shape& shape, DType dtype, int common_axis) { return factors(shape, dtype, common_axis)(); }
   Value product(const Value& a, const Value& b, const Value& acc);
   Value multiplied(Value x);
   Value accumulated_product(const Shape& shape);
+
+  // draft_sources.cpp
+  Source any_source(const Shape& shape, DType dtype, bool is_wild, int axis);
+  Source sliced_boxes(const Value& view, const Shape& shape, int axis);
+  Source paged_boxes(const Value& view, const Shape& shape, int axis);
+  Source gathered_rows(const Value& view, const Shape& shape, int axis);
+  Source advancing_pointers(const Value& view, const Shape& shape, int axis);
+  Value accumulated_loads(const Shape& shape);
 
   // draft_memory.cpp
   struct Box {
@@ -104,7 +118,8 @@ class Draft {
     std::vector<int> offsets;
   };
   Number any_element(DType dtype, bool is_wild);
-  Value tensor(DType dtype, const Shape& shape, bool is_wild, bool is_written);
+  Value tensor(DType dtype, const Shape& shape, bool is_wild, bool is_written, bool is_shared = false);
+  Value extent_of(const Value& view, int axis);
   Value narrowed(const Value& view);
   Value any_offset(int64_t step);
   Box box_in(const Value& view, const Shape& shape, int moving_axis);
@@ -115,6 +130,7 @@ class Draft {
   std::vector<int> element_indices(const Value& view, const Shape& shape, const std::optional<Value>& data);
   Value gathered(const Value& x);
   void output(const Value& x);
+  void add_across_programs(const Value& x);
   Value updated(Value x);
 
   std::mt19937_64 engine_;

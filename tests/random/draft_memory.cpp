@@ -22,9 +22,10 @@ Number Draft::any_element(DType dtype, bool is_wild) {
   return one_in(8) && !std::isnan(bits) ? bits : converted((below(4001) - 2000) / 24.0, f64, dtype);
 }
 
-/// A new parameter. One that is written has a leading axis for each program's own part, which is selected here.
-auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_written) -> Value {
-  const bool has_parts = is_written ? program.grid > 1 || one_in(8) : one_in(8);
+/// A new parameter. One that is written, unless it is shared, has a leading axis for each program's own part, which is
+/// selected here.
+auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_written, bool is_shared) -> Value {
+  const bool has_parts = is_written && !is_shared ? program.grid > 1 || one_in(8) : one_in(8);
   std::vector<int64_t> extents(shape.begin(), shape.end());
   if (has_parts) extents.insert(extents.begin(), is_written ? program.grid : 2);
 
@@ -47,6 +48,10 @@ auto Draft::tensor(DType dtype, const Shape& shape, bool is_wild, bool is_writte
   const Statement part = {Op::select, {Type::view, dtype, shape}, {scope_.indices[0].value.id}, 0, {}, whole.id};
   const Value view = has_parts ? add(part, bound) : whole;
   return !shape.empty() && one_in(4 * rarity_) ? add({.op = Op::rebuilt, .type = view, .view = view.id}, bound) : view;
+}
+
+auto Draft::extent_of(const Value& view, int axis) -> Value {
+  return add({.op = Op::extent, .type = {Type::tile}, .axis = axis, .view = view.id}, view.shape[axis]);
 }
 
 auto Draft::narrowed(const Value& view) -> Value {
@@ -151,6 +156,19 @@ void Draft::output(const Value& x) {
   }
   const Box box = box_in(view, x.shape, moving_axis);
   add({Op::store, {}, {x.id}, 0, {}, box.view.id, box.offsets});
+}
+
+/// All programs add to one tensor, as those of a split-K product do.
+void Draft::add_across_programs(const Value& x) {
+  const DType dtype = is_float(x.dtype) && one_in(2) ? one_of({f16, bf16}) : x.dtype;
+  const Value term = dtype == x.dtype ? x : tamed(x);
+  const Value view = tensor(dtype, with(x.shape, -1, x.shape[-1] + one_of({0, 0, -1, 8})), false, true, true);
+  if (one_in(2)) {
+    add({Op::scatter_add, {}, {term.id, number(1).id}, 0, {}, view.id, element_indices(view, x.shape, {})});
+    return;
+  }
+  const Box box = box_in(view, x.shape, -1);
+  add({Op::atomic_add, {}, {term.id}, 0, {}, box.view.id, box.offsets});
 }
 
 /// Writes `x` to a tensor that the program also reads, and gives what some box there holds.

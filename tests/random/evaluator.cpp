@@ -64,6 +64,8 @@ class Evaluator {
       case Op::rebuilt:
       case Op::narrow:
       case Op::select: views_[s.id] = view(s); return;
+      case Op::pointers:
+      case Op::advance: state_.tiles[s.id] = {s.type, [&](const Shape& index) { return address(s, index); }}; return;
       case Op::assign:
         if (views_.contains(s.operands[0]))
           views_[s.operands[0]] = views_.at(s.operands[1]);
@@ -119,10 +121,27 @@ class Evaluator {
     return window;
   }
 
+  /// A pointer is a position in the memory of its view's parameter.
+  Number address(const Statement& s, const Shape& index) const {
+    const Window& window = views_.at(s.view);
+    if (window.is_empty) throw Unspecified("an empty view has no address");
+    if (s.op == Op::advance) return tile(s.operands[0]).at(index) + scalar(s.operands[1]) * window.axes[s.axis].stride;
+    Number position = window.origin;
+    for (size_t axis = 0; axis < window.axes.size(); ++axis)
+      position += tile(s.indices[axis]).at(index) * window.axes[axis].stride;
+    return position;
+  }
+
   /// The element that an access reaches from `index` of its tile, or null.
   Number* element(const Statement& s, bool is_box, const Shape& index) {
     const Window& window = views_.at(s.view);
     if (window.is_empty || (!is_box && tile(s.operands[1]).at(index) == 0)) return nullptr;
+    Numbers& memory = state_.memories[window.parameter];
+    if (s.op == Op::load_at) {
+      const Number address = tile(s.operands[2]).at(index);
+      if (address < 0 || address >= memory.size()) throw Unspecified("a pointer has left its tensor");
+      return &memory[static_cast<size_t>(address)];
+    }
     int64_t position = window.origin;
     for (int rank = static_cast<int>(window.axes.size()), axis = 0; axis < rank; ++axis) {
       const auto [begin, end, stride] = window.axes[axis];
@@ -131,7 +150,7 @@ class Evaluator {
       if (at < begin || at >= end) return nullptr;
       position += at * stride;
     }
-    return &state_.memories[window.parameter].at(position);
+    return &memory.at(position);
   }
 
   Elements access(const Statement& s) {

@@ -137,9 +137,12 @@ const std::map<Op, Form> forms = {
     INLAY_VALUE(rebuilt, from_pointer(view)),
     INLAY_VALUE(narrow, view.slice(axis, a, b)),
     INLAY_VALUE(select, view.select(axis, a)),
+    INLAY_VALUE(pointers, pointers(view, indices)),
+    INLAY_VALUE(advance, a + view.stride(axis) * b),
     INLAY_VALUE(load, view.load(indices, shape, a)),
     INLAY_VALUE(gather, view.gather(indices, a, b)),
     INLAY_VALUE(load_pointers, load(pointers(view, indices), inside(view, indices) && b, a)),
+    INLAY_VALUE(load_at, load(c, b, a)),
     INLAY_EFFECT(store, view.store(indices, a)),
     INLAY_EFFECT(scatter, view.scatter(indices, a, b)),
     INLAY_EFFECT(store_pointers, store(pointers(view, indices), a, inside(view, indices) && b)),
@@ -211,7 +214,7 @@ class Lister {
         text += filled(s) + "\n" + list(s.blocks[0], depth + 1);
         if (s.op == Op::branch) text += indent + "}, [&] {\n" + list(s.blocks[1], depth + 1);
         text += indent + (s.op == Op::loop ? "}\n" : "});\n");
-      } else if (s.type.kind == Type::tile) {
+      } else if (s.type.kind == Type::tile || s.type.kind == Type::pointers) {
         text += "Tile " + names_[s.id] + " = " + filled(s) + ";  // " + to_string(s.type.dtype) +
                 to_string(s.type.shape) + "\n";
       } else {

@@ -23,7 +23,7 @@ enum class Op : uint8_t {
   where, reshape, broadcast, permute, slice, flip, concat, take,
   sum, highest, lowest, argmax, argmin, any, all, parity, cumsum, last_set, sort, argsort, topk, argtopk,
   histogram, dot, dot_tf32,
-  parameter, rebuilt, narrow, select, load, gather, load_pointers,
+  parameter, rebuilt, narrow, select, pointers, advance, load, gather, load_pointers, load_at,
   store, scatter, store_pointers, atomic_add, atomic_max, atomic_exchange, scatter_add, scatter_min, scatter_xor,
   assign, loop, repeat, branch, exit_if,
 };
@@ -33,7 +33,7 @@ constexpr bool is_between(Op op, Op first, Op last) { return op >= first && op <
 constexpr bool has_effect(Op op) { return op >= Op::store; }
 
 struct Type {
-  enum Kind : uint8_t { nothing, number, tile, view };
+  enum Kind : uint8_t { nothing, number, tile, view, pointers };
 
   Kind kind = nothing;
   DType dtype = i64;
