@@ -135,7 +135,8 @@ void add_up(const Tensor& partials, const std::vector<Tensor>& totals, const Str
   if (totals.empty()) return;
   const int64_t height = partials.shape()[1];
   const int rows = height <= 4 ? 4 : height <= 32 ? 32 : height <= 256 ? 256 : 1024;
-  add_partials({.grid = {cdiv(partials.shape()[2], columns_beside(rows))}, .stream = stream}, partials, totals, rows);
+  add_partials({.grid = {cdiv(partials.shape()[2], columns_beside(rows))}, .stream = stream, .stages = 1}, partials,
+               totals, rows);
 }
 
 void check_saved(Arguments& arguments, const Tensor& x, const NormResult& result, Norm norm) {

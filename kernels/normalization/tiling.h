@@ -16,7 +16,7 @@ struct Tiling {
 struct BackwardTiling : Tiling {
   int chunks = 1;           ///< The columns are worked on as this many tiles.
   int programs_per_sm = 1;  ///< They all run at once, and share out the blocks of rows.
-  int stages = 0;
+  int stages = 1;
   bool holds_rows = true;  ///< And the weight, in registers. Otherwise they are read to measure, and again to finish.
 
   bool operator==(const BackwardTiling&) const = default;
