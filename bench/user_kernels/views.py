@@ -5,7 +5,7 @@ from .job import Job, Kernels, Result, noise, offer
 # Rows, columns, depth, warps.
 SETTINGS = {
     "": [(128, 256, 64, 8), (128, 128, 64, 8), (128, 128, 32, 4)],
-    "rows96": [(96, 256, 64, 8), (96, 128, 64, 8), (96, 128, 64, 4)],
+    "rows96": [(96, 256, 64, 8), (96, 192, 64, 12), (96, 128, 64, 4)],
 }
 
 

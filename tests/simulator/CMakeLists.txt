@@ -29,7 +29,7 @@ foreach(target sm_70 sm_75 sm_80 sm_89)
     inlay_add_test_run(${suite}_${target} PROGRAM ${suite} FILTER "*/cuda-*.Published*" ENVIRONMENT ${older} SLOW)
   endforeach()
 endforeach()
-inlay_add_test_run(pipelines_sm_80 PROGRAM language_test FILTER "On/Pipelines.*"
+inlay_add_test_run(pipelines_sm_80 PROGRAM language_test FILTER "On/Pipelines.*:On/Transports.*"
   ENVIRONMENT ${simulated} INLAY_CUDA_TARGET=sm_80)
 foreach(example first_program ${INLAY_LESSONS})
   add_test(NAME ${example}_simulated COMMAND ${example})

@@ -17,7 +17,7 @@ RegisterBudget::RegisterBudget(func::FuncOp kernel) {
   if (!moved) return;
 
   // A producer that computes addresses in all its threads takes what the consumers can spare.
-  constexpr int64_t unit = 8, of_one_warp = 56, of_a_warpgroup = 136;
+  constexpr int64_t unit = 8, of_one_warp = 56, of_a_warpgroup = 152;
   const int64_t warpgroups = warps / warpgroup_warps, all = consumer * (warpgroups + 1),
                 threads = split.getProducerThreads();
   auto left_by = [&](int64_t registers) -> int64_t { return llvm::alignDown((all - registers) / warpgroups, unit); };

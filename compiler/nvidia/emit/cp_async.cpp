@@ -6,17 +6,26 @@ namespace inlay::nvidia {
 
 using namespace simt;
 
+constexpr size_t loads_in_flight = 64;
+
 void CudaThreads::cp_async(llvm::Value* acts, llvm::Value* to, llvm::Value* from, int64_t size, llvm::Value* given) {
   // Only whole vectors can go past the L1 cache.
   ptx(llvm::formatv("@$0 cp.async.{0}.shared.global [$1], [$2], {1}, $3;", size == vector_bytes ? "cg" : "ca", size),
       {acts, to, from, given});
 }
 
+void CudaThreads::store_late() {
+  for (const auto& [acts, to, value] : std::exchange(late_stores_, {})) store_if(acts, shared_pointer(to), value);
+}
+
 void CudaThreads::copy_or_fill(llvm::Value* acts, llvm::Value* to, llvm::Value* from, llvm::Value* is_inside,
                                int64_t width, Value fill) {
   const int64_t size = width * tile::element_bytes(fill.getType());
   llvm::Value* filled = pack(Registers(width, scalar(fill)));
-  if (size < word_bytes) return store_if(acts, shared_pointer(to), load_if(both(acts, is_inside), from, filled));
+  if (size < word_bytes) {
+    if (late_stores_.size() == loads_in_flight) store_late();
+    return late_stores_.push_back({acts, to, load_if(both(acts, is_inside), from, filled)});
+  }
   if (tile::is_zero(fill))
     return cp_async(acts, to, from, size, builder.CreateSelect(is_inside, builder.getInt32(size), builder.getInt32(0)));
   cp_async(both(acts, is_inside), to, from, size, builder.getInt32(size));
@@ -39,7 +48,8 @@ void CudaThreads::emit_cp_async(AsyncCopyOp copy) {
     const Coordinates position = coordinates(layout.registers, r, tile.getRank());
     llvm::Value* acts = both(is_owner(layout), holds_element(layout, tile.getShape(), position));
     if (!pads) {
-      copy_or_fill(acts, address(position), part.pointer(r), part.is_inside(r), width, copy.getFill());
+      llvm::Value* from = width * element_bytes < vector_bytes ? part.next_pointer(r) : part.pointer(r);
+      copy_or_fill(acts, address(position), from, part.is_inside(r), width, copy.getFill());
       continue;
     }
     llvm::Value* given =
@@ -47,6 +57,7 @@ void CudaThreads::emit_cp_async(AsyncCopyOp copy) {
     given = builder.CreateSelect(part.is_inside(r), times(given, element_bytes), builder.getInt32(0));
     cp_async(acts, address(position), part.pointer(r), width * element_bytes, given);
   }
+  store_late();
 }
 
 void CudaThreads::emit_cp_async(AsyncGatherOp gather) {
@@ -71,6 +82,7 @@ void CudaThreads::emit_cp_async(AsyncGatherOp gather) {
         parts.append(unpack(load_if(takes_part, pointer, fill), tile));
       store_if(acts, shared_pointer(address(position)), pack(parts));
     }
+    store_late();
     return Registers();
   });
 }

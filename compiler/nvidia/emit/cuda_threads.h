@@ -24,6 +24,7 @@ class CudaThreads final : public simt::Threads {
   llvm::Value* shared_memory() override;
   AtomicSupport atomic_support() override;
   llvm::Value* load_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* otherwise) override;
+  llvm::Value* opaque(llvm::Value* value) override { return ptx("", {}, {value})[0]; }
   void store_if(llvm::Value* condition, llvm::Value* pointer, llvm::Value* value) override;
   void add_vector_if(llvm::Value* condition, llvm::Value* pointer, ArrayRef<llvm::Value*> values,
                      Type element) override;
@@ -110,7 +111,15 @@ class CudaThreads final : public simt::Threads {
   /// Copies `size` bytes where `acts` holds. Only the first `given` come from memory, and the rest are zeros.
   void cp_async(llvm::Value* acts, llvm::Value* to, llvm::Value* from, int64_t size, llvm::Value* given);
 
-  /// Copies a vector if it is inside, and otherwise writes `fill` to each of its elements.
+  /// A store to shared memory that waits for its load.
+  struct LateStore {
+    llvm::Value *acts, *to, *value;
+  };
+  SmallVector<LateStore> late_stores_;
+  void store_late();
+
+  /// Copies a vector if it is inside, and otherwise writes `fill` to each of its elements. One that is too narrow for
+  /// `cp.async` passes through a register, and is complete after `store_late`.
   void copy_or_fill(llvm::Value* acts, llvm::Value* to, llvm::Value* from, llvm::Value* is_inside, int64_t width,
                     Value fill);
 

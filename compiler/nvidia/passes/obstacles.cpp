@@ -74,16 +74,22 @@ MaybeObstacle obstacle_to_tma(const simt::AsyncLoad& load, IndexAnalysis& indice
                   "load it in parts"};
 }
 
-MaybeObstacle obstacle_to_cp_async(Operation* load, IndexAnalysis& indices) {
+MaybeObstacle obstacle_in_fill(Operation* load) {
   auto gather = dyn_cast<tile::GatherOp>(load);
-  if (gather && !isa_and_present<arith::ConstantOp, tile::SplatOp>(gather.getFill().getDefiningOp()))
-    return Obstacle{"its fill is a tile", "fill with a number, and choose with where() afterwards"};
+  if (!gather || isa_and_present<arith::ConstantOp, tile::SplatOp>(gather.getFill().getDefiningOp()))
+    return std::nullopt;
+  return Obstacle{"its fill is a tile", "fill with a number, and choose with where() afterwards"};
+}
+
+MaybeObstacle obstacle_to_cp_async(Operation* load, IndexAnalysis& indices) {
+  if (MaybeObstacle obstacle = obstacle_in_fill(load)) return obstacle;
   const simt::MemoryRuns runs(load, indices);
   const int64_t element_bytes = tile::element_bytes(load->getResult(0).getType());
   if (runs.vector * element_bytes >= word_bytes) return std::nullopt;
   if (tile::shape_of(load->getResult(0))[runs.inner] * element_bytes < word_bytes)
     return Obstacle{"its rows are shorter than 4 bytes", "load the columns of several iterations at once"};
-  if (MaybeObstacle obstacle = gather ? std::nullopt : Box(load, indices).misalignment()) return obstacle;
+  if (MaybeObstacle obstacle = isa<tile::GatherOp>(load) ? std::nullopt : Box(load, indices).misalignment())
+    return obstacle;
   return Obstacle{"its elements are not known to lie in aligned runs of 4 bytes",
                   "if they do, say so with assume_multiple"};
 }

@@ -20,4 +20,7 @@ MaybeObstacle obstacle_to_tensor_map(const Box& box);
 MaybeObstacle obstacle_to_tma(const simt::AsyncLoad& load, IndexAnalysis& indices);
 MaybeObstacle obstacle_to_cp_async(Operation* load, IndexAnalysis& indices);
 
+/// To any copy into shared memory.
+MaybeObstacle obstacle_in_fill(Operation* load);
+
 }  // namespace inlay::nvidia

@@ -4,7 +4,8 @@
 //
 //   TMA         by a producer: aligned boxes of parameters
 //   cp.async    by a producer, or else by the loop's own threads: all that lies in aligned runs of 4 bytes
-//   registers   the rest, by a second pass, since only the layouts say how many it takes
+//   registers   a producer's, for the operands of MMAs. The rest is for a second pass, since only the layouts say how
+//               many registers it takes
 //
 // A kernel with wgmma has a producer, since its own threads then never wait for one another. That takes the loads of
 // innermost loops, and the operands of MMAs anywhere. Where memory is short, those that an MMA reads in place go first.
@@ -46,7 +47,9 @@ int64_t replaced_bytes(const AsyncLoad& load) { return std::ssize(load.in_place)
 
 std::string outcome(const AsyncLoad& load, const Twine& schedule) {
   const StringRef reader = !load.first_reader ? ", for the MMA to read in place" : ", and on to registers";
-  return ((load.by_tma ? "TMA" : "cp.async") + Twine(", into shared memory, ") + schedule + reader).str();
+  const bool is_narrow = load.runs.vector * tile::element_bytes(load.tile()) < word_bytes;
+  const StringRef transport = load.by_tma ? "TMA" : is_narrow ? "element by element" : "cp.async";
+  return (transport + ", into shared memory, " + schedule + reader).str();
 }
 
 class Producer {
@@ -85,7 +88,10 @@ class Producer {
     const bool streams = is_in_innermost_loop(load.load);
     if (slice_.contains(load.load) || (!streams && load.in_place.empty())) return;
     load.by_tma = !misses(load.load, "TMA", obstacle_to_tma(load, indices_));
-    if (!load.by_tma && (!streams || obstacle_to_cp_async(load.load, indices_))) return;
+    if (!load.by_tma && (!streams || obstacle_in_fill(load.load))) return;
+    if (!load.by_tma && misses(load.load, "cp.async", obstacle_to_cp_async(load.load, indices_)) &&
+        load.in_place.empty())
+      return;
     const StringRef path = load.by_tma ? "TMA" : "producer";
     if (!fits(load)) return void(misses(load.load, path, no_room));
     if (misses(load.load, path, slice_.add(load.load))) return;
@@ -211,12 +217,15 @@ class Loop {
   }
 
   int64_t fitting(int64_t bytes, int64_t most = most_stages) const {
-    int64_t stage_bytes = 0, others = other_bytes_;
+    int64_t stage_bytes = 0, replaced = 0, own = 0;
+    loop_->walk([&](LocalAllocOp alloc) { own += slot_bytes(alloc.getType()); });
     for (ArrayRef<AsyncLoad> same : copies_) {
       stage_bytes += slot_bytes(same[0].buffer);
-      for (const AsyncLoad& load : same) others -= replaced_bytes(load);
+      for (const AsyncLoad& load : same) replaced += replaced_bytes(load);
     }
-    return std::min((std::min(bytes, room_) - std::max<int64_t>(others, 0)) / stage_bytes, most);
+    // The buffers that rings replace need not all have been there at the peak.
+    const int64_t others = std::max(other_bytes_ - replaced, std::min(own - replaced, other_bytes_));
+    return std::min((std::min(bytes, room_) - others) / stage_bytes, most);
   }
 
   /// Stages that the user asked for are kept for these, and are an error if they do not fit.

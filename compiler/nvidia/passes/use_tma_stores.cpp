@@ -17,6 +17,12 @@ using namespace simt;
 /// For all warps together; a wider tile leaves in parts, unless memory is left over.
 constexpr int64_t most_staging_bytes = 32 * 1024;
 
+bool is_transposed_product(Value tile) {
+  Operation* op = tile.getDefiningOp();
+  if (isa_and_present<tile::PermuteOp>(op)) return is_in_fragments(op->getOperand(0));
+  return op && op->hasTrait<OpTrait::Elementwise>() && is_transposed_product(op->getOperand(0));
+}
+
 class Rewriter {
  public:
   explicit Rewriter(func::FuncOp kernel) : accesses_(kernel), warps_(cta_of(kernel).warps) {}
@@ -51,6 +57,11 @@ class Rewriter {
 
  private:
   TmaStoreOp replace(Operation* access, ValueRange offsets, Value tile) {
+    if (is_transposed_product(tile)) {
+      misses(access, "TMA",
+             Obstacle{"it is the transpose of what the tensor cores gave",
+                      "give the product a multiple of 64 rows, and any computed operand on the left"});
+    }
     if (!is_in_fragments(tile)) return nullptr;
     if (!accesses_.is_alone(access)) {
       misses(access, "TMA",

@@ -38,6 +38,9 @@ class ThreadBox {
   llvm::Value* pointer(int64_t r);
   llvm::Value* is_inside(int64_t r);
 
+  /// The same pointer, by a step from the row that was asked for last. So a loop holds no offset for each row.
+  llvm::Value* next_pointer(int64_t r);
+
   /// From there to the upper bound of the contiguous axis.
   llvm::Value* elements_to_end(int64_t r);
 
@@ -50,11 +53,14 @@ class ThreadBox {
  private:
   Coordinates position_of(int64_t r) const { return coordinates(layout_.registers, r, addresses_.axes.size()); }
 
+  llvm::Value* moved(llvm::Value* pointer, const Coordinates& from, const Coordinates& to);
+
   Threads& threads_;
   llvm::IRBuilderBase& builder_;
   const Layout& layout_;
   const BoxAddresses addresses_;
   llvm::Value* first_;
+  std::pair<Coordinates, llvm::Value*> row_;
   std::map<size_t, llvm::Value*> begins_;  ///< The bounds, as seen from this thread's first element.
   SmallVector<llvm::Value*> ends_;
 };

@@ -26,6 +26,7 @@ ThreadBox::ThreadBox(Threads& threads, Operation* access, RankedTensorType tile)
     ends_.push_back(builder_.CreateSub(axis.end, start.back()));
   }
   first_ = addresses_.pointer_to(threads, start);
+  row_ = {position_of(0), first_};
   if (!box.contiguous) return;
   vector = std::gcd(layout_.vector(*box.contiguous), box.aligned);
   whole_vector = std::gcd(std::gcd(vector, box.unbroken), tile.getDimSize(*box.contiguous));
@@ -38,14 +39,22 @@ Registers ThreadBox::by_width(function_ref<Registers(int64_t)> access) {
   return threads_.branch(whole, [&] { return access(vector); }, [&] { return access(whole_vector); });
 }
 
-llvm::Value* ThreadBox::pointer(int64_t r) {
-  llvm::Value* pointer = first_;
-  for (auto [position, axis] : llvm::zip(position_of(r), addresses_.axes)) {
-    if (position == 0) continue;
-    llvm::Value* offset = builder_.CreateMul(axis.stride, builder_.getInt64(position));
+llvm::Value* ThreadBox::moved(llvm::Value* pointer, const Coordinates& from, const Coordinates& to) {
+  for (auto [start, end, axis] : llvm::zip(from, to, addresses_.axes)) {
+    if (start == end) continue;
+    llvm::Value* offset = builder_.CreateMul(axis.stride, builder_.getInt64(end - start));
     pointer = builder_.CreateGEP(addresses_.element, pointer, offset);
   }
   return pointer;
+}
+
+llvm::Value* ThreadBox::pointer(int64_t r) { return moved(first_, position_of(0), position_of(r)); }
+
+llvm::Value* ThreadBox::next_pointer(int64_t r) {
+  Coordinates row = position_of(r);
+  if (box.contiguous) row[*box.contiguous] = 0;
+  if (row != row_.first) row_ = {row, threads_.opaque(moved(row_.second, row_.first, row))};
+  return moved(row_.second, row, position_of(r));
 }
 
 llvm::Value* ThreadBox::is_inside(int64_t r) {

@@ -59,6 +59,9 @@ class Threads {
   /// A target takes the operations that are its own, like `simt.mma`, and passes on the others.
   virtual void emit(Operation* op);
 
+  /// The same value, of which the optimizer knows nothing. So what is computed from it stays where it is.
+  virtual llvm::Value* opaque(llvm::Value* value) { return value; }
+
   //===--- Values ---===//
 
   void emit(Block& block);

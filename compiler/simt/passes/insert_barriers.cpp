@@ -82,17 +82,17 @@ class Barriers {
       pending.set_union(otherwise);
       return;
     }
+    // A copy is for a later iteration, and counts as a read of global memory once its own warp has waited for it.
+    if (auto wait = dyn_cast<ConsumerWaitOp>(op)) {
+      if (AsyncCopyOp copy = warp_private_copy(wait.getRing().getDefiningOp<RingOp>())) pending.insert(copy);
+    }
     if (shared_accesses(op).empty() && !accessed_root(op)) return;
 
     // A release speaks for the earlier accesses of all threads.
     auto overtakes = [&](Operation* earlier) { return releases(op) || conflict(earlier, op); };
     if (pending.size() > most_pending || llvm::any_of(pending, overtakes)) insert_barrier(op, pending);
     if (has_scratch(op)) pending.clear();
-    // A copy is for a later iteration, and counts as a read of global memory once that has waited for it.
     if (!isa<AsyncCopyOp, AsyncGatherOp, RingOp>(op)) pending.insert(op);
-    if (RingOp ring = isa<LocalLoadOp>(op) ? ring_of(op->getOperand(0)) : nullptr) {
-      if (AsyncCopyOp copy = warp_private_copy(ring)) pending.insert(copy);
-    }
   }
 
   static void insert_barrier(Operation* before, Pending& pending) {
