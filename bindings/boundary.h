@@ -37,6 +37,7 @@ void read_sized(const void* given, void* own, size_t size, const char* name);
 /// A struct of options as this release declares it. Fields that the caller's header lacked are zero.
 template <class Options>
 Options options_at(const Options* given, const char* name) {
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): a device type of 0 asks for the default.
   Options own = {};
   read_sized(&required(given, name), &own, sizeof own, name);
   return own;

@@ -80,9 +80,6 @@ TEST(Explain, AMissedConditionCostsOneStep) {
   EXPECT_THAT(product_remarks("sm_80", Twist::fill), Not(HasSubstr("!")));
   EXPECT_THAT(product_remarks("sm_90a", Twist::none, empty({64, 129}).slice(1, 0, 128)),
               AllOf(HasSubstr("!load: no cp.async, since the stride of"),
-                    HasSubstr("load: element by element, into shared memory, by a producer")));
-  EXPECT_THAT(product_remarks("sm_80", Twist::none, empty({64, 129}).slice(1, 0, 128)),
-              AllOf(HasSubstr("!load: no cp.async, since the stride of"),
                     HasSubstr("load: an iteration ahead, into registers")));
 }
 

@@ -50,7 +50,7 @@ TEST_F(Mistakes, OddStride) {
     EXPECT_THAT(said, AllOf(HasSubstr("since the stride of "), HasSubstr(" is not a multiple of 16 bytes")));
     EXPECT_EQ(remark.at("remedy"), "pad its rows to a multiple of 8 elements");
   }
-  EXPECT_THAT(missed, ElementsAre("no TMA", "no cp.async"));
+  EXPECT_THAT(missed, ElementsAre("no TMA", "no cp.async", "no vectors of 16 bytes"));
   EXPECT_THAT(text, HasSubstr("A program has " + linear.at("threads").dump() + " threads and " +
                               linear.at("shared_bytes").dump()));
 }

@@ -4,7 +4,7 @@
 //
 //   TMA         by a producer: aligned boxes of parameters
 //   cp.async    by a producer, or else by the loop's own threads: all that lies in aligned runs of 4 bytes
-//   registers   a producer's, for the operands of MMAs. The rest is for a second pass, since only the layouts say how
+//   registers   a producer's, for large operands of MMAs. The rest is for a second pass, since only the layouts say how
 //               many registers it takes
 //
 // A kernel with wgmma has a producer, since its own threads then never wait for one another. That takes the loads of
@@ -90,7 +90,7 @@ class Producer {
     load.by_tma = !misses(load.load, "TMA", obstacle_to_tma(load, indices_));
     if (!load.by_tma && (!streams || obstacle_in_fill(load.load))) return;
     if (!load.by_tma && misses(load.load, "cp.async", obstacle_to_cp_async(load.load, indices_)) &&
-        load.in_place.empty())
+        !crowds_consumers(load))
       return;
     const StringRef path = load.by_tma ? "TMA" : "producer";
     if (!fits(load)) return void(misses(load.load, path, no_room));
@@ -98,6 +98,15 @@ class Producer {
     rings_.add(load);
     other_bytes_ -= replaced_bytes(load);
     taken_.push_back(load);
+  }
+
+  /// Whether an operand that comes element by element would not fit beside the accumulators. If it does, the consumers
+  /// load it, since they can have more loads in flight than a producer.
+  bool crowds_consumers(const AsyncLoad& load) {
+    constexpr int64_t registers = 160;
+    int64_t elements = 2 * load.tile().getNumElements();  // The other operand may be as badly aligned.
+    load.load->getParentOfType<scf::ForOp>().walk([&](MmaOp mma) { elements += mma.getType().getNumElements(); });
+    return !load.in_place.empty() && elements >= registers * cta_of(kernel_).threads();
   }
 
   /// A ring holds its memory from start to end, so rings can need more than the buffers that they replace. A box for an

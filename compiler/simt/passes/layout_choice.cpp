@@ -159,7 +159,7 @@ Layout LayoutChoice::for_all_tiles(Operation* op) {
   Value kept = kept_among(op);
   if (kept && !isa<tile::GatherOp, tile::ScatterOp, AsyncGatherOp>(op)) return of(kept);
   const Contiguity runs(op, indices_);
-  const Layout best = coalesced(runs, op->getOperands().back());
+  Layout best = coalesced(runs, op->getOperands().back());
   if (!kept) return best;
   const Layout own = of(kept);
   return runs.width == 1 || suits_memory(op, own, best, runs.axis) ? own : best;
