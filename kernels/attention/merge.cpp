@@ -109,7 +109,8 @@ AttentionResult merge_stacks(std::vector<Tensor> outs, std::vector<Tensor> lses,
     lses[i] = unsqueezed(lses[i], 1);
   }
   merge({.grid = {cdiv(heads, tile[1]) * (size / tile[2]), shape[-3], is_packed ? 1 : shape[0]},
-         .stream = options.stream},
+         .stream = options.stream,
+         .stages = 1},
         outs, lses, maxima, is_packed ? unsqueezed(out, 0) : out, is_packed ? unsqueezed(lse, 0) : lse, tile);
   return {out, lse};
 }

@@ -287,10 +287,8 @@ LogicalResult pipeline_loads(func::FuncOp kernel) {
   if (!instructions.has_cp_async || options.stages == 1) return success();
 
   // An inner loop's waits would also wait for the copies of an outer one.
-  SmallVector<scf::ForOp> loops;
-  kernel.walk([&](scf::ForOp loop) {
-    if (!is_in_producer(loop) && Lookahead::suits(loop)) loops.push_back(loop);
-  });
+  SmallVector<scf::ForOp> loops = loops_to_pipeline(kernel);
+  llvm::erase_if(loops, is_in_producer);
   DenseSet<Operation*> outer;
   const int64_t peak_bytes = allocate_buffers(kernel);
   for (scf::ForOp loop : loops) {

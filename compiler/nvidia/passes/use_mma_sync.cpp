@@ -1,7 +1,8 @@
 // Turns each `tile.dot` that a warp's own tensor-core instructions can do into a `simt.mma`, and chooses the warps.
 //
-// The right operand goes to shared memory. So is the left, unless each warp has whole rows of the product and
-// either computed the operand or has no room for it. A product whose buffers do not fit stays a `tile.dot`.
+// The right operand goes to shared memory. So does the left, unless each warp has whole rows of the product and
+// computed the operand, can hold it through a loop, or has no room for it. A product whose buffers do not fit stays a
+// `tile.dot`.
 #include "nvidia/passes/operands.h"
 #include "nvidia/passes/passes.h"
 #include "simt/analysis/buffers.h"
@@ -48,6 +49,15 @@ WarpTiling tiling_for(tile::DotOp dot, int64_t warps, bool whole_rows) {
     if (warps % used == 0 && tiling.down * tiling.rows == matrix[0] && tiling.across * tiling.columns == matrix[1])
       return tiling;
   }
+}
+
+/// Whether the left operand has few rows, and is the same in every iteration.
+bool is_worth_holding(tile::DotOp dot) {
+  constexpr int64_t most_row_bytes = 256;
+  auto loop = dot->getParentOfType<LoopLikeOpInterface>();
+  const Extents shape = tile::shape_of(dot.getLhs());
+  return loop && loop.isDefinedOutsideOfLoop(dot.getLhs()) && shape.size() == 2 && shape[0] <= warp_rows &&
+         shape[1] * tile::element_bytes(dot.getLhs().getType()) <= most_row_bytes;
 }
 
 bool rewrite(tile::DotOp dot, const WarpTiling& tiling, bool lhs_in_shared, OperandBuffers& buffers) {
@@ -102,7 +112,7 @@ LogicalResult use_mma_sync(func::FuncOp kernel) {
     const WarpTiling tiling = tiling_for(dot, options.warps, whole_rows);
     // Volta's accumulators do not lie like its operands.
     const bool may_hold_lhs = tiling.across == 1 && !is_volta;
-    const bool lhs_in_shared = !may_hold_lhs || load_behind(dot.getLhs());
+    const bool lhs_in_shared = !may_hold_lhs || (load_behind(dot.getLhs()) && !is_worth_holding(dot));
     if (lhs_in_shared && rewrite(dot, tiling, true, buffers)) continue;
     if (!may_hold_lhs || !rewrite(dot, tiling, false, buffers)) misses(dot, "tensor cores", lack_of_room());
   }

@@ -2,6 +2,7 @@
 
 #include "analysis/box.h"
 #include "analysis/contiguity.h"
+#include "support/compilation.h"
 
 namespace inlay::simt {
 namespace {
@@ -120,6 +121,22 @@ void AsyncLoad::read_from(Value slot) const {
 
 void AsyncLoad::finish() const {
   for (LocalAllocOp alloc : in_place) alloc.erase();
+}
+
+SmallVector<scf::ForOp> loops_to_pipeline(func::FuncOp kernel) {
+  constexpr size_t most_loops = 16;
+  SmallVector<scf::ForOp> loops;
+  kernel.walk([&](scf::ForOp loop) {
+    if (Lookahead::suits(loop)) loops.push_back(loop);
+  });
+  if (loops.size() <= most_loops || Options::of(kernel).stages > 0) return loops;
+  llvm::erase_if(loops, [](scf::ForOp loop) {
+    if (has_products(loop)) return false;
+    for (Operation* load : loads_in(loop))
+      misses(load, "running ahead", Obstacle{"the kernel has more than 16 loops", "ask for stages"});
+    return true;
+  });
+  return loops;
 }
 
 bool is_in_innermost_loop(Operation* load) {

@@ -140,11 +140,9 @@ class Prefetcher {
 }  // namespace
 
 void prefetch_to_registers(func::FuncOp kernel, int64_t registers) {
-  SmallVector<scf::ForOp> loops;
-  kernel.walk([&](scf::ForOp loop) {
+  const auto loops = llvm::filter_to_vector(loops_to_pipeline(kernel), [](scf::ForOp loop) {
     const SmallVector<Operation*> loads = loads_in(loop);
-    if (!loads.empty() && is_in_innermost_loop(loads[0]) && !is_prologue(loop) && Lookahead::suits(loop))
-      loops.push_back(loop);
+    return !loads.empty() && is_in_innermost_loop(loads[0]) && !is_prologue(loop);
   });
   for (scf::ForOp loop : loops) Prefetcher(loop, registers).run(loop);
   erase_unused(kernel);

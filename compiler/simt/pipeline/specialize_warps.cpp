@@ -42,7 +42,13 @@ void ProducerRings::add(const AsyncLoad& load) {
       return are_alike(member.load, load) && !is_held_at(member, added) && !is_held_at(added, member);
     });
   };
-  auto* ring = llvm::find_if(rings_, has_room);
+  // A load after a loop joins that loop's ring. In a ring of one slot, it would hold back what comes next.
+  auto is_deep_with_room = [&](ArrayRef<Member> ring) {
+    return has_room(ring) &&
+           llvm::any_of(ring, [](const Member& member) { return is_in_innermost_loop(member.load.load); });
+  };
+  auto* ring = llvm::find_if(rings_, is_deep_with_room);
+  if (ring == rings_.end()) ring = llvm::find_if(rings_, has_room);
   (ring == rings_.end() ? rings_.emplace_back() : *ring).push_back(added);
 }
 
