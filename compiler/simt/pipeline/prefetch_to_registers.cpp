@@ -80,8 +80,11 @@ class Prefetcher {
     IndexAnalysis indices;
     SmallVector<Operation*> chosen;
     const SmallVector<Operation*> loads = loads_in(loop);
+    // Beside copies that are stages ahead, a scalar's latency is hidden already, and carrying it only costs time.
+    const bool copies_ahead = !loop.getOps<AsyncWaitOp>().empty();
     for (Operation* load : llvm::reverse(loads)) {
       if (settled_.contains(load) || slice.contains(load) || is_invariant(load, loop)) continue;
+      if (copies_ahead && !tile::is_tile(load->getResult(0))) continue;
       const int64_t words = registers_for(load);
       int64_t& room = buffer_of(load) ? operand_room_ : other_room_;
       MaybeObstacle obstacle = obstacle_in_packing(load, indices);
