@@ -100,8 +100,8 @@ class Producer {
     taken_.push_back(load);
   }
 
-  /// Whether an operand that comes element by element would not fit beside the accumulators. If it does, the consumers
-  /// load it, since they can have more loads in flight than a producer.
+  /// Whether an operand that comes element by element would not fit beside the accumulators. The consumers load one
+  /// that fits, since they can have more loads in flight than a producer.
   bool crowds_consumers(const AsyncLoad& load) {
     constexpr int64_t registers = 160;
     int64_t elements = 2 * load.tile().getNumElements();  // The other operand may be as badly aligned.
