@@ -34,8 +34,13 @@ bool same_origin(tile::ViewOp a, tile::ViewOp b) {
 
 bool may_be_same_tensor(tile::ViewOp a, tile::ViewOp b) {
   if (same_origin(a, b) || a.getType() == b.getType()) return true;
-  // Any view but a parameter may show a tensor in any rank.
-  return a.getType().getElementType() == b.getType().getElementType() && !(is_parameter(a) && is_parameter(b));
+  // A view that is made from a pointer may show a tensor in another rank.
+  auto has_own_rank = [](tile::ViewOp root) {
+    if (is_parameter(root)) return true;
+    const std::optional<TensorParameter> parameter = parameter_of(root);
+    return parameter && parameter->rank == root.getType().getRank();
+  };
+  return a.getType().getElementType() == b.getType().getElementType() && !(has_own_rank(a) && has_own_rank(b));
 }
 
 Accesses::Accesses(Operation* scope) : scope_(scope) {

@@ -124,3 +124,21 @@ func.func @an_mma_reads_what_other_warps_have_copied(%p: i64, %x: f32, %t: !rows
   }
   return
 }
+
+// A matrix and a vector cannot be one tensor, whatever extents their views are given. Seen as a vector, it can.
+// CHECK-LABEL: @views_of_parameters_of_different_ranks
+// CHECK: tile.store
+// CHECK-NEXT: simt.barrier
+// CHECK-NEXT: tile.store
+func.func @views_of_parameters_of_different_ranks(%p: i64, %q: i64, %x: f32, %t: !rows) attributes {
+    tile.tensors = [{name = "vector", origin = 0, rank = 1, slot = 0}, {name = "matrix", origin = 1, rank = 2, slot = 1},
+                    {name = "other", origin = 2, rank = 2, slot = 2}]} {
+  %n = arith.constant 100 : i64
+  %vector = tile.view %p, [%n], [%p] {origin = 0} : !view
+  %matrix = tile.view %q, [%q, %n], [%q, %q] {origin = 1} : !tile.view<2, f32>
+  %flat = tile.view %q, [%n], [%q] {origin = 2} : !view
+  %0 = tile.load %vector[%p], %x : !view -> !tile
+  tile.store %matrix[%q, %q], %t : !tile.view<2, f32>, !rows
+  tile.store %flat[%q], %0 : !view, !tile
+  return
+}
