@@ -204,9 +204,10 @@ class Patching(unittest.TestCase):
     def test_parts_that_are_wrapped_later_are_still_called(self):
         models = both("llama")
         for model in models:
-            layer = model.model.layers[0]
+            layer, other = model.model.layers
             layer.mlp.down_proj = torch.nn.Sequential(layer.mlp.down_proj, torch.nn.Tanh())
-            for module in model.lm_head, layer.post_attention_layernorm:
+            layer.mlp.act_fn = torch.nn.ReLU()
+            for module in model.lm_head, layer.post_attention_layernorm, other.mlp.act_fn:
                 module.register_forward_hook(lambda module, inputs, out: out * 2)
         close(*map(loss_and_gradients, models))
 
@@ -224,6 +225,6 @@ class Patching(unittest.TestCase):
             report = it.patch(ours := copy.deepcopy(stock))
         self.assertIn("routers", report.left_alone[""])
         close(ours(IDS).logits, stock(IDS).logits)
-        with self.assertWarnsRegex(UserWarning, "whose activation is mish"):
+        with self.assertWarnsRegex(UserWarning, "whose activation is a MishActivation"):
             it.patch(stock_model("llama", hidden_act="mish"))
         self.assertRaisesRegex(inlay.Error, "nothing to replace in a Linear", it.patch, torch.nn.Linear(2, 2))

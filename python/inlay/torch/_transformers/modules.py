@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
+from transformers.activations import ACT2FN
 from transformers.cache_utils import Cache
 from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.modeling_outputs import CausalLMOutputWithPast
@@ -18,15 +19,11 @@ from .attention import NAME, attend
 from .masks import Unpadded
 from .projections import projections
 
-# From the names in a model's configuration.
-ACTIVATIONS = {
-    **{name: name for name in ("silu", "gelu", "relu")},
-    **{"swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"},
+# From the class of an MLP's `act_fn`.
+_RENAMED = {"swish": "silu", "gelu_pytorch_tanh": "gelu_tanh", "gelu_new": "gelu_tanh"}
+ACTIVATIONS: dict[type, Any] = {
+    type(ACT2FN[name]): _RENAMED.get(name, name) for name in ("silu", "gelu", "relu", *_RENAMED)
 }
-
-
-def activation_name(config: Any) -> str:
-    return str(getattr(config, "hidden_activation", None) or config.hidden_act)
 
 
 def _is_unobserved(module: Any) -> bool:
@@ -74,10 +71,14 @@ class Mlp(Patched):
     computes = "the gated activation"
 
     def forward(self: Any, x: Tensor) -> Tensor:
+        activation = ACTIVATIONS.get(type(self.act_fn))
+        if activation is None or not _is_unobserved(self.act_fn):
+            return self.stock.forward(self, x)
+
         (gate, up), down = _projected(x, self.gate_proj, self.up_proj), self.down_proj
         if torch.is_grad_enabled() and _is_plain_linear(down):
-            return gated_projection(gate, up, down.weight, down.bias, self.inlay_activation)
-        return down(gated_activation(gate, up, self.inlay_activation))
+            return gated_projection(gate, up, down.weight, down.bias, activation)
+        return down(gated_activation(gate, up, activation))
 
 
 class Attention(Patched):

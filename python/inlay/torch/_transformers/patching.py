@@ -63,8 +63,8 @@ def _part_for(module: Any, fuse_loss: bool) -> type[modules.Patched] | str:
         return "whose forward pass something else has replaced"
     if any(each.dtype == torch.float64 for each in module.parameters()):
         return "which is in float64"
-    if part is modules.Mlp and (name := modules.activation_name(module.config)) not in modules.ACTIVATIONS:
-        return f"whose activation is {name}"
+    if part is modules.Mlp and type(module.act_fn) not in modules.ACTIVATIONS:
+        return f"whose activation is a {type(module.act_fn).__name__}"
     if part is modules.LanguageModel and not (fuse_loss and family in _DENSE):
         return "whose loss includes its routers'" if fuse_loss else "as fuse_loss asks"
     return modules.GemmaNorm if part is modules.Norm and family.startswith("gemma") else part
@@ -90,8 +90,6 @@ def patch_modules(model: torch.nn.Module, fuse_loss: bool) -> PatchReport:
         if isinstance(module, PreTrainedModel) and id(module.config) in attending:
             module.set_attn_implementation(NAME)
     for module, part in parts.items():
-        if part is modules.Mlp:
-            module.inlay_activation = modules.ACTIVATIONS[modules.activation_name(module.config)]
         module.__class__ = _patched_class(part, module.__class__)
     if unasked := {name: note for name, note in report.left_alone.items() if not note.endswith("as fuse_loss asks")}:
         warnings.warn(str(PatchReport(left_alone=unasked)), stacklevel=3)
