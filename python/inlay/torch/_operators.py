@@ -85,6 +85,7 @@ def _with_autograd(
         return type(f"inlay_{operator._opname}", (torch.autograd.Function,), members)
 
     direct = function(forward=forward, backward=differentiate)
+    direct._backward_cls.apply = differentiate  # PyTorch's own looks `backward` up, and then calls it.
     transformable = function(
         forward=lambda *inputs: operator(*inputs), setup_context=save_with_all_results, backward=differentiate
     )

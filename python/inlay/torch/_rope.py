@@ -11,12 +11,10 @@ from ..rotary import run_rope
 from ._operators import define
 
 
-def _result_for(x: Tensor | None, heads_first: bool) -> Tensor | None:
+def _result_for(call: Call, x: Tensor | None, heads_first: bool) -> Any:
     """In memory a token's heads come together, as a projection gives them and wants their gradient."""
-    if x is None:
-        return None
-    if not heads_first or x.dim() not in (3, 4):
-        return torch.empty_like(x, memory_format=torch.contiguous_format)
+    if x is None or not heads_first or x.dim() not in (3, 4):
+        return call.empty_like(x)
     return torch.empty_permuted(x.shape, (0, 2, 1, 3) if x.dim() == 4 else (1, 0, 2), dtype=x.dtype, device=x.device)
 
 
@@ -31,8 +29,9 @@ def _rotate(
     rotary_size: int | None,
     back: bool,
 ) -> tuple[Tensor, Tensor | None]:
-    name, results = "rope_backward" if back else "rope", (_result_for(q, heads_first), _result_for(k, heads_first))
-    return run_rope(Call.like(q), name, (q, k, cos, sin), results, positions, interleaved, heads_first, rotary_size)
+    call, name = Call.like(q), "rope_backward" if back else "rope"
+    results = _result_for(call, q, heads_first), _result_for(call, k, heads_first)
+    return run_rope(call, name, (q, k, cos, sin), results, positions, interleaved, heads_first, rotary_size)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -42,6 +42,6 @@ def seed_for(dropout: float, seed: int | Tensor | None, data: Tensor) -> Tensor 
 
 def split_seed(seed: Tensor | None, data: Tensor) -> tuple[int, Tensor | None]:
     """As the C API's `seed` and `device_seed`."""
-    if seed is None or data.is_meta or isinstance(seed, torch._subclasses.FakeTensor):
+    if seed is None or data.device.type == "meta" or isinstance(seed, torch._subclasses.FakeTensor):
         return 0, None
     return (0, seed) if seed.device == data.device else (int(seed), None)

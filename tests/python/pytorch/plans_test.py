@@ -33,6 +33,16 @@ class Plans(unittest.TestCase):
         with mock.patch.object(Call, "like", side_effect=AssertionError("the Python ran")):
             agree(ours, theirs, leaves((2, 9, 32), (32, 32), 16), 1e-3)
 
+    def test_rope_and_dropout_have_plans_too(self):
+        def call():
+            return it.rms_norm(it.rope(q, None, *tables)[0], dropout=0.5) == 0
+
+        q, tables = torch.randn(9, 2, 16, device=DEVICE), torch.randn(2, 9, 8, device=DEVICE)
+        for _ in range(REPEATS):
+            call()
+        with mock.patch.object(Call, "like", side_effect=AssertionError("the Python ran")):
+            self.assertFalse(torch.equal(call(), call()))
+
     def test_each_layout_and_setting_has_its_own(self):
         x, y = torch.randn(2, 6, 40, device=DEVICE)
         for _ in range(REPEATS):
