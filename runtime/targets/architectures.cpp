@@ -25,6 +25,7 @@ Target target_named(std::string name, int64_t shared_bytes) {
                    .thread_registers = 255,
                    .has_tensor_maps = instructions.has_tma,
                    .has_warpgroup_mma = instructions.has_warpgroup_mma(),
+                   .has_tensor_memory = instructions.has_tcgen05,
                    .has_clusters = instructions.has_clusters};
   const compiler::MmaShapes& k = instructions.mma_k;
   const std::pair<int, DType> operands[] = {{k.f16, f16},   {k.i8, i8},     {k.i8, u8},

@@ -22,6 +22,7 @@ struct Target {
   std::vector<DType> matrix_dtypes = {};  ///< The inputs that the hardware's matrix instructions take.
   bool has_tensor_maps = false;           ///< Whether boxes can move by TMA.
   bool has_warpgroup_mma = false;         ///< Whether `dot` can use `wgmma` or `tcgen05`.
+  bool has_tensor_memory = false;         ///< Whether it is `tcgen05`, whose accumulators are in tensor memory.
   bool has_clusters = false;              ///< Whether a launch's `cluster` has an effect.
   bool has_block_loads = false;           ///< Whether Intel's 2D block loads can bring a `dot` its operands.
 
