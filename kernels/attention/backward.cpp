@@ -49,12 +49,11 @@ struct Gradients {
 Tile operand(const Form& form, const Tile& tile) { return form.is_repair ? finite_or_zero(tile) : tile; }
 
 /// What every kernel of the pass reads.
-template <class Tensors>
 struct Inputs {
-  Tensors grad_out, q, k, v, statistics;
+  View grad_out, q, k, v, statistics;
 };
 
-void hold_keys(const Context& context, const Inputs<View>& inputs, const std::optional<View>& dq, const View& dk,
+void hold_keys(const Context& context, const Inputs& inputs, const std::optional<View>& dq, const View& dk,
                const View& dv) {
   const auto& [grad_out, q, k, v, statistics] = inputs;
   const Form& form = context.form;
@@ -101,8 +100,7 @@ void hold_keys(const Context& context, const Inputs<View>& inputs, const std::op
   });
 }
 
-void hold_queries(const Context& context, const Inputs<View>& inputs, const View& dq, const Extras& terms,
-                  ScoreGradients::BiasForm bias_form) {
+void hold_queries(const Context& context, const Inputs& inputs, const View& dq, const Extras& terms) {
   const auto& [grad_out, q, k, v, statistics] = inputs;
   const Form& form = context.form;
   const Tile has_maxima = is_raised(context, Alarm::large_lse);
@@ -113,9 +111,8 @@ void hold_queries(const Context& context, const Inputs<View>& inputs, const View
     for (int kind = 0; kind < Statistics::kinds; ++kind)
       rows.push_back(Statistics(statistics, form, job.sequence, job.head).load(Statistics::Kind(kind), job.first));
     auto statistic = [&](Statistics::Kind kind) { return rows[kind]; };
-    ScoreGradientTerms others(context, job, terms, bias_form);
     const BlockRange blocks = scores.blocks_of(job);
-    Tile sums = zeros(queries.shape());
+    Tile sums = zeros(queries.shape()), slope_sums = zeros({form.rows, 1});
     for (Tile at : range(blocks.begin, blocks.end, form.keys)) {
       const Tile j = blocks.position(at);
       const Block block = job.block.with_keys(j, form.keys);
@@ -128,10 +125,11 @@ void hold_queries(const Context& context, const Inputs<View>& inputs, const View
       sums = dot(gradients.ds.to(q.dtype()), operand(form, keys), sums);
       // These get no repair. What is not finite comes from a masked key, unless it has also reached `delta`.
       if (terms.empty()) continue;
-      others.add(scores, block, gradients.biased, gradients.changed,
-                 where(is_finite(gradients.dchanged), gradients.dchanged, rows[Statistics::delta].unsqueeze(1) * 0));
+      const Tile ds =
+          where(is_finite(gradients.dchanged), gradients.dchanged, rows[Statistics::delta].unsqueeze(1) * 0);
+      slope_sums += add_to_terms(context, terms, job, scores, block, gradients.biased, gradients.changed, ds);
     }
-    if (!terms.empty()) others.finish();
+    if (!terms.empty() && terms[slope_terms]) job.store_column(terms[slope_terms].value(), slope_sums);
     raise_unless_finite(context, sums);
     job.store(dq, sums * context[Number::gradient_scale]);
   });
@@ -143,42 +141,18 @@ const Kernel by_keys("attention_backward",
                        hold_keys({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, dk, dv);
                      });
 
-const Kernel by_queries("attention_dq",
-                        [](View grad_out, View q, View k, View v, View statistics, View dq, Extras terms,
-                           ScoreGradients::BiasForm bias_form, Extras extras, Tiles numbers, Form form) {
-                          hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, terms, bias_form);
-                        });
+const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v, View statistics, View dq,
+                                           Extras terms, Extras extras, Tiles numbers, Form form) {
+  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, terms);
+});
 
 /// One launch, since it will probably find no alarm.
 const Kernel by_both("attention_backward_repair", [](View grad_out, View q, View k, View v, View statistics, View dq,
                                                      View dk, View dv, Extras key_extras, Tiles key_numbers,
                                                      Form key_form, Extras extras, Tiles numbers, Form form) {
   hold_keys({key_extras, key_numbers, key_form}, {grad_out, q, k, v, statistics}, std::nullopt, dk, dv);
-  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, {}, {});
+  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, {});
 });
-
-void launch(const Call& call, const auto& kernel, const Inputs<Tensor>& inputs, const auto&... others) {
-  call.run(kernel, call.warps, inputs.grad_out, inputs.q, inputs.k, inputs.v, inputs.statistics, others...);
-}
-
-void deal_with_block_mask(Call& call) {
-  const int64_t lines = make_jobs(call);
-  make_block_mask(call, lines);
-  deal_jobs(call, lines, call.may_persist);
-}
-
-void repair(const Call& call, const Inputs<Tensor>& inputs, const AttentionGradients& gradients) {
-  Call of_keys = repair_of(call);
-  of_keys.splits = 1;
-  deal_on_alarm(of_keys, make_jobs(of_keys));
-  Call of_queries = of_keys;
-  of_queries.form.holds_keys = false;
-  deal_on_alarm(of_queries, make_jobs(of_queries));
-  of_keys.set_programs(std::max(of_keys.programs(), of_queries.programs()));
-  of_queries.set_programs(of_keys.programs());
-  launch(of_queries, by_both, inputs, gradients.dq, gradients.dk, gradients.dv, of_keys.extras, of_keys.numbers,
-         of_keys.form);
-}
 
 }  // namespace
 
@@ -195,45 +169,58 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
   AttentionGradients gradients = {arguments.result("dq", options.dq, q.shape(), q.dtype(), options.stream),
                                   arguments.result("dk", options.dk, k.shape(), q.dtype(), options.stream),
                                   arguments.result("dv", options.dv, v.shape(), q.dtype(), options.stream)};
-  check_gradient(arguments, "dsinks", options.dsinks, "sinks", options.sinks);
-  ScoreGradients others(arguments, options);
+  const bool has_terms = check_score_gradients(arguments, options);
 
   call.form.has_repair = call.masks_may_hide_keys() || call.window_may_hide_keys();
   make_alarms(call);
   call.align_bias();
+  call.form.rows = call.form.keys = Statistics::padding;
+  deal_jobs(call);
   Call of_keys = call;
-  const bool has_dq = choose_key_tiles(of_keys, q.dtype(), !others.are_wanted());
+  const bool has_dq = choose_key_tiles(of_keys, q.dtype(), !has_terms);
 
   std::vector<Parts> unsummed;
-  auto in_parts = [&](int64_t count, const Tensor& gradient) {
-    return like_rows(unsummed.emplace_back(parts_of_rows(call, count, gradient)));
+  auto in_parts = [&](int64_t count, const Tensor& gradient, Scalar factor = 1.0f) {
+    const Tensor by_head = gradient.transposed(-2, -3);
+    Shape shape = with_axis(by_head.shape(), 0, count);
+    shape[-1] = cdiv(shape[-1], 4) * 4;
+    return unsummed.emplace_back(call.scratch(shape), by_head, factor).stack.transposed(-2, -3);
   };
   std::optional<Tensor> dq_sums, sink_terms;
-  if (has_dq && !of_keys.form.stores_dq) {
-    dq_sums = in_parts(1, gradients.dq).select(0, 0);
-    unsummed.back().factor = call[Number::gradient_scale];
-  }
+  if (has_dq && !of_keys.form.stores_dq) dq_sums = in_parts(1, gradients.dq, call[Number::gradient_scale]).select(0, 0);
   if (options.dsinks) sink_terms = call.scratch(lse_shape);
-  const Inputs<Tensor> inputs = {grad_out, q, k, v, make_statistics(call, grad_out, q, k, result, dq_sums, sink_terms)};
+  const Tensor inputs[] = {call.aligned(grad_out), call.aligned(q), call.aligned(k), call.aligned(v)};
+  const Tensor statistics = make_statistics(call, inputs[0], inputs[1], inputs[2], result, dq_sums, sink_terms);
+  auto launch = [&](const Call& own, const auto& kernel, const auto&... others) {
+    own.run(kernel, inputs[0], inputs[1], inputs[2], inputs[3], statistics, others...);
+  };
 
-  of_keys[Extra::jobs] = call[Extra::jobs];
-  of_keys.listed_size = call.listed_size;
-  deal_with_block_mask(of_keys);
-  const Tensor dk = of_keys.form.is_split ? in_parts(of_keys.splits, gradients.dk) : gradients.dk;
-  const Tensor dv = of_keys.form.is_split ? in_parts(of_keys.splits, gradients.dv) : gradients.dv;
-  launch(of_keys, by_keys, inputs, of_keys.form.stores_dq ? gradients.dq : dq_sums, dk, dv);
-
+  deal_jobs(of_keys);
+  make_block_mask(of_keys);
+  const Tensor dk = of_keys.form.is_split ? in_parts(of_keys.schedule.splits, gradients.dk) : gradients.dk;
+  const Tensor dv = of_keys.form.is_split ? in_parts(of_keys.schedule.splits, gradients.dv) : gradients.dv;
+  launch(of_keys, by_keys, of_keys.form.stores_dq ? gradients.dq : dq_sums, dk, dv);
   if (!has_dq) {
     choose_query_tiles(call, q.dtype());
-    deal_with_block_mask(call);
-    others.prepare(call, lse_shape);
-    if (!others.are_wanted()) others.terms.clear();
-    launch(call, by_queries, inputs, gradients.dq, others.terms, others.bias_form);
-    others.finish(call, unsummed);
+    deal_jobs(call);
+    make_block_mask(call);
+    const Terms terms = has_terms ? make_terms(call, lse_shape, unsummed) : Terms();
+    launch(call, by_queries, gradients.dq, terms);
+    if (options.dslopes) sum_over_queries(call, terms[slope_terms].value(), *options.dslopes);
   }
   if (!unsummed.empty()) sum_parts(call, unsummed);
   if (options.dsinks) sum_over_queries(call, sink_terms.value(), *options.dsinks);
-  if (call.form.has_repair) repair(of_keys, inputs, gradients);
+  if (!call.form.has_repair) return gradients;
+
+  of_keys.schedule = {};
+  of_keys[Extra::block_mask].reset();
+  Call keys_again = repair_of(of_keys), of_queries = keys_again;
+  of_queries.form.holds_keys = false;
+  Call queries_again = repair_of(of_queries);
+  set_programs(keys_again, std::max(keys_again.programs, queries_again.programs));
+  set_programs(queries_again, keys_again.programs);
+  launch(queries_again, by_both, gradients.dq, gradients.dk, gradients.dv, keys_again.extras, keys_again.numbers,
+         keys_again.form);
   return gradients;
 }
 

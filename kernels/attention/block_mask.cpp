@@ -83,21 +83,21 @@ std::optional<Tile> BlockRange::is_full(const Tile& at) const {
   return block_mask_ ? std::optional(entry(at) % 2 == 1) : std::nullopt;
 }
 
-void make_block_mask(Call& call, int64_t lines) {
+void make_block_mask(Call& call) {
   if (!call.has_boolean_mask() || !gains_from_block_mask(call)) return;
   const Sizes& sizes = call.sizes;
-  Call survey = call;
-  int& step = call.form.holds_keys ? survey.form.rows : survey.form.keys;
+  Call look = call;
+  int& step = call.form.holds_keys ? look.form.rows : look.form.keys;
   step = wide_step(step);
   const int64_t heads = !call.mask_varies_by_head() ? 1 : call.form.folds_heads ? sizes.key_heads : sizes.heads;
-  survey.stages = 1;
-  survey.splits = std::min(cdiv(call.form.holds_keys ? sizes.queries : sizes.keys, step), BlockRange::most_runs);
-  const Tensor states = call.scratch({lines, heads, survey.splits}, u8);
-  const Tensor lists = call.scratch({lines, heads, list_bytes}, u8);
-  deal_jobs(survey, lines, false, heads);
-  survey.run(classify, call.device.target().has_warpgroup_mma ? 4 : 0, states);
+  const int64_t runs = std::min(cdiv(call.form.holds_keys ? sizes.queries : sizes.keys, step), BlockRange::most_runs);
+  const int64_t lines = call.lines;
+  const Tensor states = call.scratch({lines, heads, runs}, u8), lists = call.scratch({lines, heads, list_bytes}, u8);
+  look.schedule = {.splits = runs, .warps = call.device.target().has_warpgroup_mma ? 4 : 0, .stages = 1};
+  deal_jobs(look, heads);
+  look.run(classify, states);
   list_runs({.grid = {cdiv(lines * heads, lists_at_once)}, .stream = call.options.stream},
-            states.reshape({lines * heads, survey.splits}), lists.reshape({lines * heads, list_bytes}));
+            states.reshape({lines * heads, runs}), lists.reshape({lines * heads, list_bytes}));
   call[Extra::block_mask] = lists;
 }
 

@@ -99,6 +99,12 @@ Sizes check_sequences(Arguments& arguments, const Tensor& q, const Tensor& k, co
   return sizes;
 }
 
+Shape with_axis(const Shape& shape, int axis, int64_t extent) {
+  std::vector<int64_t> extents(shape.begin(), shape.end());
+  extents.insert(extents.begin() + axis, extent);
+  return extents;
+}
+
 Tensor with_rank(const Tensor& tensor, int rank) {
   Shape shape;
   for (int axis = -rank; axis < 0; ++axis) shape.push_back(axis < -tensor.rank() ? 1 : tensor.shape()[axis]);
@@ -203,20 +209,24 @@ bool Call::mask_varies_by_head() const {
          (options.mask && trace_of(options.mask, options.tables, false) != form.mask.trace);
 }
 
+Tensor Call::aligned(const Tensor& tensor) const {
+  const int64_t run = 16 / size_of(tensor.dtype());
+  Shape shape = tensor.shape();
+  bool is_aligned = tensor.strides()[-1] == 1 && reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
+  for (int axis = 0; axis < shape.rank() - 1; ++axis)
+    is_aligned &= tensor.strides()[axis] % run == 0 || shape[axis] == 1;
+  if (is_aligned || !device.target().has_tensor_maps) return tensor;
+  shape[-1] = cdiv(shape[-1], run) * run;
+  Tensor copy = scratch(shape, tensor.dtype()).slice(-1, 0, tensor.shape()[-1]);
+  copy.copy_from(tensor, options.stream);
+  return copy;
+}
+
 void Call::align_bias() {
-  std::optional<Tensor>& bias = (*this)[Extra::bias];
-  if (!bias || !form.bias_by_query || !form.bias_by_key || !device.target().has_tensor_maps) return;
   constexpr int64_t least_readers = 4;
-  if (sizes.batch * sizes.heads < least_readers * bias->shape()[0] * bias->shape()[1]) return;
-  const int64_t run = 16 / size_of(bias->dtype());
-  bool is_aligned = bias->strides()[3] == 1 && reinterpret_cast<uintptr_t>(bias->data()) % 16 == 0;
-  for (int axis = 0; axis < 3; ++axis) is_aligned &= bias->strides()[axis] % run == 0 || bias->shape()[axis] == 1;
-  if (is_aligned) return;
-  Shape padded = bias->shape();
-  padded[3] = cdiv(padded[3], run) * run;
-  const Tensor copy = scratch(padded, bias->dtype()).slice(3, 0, bias->shape()[3]);
-  copy.copy_from(*bias, options.stream);
-  bias = copy;
+  std::optional<Tensor>& bias = (*this)[Extra::bias];
+  if (!bias || !form.bias_by_query || !form.bias_by_key) return;
+  if (sizes.batch * sizes.heads >= least_readers * bias->shape()[0] * bias->shape()[1]) bias = aligned(*bias);
 }
 
 /// The softmax multiplies by a positive `unit` for free, so scores stay in that unit unless something is added to them.
@@ -233,14 +243,9 @@ void Call::take_scale(Arguments& arguments) {
 
   const double factor = form.has_softcap ? scale / options.softcap : form.has_factor ? scale : 1;
   const double unit = is_added_to ? 1 : form.has_softcap ? options.softcap : form.has_factor ? 1 : scale;
-  const auto binary_unit = static_cast<float>(unit * std::numbers::log2e),
-             exact_unit = std::exp2(std::ceil(std::log2(binary_unit)));
   (*this)[Number::factor] = static_cast<float>(factor);
   (*this)[Number::softcap] = static_cast<float>(options.softcap);
-  (*this)[Number::unit] = binary_unit;
-  (*this)[Number::exact_unit] = exact_unit;
-  (*this)[Number::large_score] = 0x1p28f / binary_unit;
-  (*this)[Number::huge_score] = 0x1p126f / exact_unit;
+  (*this)[Number::unit] = static_cast<float>(unit * std::numbers::log2e);
   (*this)[Number::gradient_scale] = static_cast<float>(factor * unit);
 }
 

@@ -5,6 +5,7 @@
 #include <inlay/ops/attention.h>
 
 #include <string>
+#include <tuple>
 
 #include "arguments.h"
 #include "attention/divisor.h"
@@ -54,6 +55,8 @@ struct Form {
   bool has_factor = false;  ///< Whether products are scaled before the softmax, and not inside it.
   bool has_softcap = false, exact_softcap = false, has_dropout = false;
   bool bias_by_head = false, bias_by_query = false, bias_by_key = false;  ///< Whether the bias varies along those axes.
+  bool dbias_by_query = false, dbias_by_key = false;  ///< Otherwise its gradient is summed along that axis first.
+  bool dbias_adds = false;                            ///< Whether several blocks reach the same elements of that.
   Identified<ScoreFunction> score = {};
   Identified<MaskFunction> mask = {};
 
@@ -80,10 +83,7 @@ enum class Number : uint8_t {
   right,
   factor,
   softcap,
-  unit,  ///< What a score of 1 is worth in base 2. See `RunningSoftmax` for the next three.
-  exact_unit,
-  large_score,
-  huge_score,
+  unit,  ///< What a score of 1 is worth in base 2.
   gradient_scale,
   seed,
   drop_below,
@@ -137,8 +137,18 @@ Sizes check_sequences(Arguments& arguments, const Tensor& q, const Tensor& k, co
 /// The shapes of `out` and of `lse`.
 std::pair<Shape, Shape> result_shapes(const Tensor& q, const Tensor& v);
 
+/// With one more axis, before `axis`.
+Shape with_axis(const Shape& shape, int axis, int64_t extent);
+
 /// With leading axes of extent 1.
 Tensor with_rank(const Tensor& tensor, int rank);
+
+/// What tiling.h chooses beside the form.
+struct Schedule {
+  int64_t splits = 1;
+  int warps = 0, stages = 0;
+  bool may_persist = false;  ///< Whether a program may take several jobs, where those outnumber the SMs.
+};
 
 class Call {
  public:
@@ -170,14 +180,16 @@ class Call {
     return Tensor::empty(shape, dtype, device, options.stream);
   }
 
-  /// Copies a bias whose rows do not start at multiples of 16 bytes, so that its tiles can be loaded ahead, if several
-  /// heads or sequences read it.
+  /// A tensor whose rows start at multiples of 16 bytes, as TMA needs them to: the same one, or else a copy.
+  Tensor aligned(const Tensor& tensor) const;
+
+  /// Aligns a bias that several heads or sequences read.
   void align_bias();
 
   /// Launches a kernel whose last parameters are `Extras`, `Tiles` and `Form`.
-  void run(const auto& kernel, int warps, const auto&... tensors) const {
-    kernel({.grid = {programs_}, .stream = options.stream, .warps = warps, .stages = stages}, tensors..., extras,
-           numbers, form);
+  void run(const auto& kernel, const auto&... tensors) const {
+    kernel({.grid = {programs}, .stream = options.stream, .warps = schedule.warps, .stages = schedule.stages},
+           tensors..., extras, numbers, form);
   }
 
   const Sizes sizes;
@@ -189,20 +201,14 @@ class Call {
   std::optional<Tensor> lengths, pages;  ///< Of a cache.
   int64_t few_queries = 0;               ///< As in `Number`.
   bool takes_the_few = false;            ///< Whether this launch is for those sequences, or for the others.
+  Schedule schedule;
 
-  int listed_size = 0;  ///< Of the blocks in `Extra::jobs`, if that list serves both queries and keys.
-
-  // What tiling.h chooses beside the form.
-  int64_t splits = 1;
-  int warps = 0, stages = 0;
-  bool may_persist = false;
-
-  int64_t programs() const { return programs_; }
-  void set_programs(int64_t count) { (*this)[Number::programs] = Divisor::pack(programs_ = count); }
+  // See jobs.h.
+  bool has_margins = true;  ///< Whether the rows outside all packed sequences get jobs, which write zeros there.
+  int64_t lines = 0, programs = 0;
+  std::optional<std::tuple<int, int64_t, bool>> listed;  ///< What `Extra::jobs` was made for, if that is known.
 
  private:
-  int64_t programs_ = 0;
-
   void take_window(Arguments& arguments);
   void take_tensors(Arguments& arguments);
   void take_scale(Arguments& arguments);

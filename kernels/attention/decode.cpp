@@ -63,7 +63,7 @@ AttentionResult attention_decode(const Tensor& q, const Tensor& k_cache, const T
 
   auto launch = [&](Call& part) {
     choose_forward_tiles(part, q.dtype(), k_cache.dtype(), options.splits == 0);
-    if (options.splits > 0) part.splits = options.splits;
+    if (options.splits > 0) part.schedule.splits = options.splits;
     attend(part, q, k_cache, v_cache, result);
   };
   if (options.q_starts) {

@@ -34,21 +34,13 @@ const Kernel transpose("attention_transpose_values", [](View v, View transposed,
 
 }  // namespace
 
-// As in `Call::take_scale`, but f8 weights bear less rounding of their exponents.
 Tiles with_scales(const Context& context, const Job& job) {
   Tiles numbers = context.numbers;
-  if (!context[Extra::q_scale] && !context[Extra::k_scale] && !context.form.multiplies_f8) return numbers;
-  auto number = [&](Number which) -> Tile& { return numbers[static_cast<size_t>(which)]; };
+  if (!context[Extra::q_scale] && !context[Extra::k_scale]) return numbers;
+  Tile& scale = numbers[static_cast<size_t>(context.form.has_factor ? Number::factor : Number::unit)];
   const Tile gain = scale_of(context, job, Extra::q_scale) * scale_of(context, job, Extra::k_scale);
-  if (context.form.has_factor) {
-    number(Number::factor) *= gain;
-  } else {
-    // The softmax needs a positive unit, and a wrong sign must not pass for a small scale.
-    number(Number::unit) = where(gain >= 0, max(number(Number::unit) * gain, 0x1p-63f), NAN);
-    number(Number::exact_unit) = fast::exp2(ceil(fast::log2(number(Number::unit))));
-    number(Number::huge_score) = 0x1p126f * fast::rcp(number(Number::exact_unit));
-  }
-  number(Number::large_score) = (context.form.multiplies_f8 ? 0x1p23f : 0x1p28f) * fast::rcp(number(Number::unit));
+  // The softmax needs a positive unit, and a wrong sign must not pass for a small scale.
+  scale = context.form.has_factor ? scale * gain : where(gain >= 0, max(scale * gain, 0x1p-63f), NAN);
   return numbers;
 }
 
@@ -57,18 +49,15 @@ Tile scale_values(const Context& context, const Job& job, const Tile& results) {
   return results * (scale_of(context, job, Extra::v_scale) * (job.form.multiplies_f8 ? 1 / weight_gain : 1));
 }
 
-Tensor transpose_values(const Call& call, const Tensor& v) {
-  Call of_keys = call;
-  of_keys.form.holds_keys = true;
-  of_keys.form.folds_heads = false;
-  of_keys.splits = 1;
-  of_keys.stages = 0;
-  std::optional<Tensor> list;
-  deal_jobs(of_keys, make_jobs(of_keys, list), false);
+Tensor transpose_values(Call call, const Tensor& v) {
   const Sizes& sizes = call.sizes;
+  call.form.holds_keys = true;
+  call.form.folds_heads = call.has_margins = false;
+  call.schedule = {};
+  deal_jobs(call);
   Tensor transposed =
       call.scratch({sizes.key_heads, sizes.value_size, padded_rows(call, sizes.keys, call.form.keys)}, v.dtype());
-  of_keys.run(transpose, 0, v, transposed);
+  call.run(transpose, v, transposed);
   return transposed;
 }
 

@@ -16,7 +16,7 @@ Tiles with_scales(const Context& context, const Job& job);
 Tile scale_values(const Context& context, const Job& job, const Tile& results);
 
 /// Launches a kernel that makes `v` into `[head, size, padded keys]`, for `multiply_in_f8`.
-Tensor transpose_values(const Call& call, const Tensor& v);
+Tensor transpose_values(Call call, const Tensor& v);
 
 /// The product of the `weights` and the block of `transposed` values from key `j` on.
 Tile multiply_in_f8(const Job& job, const Tile& weights, const View& transposed, const Tile& j);

@@ -4,6 +4,8 @@
 // `merge_splits` if each segment is a split, which gives the same bits.
 #include "attention/forward.h"
 
+#include <inlay/ops/batch_invariance.h>
+
 #include "attention/cache.h"
 #include "attention/eight_bits.h"
 #include "attention/merge.h"
@@ -92,7 +94,7 @@ const Kernel forward("attention", [](View q, View k, View v, View out, AnyView l
 
 void launch(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Results& results,
             const std::optional<AttentionResult>& earlier = {}) {
-  call.run(forward, call.warps, q, k, v, results.out, results.lse, results.maxima, call.lengths,
+  call.run(forward, q, k, v, results.out, results.lse, results.maxima, call.lengths,
            call.takes_the_few ? call.options.q_starts : std::nullopt, call.pages,
            earlier ? std::optional(earlier->out) : std::nullopt, earlier ? std::optional(earlier->lse) : std::nullopt);
 }
@@ -103,8 +105,16 @@ Results stacks_for(const Call& call) {
   const bool is_packed = call.options.q_starts && !call.takes_the_few;
   const int64_t batch = is_packed ? 1 : sizes.batch, queries = call.takes_the_few ? call.few_queries : sizes.queries;
   auto stack = [&](const Shape& shape) { return is_packed ? call.scratch(shape).select(1, 0) : call.scratch(shape); };
-  const Shape columns = {call.splits, batch, sizes.heads, queries};
-  return {stack({call.splits, batch, queries, sizes.heads, sizes.value_size}), stack(columns), stack(columns)};
+  const Shape columns = {call.schedule.splits, batch, sizes.heads, queries};
+  return {stack({call.schedule.splits, batch, queries, sizes.heads, sizes.value_size}), stack(columns), stack(columns)};
+}
+
+Call unsplit_call(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options, bool invariant) {
+  Arguments arguments("attention");
+  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
+  call.form.is_invariant = invariant;
+  choose_forward_tiles(call, q.dtype(), k.dtype(), false);
+  return call;
 }
 
 }  // namespace
@@ -122,64 +132,45 @@ AttentionResult attending::make_result(Arguments& arguments, const Call& call, c
           arguments.result("lse", options.lse, lse_shape, f32, options.stream)};
 }
 
-void attending::attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const AttentionResult& result,
-                       std::optional<Tensor>* shared_list) {
+void attending::attend(Call& call, Tensor q, Tensor k, Tensor v, const AttentionResult& result) {
   Form& form = call.form;
   // Starting where the window does spares a repair.
   const bool has_whole_blocks = call.pages || form.multiplies_f8 || form.is_invariant;
   if (call.window_may_hide_keys() && !call.masks_may_hide_keys()) form.alignment = 1;
   if (has_whole_blocks) form.alignment = form.keys;
   form.has_repair = call.masks_may_hide_keys() || (call.window_may_hide_keys() && has_whole_blocks && !call.pages);
-  if (shared_list) form.has_repair = false;
   if (form.has_repair) make_alarms(call);
   call.align_bias();
+  if (form.rows >= 64 && !call.lengths) q = call.aligned(q), k = call.aligned(k), v = call.aligned(v);
   const Tensor values = form.multiplies_f8 ? transpose_values(call, v) : v;
-  const int64_t lines = shared_list ? make_jobs(call, *shared_list) : make_jobs(call);
-  if (!shared_list) make_block_mask(call, lines);
-  deal_jobs(call, lines, call.may_persist);
+  deal_jobs(call);
+  make_block_mask(call);
   const Results whole = {result.out, result.lse}, parts = form.is_split ? stacks_for(call) : whole;
   launch(call, q, k, values, parts);
-
-  std::optional<Call> repair;
-  if (form.has_repair) repair.emplace(repair_of(call));
-  const bool has_same_jobs = repair && repair->form.rows == form.rows && repair->form.keys == form.keys;
-  if (has_same_jobs) {
-    deal_on_alarm(*repair, lines);
-    launch(*repair, q, k, v, parts);
-  }
+  const std::optional<Call> repair = form.has_repair ? std::optional(repair_of(call)) : std::nullopt;
+  if (repair && repair->form.is_split) launch(*repair, q, k, v, parts);
   if (form.is_split) merge_splits(call, parts, result);
-  if (!repair || has_same_jobs) return;
-  repair->splits = 1;
-  deal_on_alarm(*repair, make_jobs(*repair));
-  launch(*repair, q, k, v, whole);
+  if (repair && !repair->form.is_split) launch(*repair, q, k, v, whole);
 }
 
-AttentionResult attending::attend_again(const Tensor& q, const Tensor& k, const Tensor& v,
-                                        const AttentionOptions& options, std::optional<Tensor>& list) {
-  Arguments arguments("attention");
-  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
-  AttentionResult result = make_result(arguments, call, q, k, v);
-  choose_forward_tiles(call, q.dtype(), k.dtype(), false);
-  attend(call, q, k, v, result, &list);
-  return result;
+void attending::attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                             std::optional<Tensor>& list) {
+  Call call = unsplit_call(q, k, v, options, batch_invariant());
+  if (call.form.is_invariant) call.form.alignment = call.form.keys;
+  deal_like_others(call, list);
+  launch(call, q, k, v, {options.out.value(), options.lse.value()});
 }
 
 void attending::attend_further(const std::optional<AttentionResult>& earlier, const Tensor& q, const Tensor& k,
                                const Tensor& v, const AttentionOptions& options) {
-  Arguments arguments("attention");
-  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
-  call.form.is_invariant = false;
-  choose_forward_tiles(call, q.dtype(), k.dtype(), false);
-  deal_jobs(call, make_jobs(call), call.may_persist);
+  Call call = unsplit_call(q, k, v, options, false);
+  deal_jobs(call);
   launch(call, q, k, v, {options.out.value(), options.lse.value()}, earlier);
 }
 
 int64_t attending::rows_in_whole_waves(const Tensor& q, const Tensor& k, const Tensor& v,
                                        const AttentionOptions& options) {
-  Arguments arguments("attention");
-  Call call(arguments, q, check_sequences(arguments, q, k, v, options), options);
-  call.form.is_invariant = false;
-  choose_forward_tiles(call, q.dtype(), k.dtype(), false);
+  const Call call = unsplit_call(q, k, v, options, false);
   const int64_t heads = call.sizes.heads, cores = call.device.cores();
   const int64_t waves = call.sizes.queries / call.form.rows * heads / cores, blocks = waves * cores / heads;
   return blocks > 0 ? blocks * call.form.rows : call.sizes.queries;

@@ -8,15 +8,13 @@ namespace inlay::ops::attending {
 /// Checks or makes the tensors of a result, and that the `call` has scales only for inputs of f8.
 AttentionResult make_result(Arguments& arguments, const Call& call, const Tensor& q, const Tensor& k, const Tensor& v);
 
-/// Launches all that a `call` whose tiles are chosen needs. For a `shared_list`, see `attend_again`.
-void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const AttentionResult& result,
-            std::optional<Tensor>* shared_list = nullptr);
+/// Launches all that a `call` whose tiles are chosen needs.
+void attend(Call& call, Tensor q, Tensor k, Tensor v, const AttentionResult& result);
 
-/// For calls that differ only in the values of `q`, `k` and `v`, as a model's layers do. The first one leaves its
-/// `list` of jobs for the others. Rows outside all packed sequences are left as they are. It launches nothing else:
-/// no block mask, and no repair, so masked keys and values must be finite.
-AttentionResult attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
-                             std::optional<Tensor>& list);
+/// For calls that share a `list`, as in `deal_like_others`. `options` has an `out` and an `lse`. There is no block mask
+/// and no repair, so masked keys and values must be finite.
+void attend_again(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options,
+                  std::optional<Tensor>& list);
 
 /// Allocates nothing, and merges with any `earlier` result of `q` for other keys without a pass of its own through
 /// memory. `options` has no masks but `causal`, and has an `out`, which may be `f32`, and an `lse`. Both may be the

@@ -1,7 +1,6 @@
 #include "attention/jobs.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace inlay::ops::attending {
 namespace {
@@ -18,8 +17,7 @@ constexpr int64_t chunk_waves = 3;
 
 /// Jobs are dealt in pairs if those keep this share of the SMs busy, and a head has few enough blocks for cheap ones to
 /// matter.
-constexpr double least_paired_use = 0.92;
-constexpr int64_t most_paired_blocks = 48;
+constexpr int64_t least_paired_percent = 92, most_paired_blocks = 48;
 
 int block_size(const Form& form) { return form.holds_keys ? form.keys : form.rows; }
 
@@ -147,29 +145,22 @@ void for_each_number(const Context& context, const std::function<void(const Tile
     work(first_in(step.to(u32) / run) + step.to(u32) % run);
 }
 
-int64_t divide(Call& call, std::optional<Tensor>& list, bool margins) {
+/// Gives the number of lines, for sequences of so many `rows` in all.
+int64_t list_lines(Call& call, int64_t rows, int64_t fold) {
   const Sizes& sizes = call.sizes;
-  const bool of_keys = call.form.holds_keys;
-  const int64_t fold = call.form.folds_heads ? sizes.group() : 1;
-  const int64_t rows = fold * (of_keys ? sizes.keys : call.takes_the_few ? call.few_queries : sizes.queries);
-  const int size = block_size(call.form);
-  call[Number::blocks] = Divisor::pack(cdiv(rows, size));
-  call[Number::few_queries] = call.few_queries;
-  call[Extra::block_mask].reset();
-  const std::optional<Tensor>& q_starts = call.options.q_starts;
-  if (!q_starts || call.takes_the_few) return sizes.batch * cdiv(rows, size);
-  const int64_t sequences = sizes.batch + (margins ? 2 : 0);
+  const int64_t sequences = sizes.batch + (call.has_margins ? 2 : 0);
   if (sequences == 0) return 0;
-
+  const int size = block_size(call.form);
   const int64_t lines = rows / size + sequences, groups = cdiv(sequences, neighbours);
-  if (!list) {
-    list = call.scratch({lines, int{fields}}, i32);
-    list_blocks({.grid = {groups, std::min<int64_t>(cdiv(lines / groups, neighbours), call.device.cores())},
-                 .stream = call.options.stream},
-                *q_starts, call.lengths.value_or(call.options.k_starts.value_or(*q_starts)), sizes.queries, sizes.keys,
-                fold, call.few_queries, *list, size, of_keys, margins, call.lengths.has_value());
-  }
-  call[Extra::jobs] = list;
+  const std::tuple purpose(size, fold, call.form.holds_keys && call.options.k_starts);
+  std::optional<Tensor>& list = call[Extra::jobs];
+  if (std::exchange(call.listed, purpose).value_or(purpose) == purpose && list) return lines;
+  list = call.scratch({lines, int{fields}}, i32);
+  const Tensor& q_starts = call.options.q_starts.value();
+  list_blocks({.grid = {groups, std::min<int64_t>(cdiv(lines / groups, neighbours), call.device.cores())},
+               .stream = call.options.stream},
+              q_starts, call.lengths.value_or(call.options.k_starts.value_or(q_starts)), sizes.queries, sizes.keys,
+              fold, call.few_queries, *list, size, call.form.holds_keys, call.has_margins, call.lengths.has_value());
   return lines;
 }
 
@@ -250,42 +241,39 @@ void for_each_job(const Context& context, const std::function<void(const Job&)>&
   });
 }
 
-int64_t make_jobs(Call& call, std::optional<Tensor>& list) {
-  call.listed_size = 0;
-  return divide(call, list, false);
-}
-
-int64_t make_jobs(Call& call) {
-  std::optional<Tensor> list;
-  const bool is_symmetric = !call.options.k_starts && !call.lengths && !call.form.folds_heads;
-  if (is_symmetric && call.listed_size == block_size(call.form)) list = call[Extra::jobs];
-  call.listed_size = is_symmetric ? block_size(call.form) : 0;
-  return divide(call, list, true);
-}
-
-void deal_jobs(Call& call, int64_t lines, bool may_persist, std::optional<int64_t> heads) {
-  const Form& form = call.form;
-  if (!heads) heads = form.holds_keys || form.folds_heads ? call.sizes.key_heads : call.sizes.heads;
-  const int64_t jobs = lines * *heads * call.splits, cores = call.device.cores();
-  const int64_t blocks = static_cast<uint32_t>(call[Number::blocks].bits);
-  const int64_t units = std::max<int64_t>(cdiv(jobs, blocks), 1);
-  const int64_t chunks =
-      std::clamp<int64_t>(std::llround(static_cast<double>(jobs) / static_cast<double>(chunk_waves * cores)), 1, units);
-  const int64_t width = cdiv(units, chunks);
-  const int64_t pairs = cdiv(jobs, 2);
-  const bool fills_waves =
-      static_cast<double>(jobs) >= least_paired_use * static_cast<double>(2 * cdiv(pairs, cores) * cores);
-  call.form.in_pairs =
-      may_persist && form.causal && !call.options.q_starts && fills_waves && blocks <= most_paired_blocks;
-  call.form.persistent = may_persist;
-  call.form.is_split = call.splits > 1;
+void deal_jobs(Call& call, std::optional<int64_t> heads) {
+  const Sizes& sizes = call.sizes;
+  Form& form = call.form;
+  const bool may_persist = call.schedule.may_persist;
+  const int64_t splits = call.schedule.splits, fold = form.folds_heads ? sizes.group() : 1;
+  const int64_t rows = fold * (form.holds_keys ? sizes.keys : call.takes_the_few ? call.few_queries : sizes.queries);
+  const int64_t blocks = cdiv(rows, block_size(form)), cores = call.device.cores();
+  call.lines = call.options.q_starts && !call.takes_the_few ? list_lines(call, rows, fold) : sizes.batch * blocks;
+  if (!heads) heads = form.holds_keys || form.folds_heads ? sizes.key_heads : sizes.heads;
+  const int64_t jobs = call.lines * *heads * splits, units = std::max<int64_t>(sizes.batch * *heads * splits, 1);
+  const int64_t width = cdiv(units, std::clamp<int64_t>((2 * jobs / (chunk_waves * cores) + 1) / 2, 1, units));
+  const bool fills_waves = 100 * jobs >= least_paired_percent * cdiv(jobs, 2 * cores) * 2 * cores;
+  form.in_pairs = may_persist && form.causal && !call.options.q_starts && fills_waves && blocks <= most_paired_blocks;
+  form.persistent = may_persist;
+  form.is_split = splits > 1;
+  call[Number::few_queries] = call.few_queries;
+  call[Number::blocks] = Divisor::pack(blocks);
   call[Number::heads] = Divisor::pack(*heads);
-  call[Number::units] = Divisor::pack(*heads * call.splits);
-  call[Number::splits] = Divisor::pack(call.splits);
+  call[Number::units] = Divisor::pack(*heads * splits);
+  call[Number::splits] = Divisor::pack(splits);
   call[Number::all_jobs] = jobs;
   call[Number::chunk_jobs] = Divisor::pack(width * blocks);
   call[Number::chunks] = cdiv(units, width);
-  call.set_programs(may_persist ? std::min(jobs, cores) : jobs);
+  set_programs(call, may_persist ? std::min(jobs, cores) : jobs);
 }
+
+void deal_like_others(Call& call, std::optional<Tensor>& list) {
+  call.has_margins = false;
+  call[Extra::jobs] = list;
+  deal_jobs(call);
+  list = call[Extra::jobs];
+}
+
+void set_programs(Call& call, int64_t count) { call[Number::programs] = Divisor::pack(call.programs = count); }
 
 }  // namespace inlay::ops::attending

@@ -74,18 +74,15 @@ struct Job {
 void for_each_job(const Context& context, const std::function<void(const Job&)>& work,
                   const std::function<Tile(const Job&)>& needed = nullptr);
 
-/// Divides a call whose tiles are chosen into jobs, of the queries unless `form.holds_keys`. Gives the number of their
-/// lines. For packed sequences it launches a kernel that lists them. The rows before the first sequence and after the
-/// last get jobs too, in which there is nothing to attend to, so their results and gradients are zeros. A call that
-/// already has the right list keeps it.
-int64_t make_jobs(Call& call);
+/// Divides a call whose tiles are chosen into jobs, of the queries unless `form.holds_keys`, and deals them to
+/// programs. Each of its `lines` has a job for every split of every head, or of so many `heads`. For packed sequences
+/// it launches a kernel that lists the lines, unless the call already has the right list.
+void deal_jobs(Call& call, std::optional<int64_t> heads = {});
 
-/// Likewise without those jobs. It takes the `list` of a call just like this one if there is one, and otherwise leaves
-/// its own there.
-int64_t make_jobs(Call& call, std::optional<Tensor>& list);
+/// For calls that differ only in their values, as a model's layers do: the first leaves its `list` for the others. Rows
+/// outside all packed sequences are left as they are.
+void deal_like_others(Call& call, std::optional<Tensor>& list);
 
-/// Sets the number of programs for so many `lines` of every head and split, or of so many `heads`. If they
-/// `may_persist` and jobs outnumber the SMs, each takes several.
-void deal_jobs(Call& call, int64_t lines, bool may_persist, std::optional<int64_t> heads = {});
+void set_programs(Call& call, int64_t count);
 
 }  // namespace inlay::ops::attending

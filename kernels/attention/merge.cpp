@@ -56,12 +56,7 @@ const Kernel merge("merge_attention", [](std::vector<View> outs, std::vector<Any
   when(column == 0, [&] { lse(0, sequence, all, row).store({head}, whole.lse().squeeze(1)); });
 });
 
-/// With an axis of extent 1 before `axis`.
-Tensor unsqueezed(const Tensor& tensor, int axis) {
-  Shape shape;
-  for (int i = 0; i <= tensor.rank(); ++i) shape.push_back(i == axis ? 1 : tensor.shape()[i - (i > axis)]);
-  return tensor.reshape(shape);
-}
+Tensor unsqueezed(const Tensor& tensor, int axis) { return tensor.reshape(with_axis(tensor.shape(), axis, 1)); }
 
 /// Whether the kernel can write `result` while it reads the stacks. Where one program reads an element and then writes
 /// it, the result `may_be_a_part`.

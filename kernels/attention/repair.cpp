@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "attention/tiling.h"
+
 namespace inlay::ops::attending {
 
 void make_alarms(Call& call) {
@@ -32,26 +34,24 @@ void for_each_unfinished_job(const Context& context, const View& results, int si
 }
 
 Call repair_of(Call call) {
+  constexpr int64_t programs_per_core = 4;
+  const Target& target = call.device.target();
   Form& form = call.form;
   form.is_repair = true;
   form.has_repair = form.multiplies_f8 = form.stores_dq = false;
-  call.warps = call.stages = 0;
-  const Target& target = call.device.target();
-  const int most = std::max(form.key_size, form.value_size) <= 128 && target.thread_registers >= 255 ? 32 : 16;
-  if (target.max_threads > 1) {
+  if (const int most = small_tile(call); std::max(form.rows, form.keys) > most) {
     form.rows = std::min(form.rows, most);
     form.keys = std::min(form.keys, most);
-    // Such small products would get so few threads that the rest of the work would not fit their registers.
-    if (target.thread_registers < 255) call.warps = 128 / target.lanes;
+    call.schedule.splits = 1;
+    call[Extra::block_mask].reset();
   }
+  // Such small products would get so few threads that the rest of the work would not fit their registers.
+  const bool is_tight = !target.is_cpu() && target.thread_registers < 255;
+  call.schedule = {.splits = call.schedule.splits, .warps = is_tight ? 128 / target.lanes : 0};
+  deal_jobs(call);
+  form.persistent = true;
+  set_programs(call, std::min(call.programs, programs_per_core * call.device.cores()));
   return call;
-}
-
-void deal_on_alarm(Call& call, int64_t lines) {
-  constexpr int64_t programs_per_core = 4;
-  deal_jobs(call, lines, false);
-  call.form.persistent = true;
-  call.set_programs(std::min(call.programs(), programs_per_core * call.device.cores()));
 }
 
 }  // namespace inlay::ops::attending

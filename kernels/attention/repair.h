@@ -30,10 +30,8 @@ void raise_unless_finite(const Context& context, const Tile& results);
 void for_each_unfinished_job(const Context& context, const View& results, int size,
                              const std::function<void(const Job&)>& work);
 
-/// The same call with small tiles, which leave registers for the cleared operands. Its jobs are yet to be dealt.
+/// The same call with small tiles, dealt to few programs, since it will probably find no alarm. It keeps its splits and
+/// its block mask only if its tiles were small already.
 Call repair_of(Call call);
-
-/// Deals the jobs of a kernel that will probably find no alarm.
-void deal_on_alarm(Call& call, int64_t lines);
 
 }  // namespace inlay::ops::attending

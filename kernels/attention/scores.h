@@ -100,7 +100,7 @@ class Scores {
 };
 
 /// If a call has a boolean bias or a mask, and is long enough to gain by it, launches the kernels that list the runs of
-/// blocks that each job must visit.
-void make_block_mask(Call& call, int64_t lines);
+/// blocks that each of its jobs must visit.
+void make_block_mask(Call& call);
 
 }  // namespace inlay::ops::attending

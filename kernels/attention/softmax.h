@@ -25,14 +25,12 @@ struct Attended {
 ///
 /// Scaling and subtracting the largest are one FMA, which leaves the same rounding `error` in every exponent of a row.
 /// That cancels, unless it is large enough to overflow. By then all weights but the largest are nil, whatever the
-/// scale, so one that multiplies exactly takes its place: the next power of two, or 1 if even that overflows.
+/// scale, so a power of two takes its place, which multiplies exactly.
 class RunningSoftmax {
  public:
   explicit RunningSoftmax(const Context& context)
       : scale_(context[Number::unit]),
-        power_of_two_(context[Number::exact_unit]),
-        large_(context[Number::large_score]),
-        huge_(context[Number::huge_score]),
+        large_(context.form.multiplies_f8 ? 0x1p23f : 0x1p28f),
         top_(full({context.form.rows, 1}, lowest_float)),
         error_(zeros(top_.shape())),
         total_(zeros({context.form.rows, context.form.is_invariant ? invariant_sums : 1})) {}
@@ -46,7 +44,7 @@ class RunningSoftmax {
   /// The weights of a block, of which the largest is 1. What was summed with earlier weights is shrunk to match them.
   Tile weigh(const Tile& scores, Tile& sums) {
     const Tile top = max(top_, scores.max(1));
-    const Tile scale = where(abs(top) < large_, scale_, where(abs(top) <= huge_, power_of_two_, 1));
+    const Tile scale = where(abs(top * scale_) >= large_, exact_scale(top), scale_);
     const Tile offset = -top * scale;
     const Tile weights = fast::exp2(fma(scores, scale, offset));
     // The bound is never reached. It shows that `keep` is finite, so the total can stay spread over threads.
@@ -71,8 +69,14 @@ class RunningSoftmax {
 
   Tile total() const { return total_.shape()[1] == 1 ? total_ : total_.sum(1); }
 
-  Tile scale_, power_of_two_;
-  Tile large_, huge_;  ///< The scores from which each of those two fails.
+  /// The power of two that takes `top` to about 2^40, or as near as `f32` can.
+  static Tile exact_scale(const Tile& top) {
+    constexpr uint32_t exponent = 1 << 23, bias = 127;
+    return min((2 * bias + 40) * exponent - (top.bitcast(u32) & 255 * exponent), 2 * bias * exponent).bitcast(f32);
+  }
+
+  Tile scale_;
+  float large_;  ///< The exponent from which `error` could overflow a weight.
   Tile top_, error_, total_;
 };
 

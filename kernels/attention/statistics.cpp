@@ -5,6 +5,7 @@
 
 #include "attention/repair.h"
 #include "attention/softmax.h"
+#include "attention/tiling.h"
 
 namespace inlay::ops::attending {
 namespace {
@@ -73,24 +74,18 @@ const Kernel measure("attention_statistics", [](View grad_out, View q, View k, V
 
 }  // namespace
 
-Tensor make_statistics(Call& call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
+Tensor make_statistics(Call call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
                        const AttentionResult& result, const std::optional<Tensor>& dq_sums,
                        const std::optional<Tensor>& sink_terms) {
-  Call own = call;
-  own.form.rows = own.form.keys = Statistics::padding;
-  deal_jobs(own, make_jobs(own), false);
-  call[Extra::jobs] = own[Extra::jobs];
-  call.listed_size = own.listed_size;
-  Form small_form = repair_of(own).form;
-  small_form.keys = small_form.rows = std::min(small_form.rows, 32);
+  Form small_form = call.form;
+  small_form.keys = small_form.rows = std::min(small_tile(call), 32);
   small_form.is_repair = call.adds_to_scores();
   Tensor statistics =
-      call.scratch({int{Statistics::kinds}, call.sizes.heads, padded_rows(call, call.sizes.queries, own.form.rows)});
-  own.stages = 1;
+      call.scratch({int{Statistics::kinds}, call.sizes.heads, padded_rows(call, call.sizes.queries, call.form.rows)});
   const Target& target = call.device.target();
   const int threads = std::min(target.thread_registers >= 255 ? 256 : 512, target.max_threads);
-  own.run(measure, target.is_cpu() ? 0 : threads / target.lanes, grad_out, q, k, result.out, result.lse, statistics,
-          dq_sums, sink_terms, small_form);
+  call.schedule = {.warps = target.is_cpu() ? 0 : threads / target.lanes, .stages = 1};
+  call.run(measure, grad_out, q, k, result.out, result.lse, statistics, dq_sums, sink_terms, small_form);
   return statistics;
 }
 

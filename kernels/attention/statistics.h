@@ -31,9 +31,9 @@ class Statistics {
   Tile start_;
 };
 
-/// Its kernel also fills `dq_sums` with zeros, and gives each query's share of `dsinks` in a tensor like `lse`. It
-/// leaves its list of jobs in the `call`.
-Tensor make_statistics(Call& call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
+/// For a `call` that is dealt in blocks of `padding`. Its kernel also fills `dq_sums` with zeros, and gives each
+/// query's share of `dsinks` in a tensor like `lse`.
+Tensor make_statistics(Call call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
                        const AttentionResult& result, const std::optional<Tensor>& dq_sums,
                        const std::optional<Tensor>& sink_terms);
 

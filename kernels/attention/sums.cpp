@@ -71,14 +71,6 @@ const Kernel add_rows("attention_sum_rows", [](AnyView terms, std::optional<AnyV
 
 }  // namespace
 
-Parts parts_of_rows(const Call& call, int64_t count, const Tensor& result) {
-  const Tensor by_head = result.transposed(-2, -3);
-  Shape shape = {count};
-  for (int64_t extent : by_head.shape()) shape.push_back(extent);
-  shape[-1] = cdiv(shape[-1], 4) * 4;
-  return {call.scratch(shape), by_head};
-}
-
 void sum_parts(const Call& call, const std::vector<Parts>& all) {
   std::vector<Tensor> stacks, results;
   std::vector<Scalar> factors, counts;

@@ -11,12 +11,6 @@ struct Parts {
   Scalar factor = 1.0f;
 };
 
-/// A stack for so many parts of a tensor like `q`, in which each head's rows are together.
-Parts parts_of_rows(const Call& call, int64_t count, const Tensor& result);
-
-/// Its `stack` with the axes in the order of that tensor.
-inline Tensor like_rows(const Parts& parts) { return parts.stack.transposed(-2, -3); }
-
 /// One launch for all of them, which raises the call's alarm.
 void sum_parts(const Call& call, const std::vector<Parts>& all);
 

@@ -22,7 +22,7 @@ int head_size(const Form& form) { return std::max(form.key_size, form.value_size
 bool has_wgmma(const Call& call) { return call.device.target().has_warpgroup_mma; }
 
 /// An MMA of tcgen05 takes as long for 64 rows as for 128, and its accumulators must fit tensor memory.
-bool has_tcgen05(const Call& call) { return call.device.target().name == "sm_100a"; }
+bool has_tcgen05(const Call& call) { return call.device.target().has_tensor_memory; }
 
 /// Whether a block's scores need more registers and more arithmetic than their products do.
 bool has_heavy_scores(const Call& call) {
@@ -120,7 +120,7 @@ double choose_splits(Call& call, const Workload& work, const Costs& costs, int64
         splits > 1 ? launch_time + 2 * jobs * work.rows * costs.width * size_of(f32) / memory_bytes : 0;
     const double time = std::max(waves * time_of(work.mean), costs.sharers * time_of(work.longest)) + merge;
     if (time >= 0.97 * least) continue;
-    call.splits = splits;
+    call.schedule.splits = splits;
     least = time;
   }
   return least;
@@ -148,19 +148,19 @@ void choose_small_tiles(Call& call, int64_t rows, DType keys, bool may_split) {
   form.keys = target.is_cpu() && form.page_size % 64 == 0 ? 64 : small_keys;
   if (!target.is_cpu() && head_size(form) > max_head_size) {
     // One warp has no room for such sums, so four share the keys of the scores, and the columns of the sums.
-    call.warps = 4;
+    call.schedule.warps = 4;
     if (form.is_latent && size_of(keys) == 2 && target.shared_bytes >= 200 << 10) form.keys = 64;
   } else if (!target.is_cpu() && target.lanes < 16) {
-    call.warps = 8;  // Four such narrow ones have too few registers.
+    call.schedule.warps = 8;  // Four such narrow ones have too few registers.
   }
   if (!may_split) return;
   const Workload work(call);
   // A program of four warps has an SM to itself.
-  const auto jobs = static_cast<int64_t>(work.jobs) * (call.warps > 0 && form.keys == 64 ? 3 : 1);
+  const auto jobs = static_cast<int64_t>(work.jobs) * (call.schedule.warps > 0 && form.keys == 64 ? 3 : 1);
   const auto blocks = static_cast<int64_t>(work.longest),
              key_bytes = int64_t{form.key_size + form.value_size} * size_of(keys);
   const bool is_uneven = call.has_boolean_mask() && gains_from_block_mask(call);
-  call.splits =
+  call.schedule.splits =
       std::min(small_splits(call.device, jobs, blocks * form.keys, key_bytes, is_uneven), std::max<int64_t>(blocks, 1));
 }
 
@@ -207,13 +207,13 @@ void choose_wgmma_tiles(Call& call, bool may_split) {
     const double time = choose_forward_splits(call, costs, may_split);
     if (time >= least) continue;
     least = time;
-    best = {rows, keys, call.splits};
+    best = {rows, keys, call.schedule.splits};
   }
-  std::tie(form.rows, form.keys, call.splits) = best;
-  call.may_persist = form.rows > 64 && !form.mask;
+  std::tie(form.rows, form.keys, call.schedule.splits) = best;
+  call.schedule.may_persist = form.rows > 64 && !form.mask;
   // A third stage of large blocks would take the room in which the next job's queries wait.
   const bool has_large_blocks = size > 64 && form.keys == 128 && !is_heavy && !form.folds_heads && !call.lengths;
-  call.stages = size <= 128 && (form.rows == 64 || has_large_blocks) ? 2 : 0;
+  call.schedule.stages = size <= 128 && (form.rows == 64 || has_large_blocks) ? 2 : 0;
 }
 
 /// The keys of a tile, and how threads share a row of it, decide the order of the sums. So only the rows may depend on
@@ -237,7 +237,7 @@ void choose_invariant_tiles(Call& call, int64_t rows, DType dtype, bool may_spli
     form.keys = is_generative || size <= 64 || size > 128 || call.options.bias ? 64 : 128;
   } else if (has_matrix) {
     form.rows = rows > small_rows ? 64 : small_rows;
-    call.warps = form.rows / small_rows;
+    call.schedule.warps = form.rows / small_rows;
   } else {
     form.rows = size <= 128 ? 32 : 16;
     form.keys = 16;
@@ -247,10 +247,10 @@ void choose_invariant_tiles(Call& call, int64_t rows, DType dtype, bool may_spli
   const double waves = work.jobs / call.device.cores();
   const bool is_small = rows <= form.rows || waves * static_cast<double>(segments) <= most_waves;
   if (may_split && form.segment > 0 && waves < 2 && is_small && segments <= most_splits)
-    call.splits = std::max<int64_t>(segments, 1);
+    call.schedule.splits = std::max<int64_t>(segments, 1);
   if (!has_wgmma(call) || form.rows < 64) return;
-  call.may_persist = form.rows > 64 || (form.segment > 0 && call.splits == 1);
-  call.stages = call.may_persist || size > 128 ? 0 : 2;
+  call.schedule.may_persist = form.rows > 64 || (form.segment > 0 && call.schedule.splits == 1);
+  call.schedule.stages = call.schedule.may_persist || size > 128 ? 0 : 2;
 }
 
 }  // namespace
@@ -271,7 +271,7 @@ void choose_forward_tiles(Call& call, DType queries, DType keys, bool may_split)
     return choose_small_tiles(call, rows, keys, may_split);
 
   if (has_wgmma(call) && is_f8(queries) && !call.lengths && rows > 64 && lengths.keys > 0) {
-    form.multiplies_f8 = call.may_persist = true;
+    form.multiplies_f8 = call.schedule.may_persist = true;
     form.key_size = static_cast<int>(cdiv(form.key_size, 32) * 32);
     form.rows = size <= 128 && rows >= 1024 && !has_heavy_scores(call) && !has_tcgen05(call) ? 192 : 128;
     form.keys = size <= 128 ? 128 : 64;
@@ -286,7 +286,7 @@ void choose_forward_tiles(Call& call, DType queries, DType keys, bool may_split)
     // TMA spares the registers of addresses, which leaves room for more keys. Two stages take up to 96 KiB.
     form.rows = 128;
     form.keys = size == 64 ? 128 : 64;
-    call.stages = 2;
+    call.schedule.stages = 2;
   } else if (dtype != f32 && target.has_matrix(dtype) && target.thread_registers >= 255) {
     // Two programs share an SM, each with its queries and two stages of keys and values in shared memory.
     form.keys = size <= 64 && !has_heavy_scores(call) ? 64 : 32;
@@ -325,13 +325,13 @@ bool choose_key_tiles(Call& call, DType dtype, bool welcome) {
     form.rows = size <= 64 && !has_heavy_scores(call) && !form.has_factor ? 128
                 : size > 128 && form.keys == 128                          ? 32
                                                                           : 64;
-    call.warps = 8;
+    call.schedule.warps = 8;
     // TMA adds a share of dq at once, but large heads leave no registers for one.
     has_dq = welcome && size <= 128;
   } else if (has_wgmma(call) && size <= 128) {
     form.keys = size <= 64 ? 128 : 64;
     form.rows = size <= 64 ? 64 : 32;
-    call.warps = 8;
+    call.schedule.warps = 8;
   } else {
     const bool has_matrix = dtype != f32 && target.has_matrix(dtype);
     const bool is_roomy = has_matrix && (target.thread_registers >= 255 || (size <= 64 && !has_heavy_scores(call)));
@@ -339,15 +339,15 @@ bool choose_key_tiles(Call& call, DType dtype, bool welcome) {
     form.rows = target.max_threads == 1 ? 64 : has_matrix && (size <= 64 || target.thread_registers >= 255) ? 32 : 16;
   }
   // Jobs that a mask makes unequal are better dealt by the hardware.
-  call.may_persist = has_wgmma(call) && dtype != f32 && !form.mask;
+  call.schedule.may_persist = has_wgmma(call) && dtype != f32 && !form.mask;
   form.alignment = form.rows;
   form.stores_dq = has_dq && !call.options.q_starts && sizes.keys > 0 && sizes.keys <= form.keys;
   if (has_dq && !form.stores_dq && size <= 96 && !call.options.q_starts &&
       2 * Workload(call).jobs <= call.device.cores()) {
     form.alignment = form.rows = form.keys = 64;
-    call.warps = 4;
-    call.stages = 2;
-    call.may_persist = false;
+    call.schedule.warps = 4;
+    call.schedule.stages = 2;
+    call.schedule.may_persist = false;
   }
   // Forming plain scores again costs less than wide sums in `f32` for few keys, or a product of 128 columns for 96.
   const Workload work(call);
@@ -359,7 +359,7 @@ bool choose_key_tiles(Call& call, DType dtype, bool welcome) {
   const double iteration = (dtype == f32 ? 18 : 3) * block_time(form) * form.rows * form.keys / (64 * 64);
   choose_splits(call, work, {iteration, 3, has_wgmma(call) || target.is_cpu() ? 1.0 : 2.0, width},
                 group * std::max<int64_t>(static_cast<int64_t>(work.longest) * form.rows / least_split_keys, 1), group);
-  call[Number::group_splits] = Divisor::pack(std::min(call.splits, group));
+  call[Number::group_splits] = Divisor::pack(std::min(call.schedule.splits, group));
   return has_dq;
 }
 
@@ -368,8 +368,7 @@ void choose_query_tiles(Call& call, DType dtype) {
   Form& form = call.form;
   form.holds_keys = false;
   form.alignment = Form().alignment;
-  call.warps = 0;
-  call.splits = 1;
+  call.schedule = {.stages = call.schedule.stages, .may_persist = call.schedule.may_persist};
   std::swap(form.rows, form.keys);
   if (!has_wgmma(call) || dtype == f32) return;
   // Each warpgroup has rows of its own.
@@ -377,6 +376,11 @@ void choose_query_tiles(Call& call, DType dtype) {
   form.rows = is_light && Lengths(call).queries >= 2048 && !has_tcgen05(call) ? 192 : 128;
   form.keys = head_size(form) > 192 ? 32 : is_light && form.rows == 128 && !form.has_factor ? 128 : 64;
   if (2 * Workload(call).jobs <= call.device.cores()) form.rows = form.keys = 64;
+}
+
+int small_tile(const Call& call) {
+  const Target& target = call.device.target();
+  return target.is_cpu() ? 64 : head_size(call.form) <= 128 && target.thread_registers >= 255 ? 32 : 16;
 }
 
 bool gains_from_block_mask(const Call& call) {

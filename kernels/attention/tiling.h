@@ -24,6 +24,9 @@ bool choose_key_tiles(Call& call, DType dtype, bool welcome);
 /// For the jobs of queries there.
 void choose_query_tiles(Call& call, DType dtype);
 
+/// The most rows and keys of a tile that leaves registers for a repair's cleared operands.
+int small_tile(const Call& call);
+
 bool gains_from_block_mask(const Call& call);
 
 }  // namespace inlay::ops::attending

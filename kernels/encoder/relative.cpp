@@ -80,8 +80,8 @@ void attend_relatively(const Tensor& q, const Tensor& k, const Tensor& v, const 
   const Target& target = call.device.target();
   const bool is_roomy = target.is_cpu() || (target.has_matrix(q.dtype()) && target.thread_registers >= 255);
   call.form.rows = call.form.keys = is_roomy && call.form.key_size <= 128 ? 64 : 32;
-  deal_jobs(call, make_jobs(call, list), false);
-  call.run(relative, 0, q, k, v, *options.out, positions, tables.keys, tables.queries);
+  deal_like_others(call, list);
+  call.run(relative, q, k, v, *options.out, positions, tables.keys, tables.queries);
 }
 
 }  // namespace inlay::ops::encoding

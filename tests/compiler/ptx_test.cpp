@@ -115,6 +115,16 @@ TEST_F(Ptx, TheWidestBlocksOfKeysFitSharedMemory) {
   }));
 }
 
+TEST_F(Ptx, AttentionAlignsRowsThatTmaCannotLoad) {
+  const std::vector<TracedKernel> kernels = trace_kernels(hopper, [](Device device) {
+    const Tensor x = Tensor::empty({4, 1024, 32, 100}, bf16, device);
+    ops::attention(x, x, x);
+  });
+  const Assembled kernel = assemble(kernels.back(), hopper);
+  expect_instruction(kernel, "d.shared::cluster.global.mbarrier");
+  expect_clean(kernel);
+}
+
 TEST_F(Ptx, PackedAttentionAndItsBackwardPassArePipelined) {
   int products = 0;
   for (const TracedKernel& traced : trace_kernels(hopper, [](Device device) {

@@ -15,11 +15,11 @@ using AttentionF8 = DeviceTest;
 INLAY_ON_EACH_DEVICE(AttentionF8);
 
 /// Its inputs are packed, or one whole sequence.
-void check_f8(const AttentionProblem& p, Device device) {
+void check_f8(const AttentionProblem& p, DType dtype, Device device) {
   int64_t queries = 0, keys = 0;
   for (const auto& lengths : p.lengths) queries += lengths.first, keys += lengths.second;
-  const Array q = Array::noise({queries, p.heads, p.size}, f8e4m3, 1),
-              k = Array::noise({keys, p.key_heads, p.size}, f8e4m3, 2), v = Array::noise(k.shape, f8e4m3, 3);
+  const Array q = Array::noise({queries, p.heads, p.size}, dtype, 1),
+              k = Array::noise({keys, p.key_heads, p.size}, dtype, 2), v = Array::noise(k.shape, dtype, 3);
   auto scaled = [&](const Array& array, double factor) {
     return Array(array.shape, [&](const Shape& i) {
       const int64_t key_head = i[1] * p.key_heads / array.shape[1];
@@ -33,7 +33,7 @@ void check_f8(const AttentionProblem& p, Device device) {
     return upload(Array::counting({p.key_heads}).map([=](double x) { return factor * x; }), f32, device);
   };
   auto input = [&](const Array& a) {
-    return upload(a, f8e4m3, device).reshape(p.packed ? a.shape : Shape{1, a.shape[0], a.shape[1], a.shape[2]});
+    return upload(a, dtype, device).reshape(p.packed ? a.shape : Shape{1, a.shape[0], a.shape[1], a.shape[2]});
   };
   ops::AttentionOptions& options = variant.options;
   std::tie(options.q_scale, options.k_scale, options.v_scale) = std::tuple(scale(3), scale(0.75), scale(0.5));
@@ -45,13 +45,13 @@ void check_f8(const AttentionProblem& p, Device device) {
 }
 
 TEST_P(AttentionF8, WholeSequences) {
-  check_f8({.size = 128, .lengths = {{130, 300}}, .heads = 4, .key_heads = 2, .causal = true}, device());
+  check_f8({.size = 128, .lengths = {{130, 300}}, .heads = 4, .key_heads = 2, .causal = true}, f8e4m3, device());
 }
 
 TEST_P(AttentionF8, PackedSequencesWithAWindowAndSinks) {
   check_f8(
       {.size = 128, .lengths = {{150, 290}, {0, 5}, {140, 131}}, .packed = true, .window = {100, 20}, .sinks = true},
-      device());
+      f8e5m2, device());
 }
 
 TEST_P(AttentionF8, ErrorsNameTheValues) {
