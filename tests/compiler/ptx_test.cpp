@@ -153,6 +153,20 @@ TEST_F(Ptx, APrefillsProducerGathersAllItsPages) {
   expect_clean(kernel);
 }
 
+TEST_F(Ptx, ConsumersGatherATableOfDistancesThemselves) {
+  const std::vector<TracedKernel> kernels = trace_kernels(hopper, [](Device device) {
+    const Tensor x = Tensor::empty({8, 512, 12, 64}, bf16, device);
+    auto relative = [](Tile s, Tile, Tile head, Tile i, Tile j, const std::vector<View>& tables) {
+      return s + tables[0].gather({head, clamp(j - i, -128, 128) + 128});
+    };
+    ops::attention_backward(x, x, x, x, {x, Tensor::empty({8, 12, 512}, f32, device)},
+                            {.score = relative, .tables = {Tensor::empty({12, 257}, f32, device)}});
+  });
+  const Assembled kernel = assemble(kernels.at(1), hopper);
+  EXPECT_EQ(occurrences(kernel.ptx, "cp.async.ca"), 0);
+  expect_pipelined(kernel);
+}
+
 TEST_F(Ptx, DecodingCopiesItsPagesAhead) {
   const Assembled kernel = assemble([](Device device) {
     const Tensor pages = Tensor::empty({64, 16, 8, 128}, bf16, device);

@@ -27,6 +27,24 @@ TEST_P(Pointers, AVectorStoreNeverWidensAMask) {
   }
 }
 
+TEST_P(Pointers, ClampedIndicesStillKeepToTheView) {
+  const Kernel kernel("clamped", [](View table, View out, Tile row, Tile begin) {
+    const Tile distance = arange(32) - arange(32).unsqueeze(1);
+    out.store({0, 0}, table.slice(1, begin, 60).gather({row, clamp(distance, -20, 20) + 20}, -1));
+  });
+  // All inside; past the table's end; past the slice's end; and in a row that is not there.
+  for (const auto& [width, row, begin] : {std::tuple(41, 1, 0), {40, 1, 0}, {70, 0, 20}, {41, 2, 0}}) {
+    const Array table = Array::counting({2, width});
+    const Guarded out({32, 32}, f32, device());
+    kernel({.grid = {1}, .warps = 1}, Filled(table, f32, device()).tensor(), out.tensor(), row, begin);
+    auto want = [&](const Shape& i) {
+      const int64_t column = begin + std::clamp<int64_t>(i[1] - i[0], -20, 20) + 20;
+      return column < 60 ? table.at({row, column}, -1) : -1;
+    };
+    EXPECT_TRUE(matches(out, {{32, 32}, want})) << width << ", " << row << ", " << begin;
+  }
+}
+
 TEST_P(Pointers, MaskedLanesAreNeverFollowed) {
   const Kernel kernel("masked_load", [](View x, View out, Tile count) {
     const Tile i = arange(256), nowhere = pointer(f32, 0) + i;

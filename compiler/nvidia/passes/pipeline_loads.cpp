@@ -34,13 +34,21 @@ constexpr int64_t least_own_tma_bytes = 12 * 1024;
 
 const Obstacle no_room = {"its stages do not fit shared memory beside the others", "make the tiles smaller"};
 
+/// Beside wgmma, a large gather of single elements is quicker straight into the consumers' registers. They are more
+/// threads than a producer, and the latency that they could save is less than the time of so many copies.
+bool is_better_left(const AsyncLoad& load) {
+  constexpr int64_t most_copies = 16 * warpgroup_threads;
+  return isa<tile::GatherOp>(load.load) && load.in_place.empty() && load.runs.vector == 1 &&
+         load.tile().getNumElements() > most_copies && has_wgmma(load.load->getParentOfType<func::FuncOp>());
+}
+
 /// Later loads come first, so that one which only gives them their addresses is known for that.
 SmallVector<AsyncLoad> candidates(ArrayRef<Operation*> loads, IndexAnalysis& indices) {
   SmallVector<AsyncLoad> in_place, others;
   for (Operation* load : llvm::reverse(loads)) {
     if (!tile::is_tile(load->getResult(0))) continue;
     const AsyncLoad candidate(load, indices);
-    (candidate.in_place.empty() ? others : in_place).push_back(candidate);
+    if (!is_better_left(candidate)) (candidate.in_place.empty() ? others : in_place).push_back(candidate);
   }
   in_place.append(others);
   return in_place;

@@ -19,6 +19,12 @@ class ElementPointers {
   /// Calls `access` with the width to use. Only the threads in which a mask or an edge cuts a vector pay for that.
   Registers by_width(Access access) const;
 
+  /// Whether all of a thread's elements take part, if the ends of the indices' known ranges can tell. Otherwise null.
+  llvm::Value* all_take_part() const;
+
+  /// The same pointers, summed axis by axis, so that indices which all elements share are added once.
+  Registers by_axis() const;
+
   void explain(Type element) const;
 
   int64_t vector() const { return vector_; }

@@ -60,6 +60,42 @@ Registers ElementPointers::by_width(Access access) const {
       [&] { return access(1, contiguity_.guard ? elements(false) : runs); });
 }
 
+llvm::Value* ElementPointers::all_take_part() const {
+  constexpr int64_t small_range = 1 << 16;
+  llvm::IRBuilderBase& builder = threads_.builder;
+  llvm::Value* all = builder.getTrue();
+  if (tile::ViewOp(contiguity_.window.root).getUnbounded() || llvm::count(mask_, all) != std::ssize(mask_))
+    return nullptr;
+  for (const Window::Axis& axis : contiguity_.window.axes) {
+    Registers ends{axis.kept ? indices_[*axis.kept][0] : builder.getInt64(0)};
+    if (axis.kept && !llvm::all_equal(indices_[*axis.kept])) {
+      const Facts range = threads_.indices.facts(access_->getOperand(1 + *axis.kept));
+      if (!range.within(small_range)) return nullptr;
+      ends = {builder.getInt64(range.min), builder.getInt64(range.max)};
+    }
+    for (llvm::Value* end : ends)
+      all = threads_.both(all, is_between(threads_, builder.CreateAdd(threads_.scalar(axis.origin), end), axis));
+  }
+  return all;
+}
+
+Registers ElementPointers::by_axis() const {
+  llvm::IRBuilderBase& builder = threads_.builder;
+  tile::ViewOp root = contiguity_.window.root;
+  Registers pointers(mask_.size(), threads_.scalar(root.getAddress()));
+  for (const Window::Axis& axis : contiguity_.window.axes) {
+    llvm::Value* step = builder.CreateMul(threads_.scalar(axis.stride),
+                                          builder.getInt64(tile::element_bytes(root.getType().getElementType())));
+    for (auto [r, pointer] : llvm::enumerate(pointers)) {
+      pointer = builder.CreateAdd(pointer, builder.CreateMul(threads_.scalar(axis.origin), step));
+      if (axis.kept) pointer = builder.CreateAdd(pointer, builder.CreateMul(indices_[*axis.kept][r], step));
+    }
+  }
+  for (llvm::Value*& pointer : pointers)
+    pointer = builder.CreateIntToPtr(pointer, builder.getPtrTy(global_address_space));
+  return pointers;
+}
+
 void ElementPointers::explain(Type element) const {
   if (!tile::is_tile(access_->getOperands().back())) return remark(access_, "one scalar");
   remark(access_, "by index, " + width_text(vector_, element));
@@ -69,15 +105,27 @@ void ElementPointers::explain(Type element) const {
                   "if they do, use a box, or add arange() to an offset under assume_multiple"});
 }
 
+// Many clamped indices, as into a table of distances, are checked once. LLVM can then merge loads of the same element.
 void emit_gather(Threads& threads, tile::GatherOp gather) {
+  constexpr size_t many = 16;
   const ElementPointers pointers(threads, gather);
   pointers.explain(gather.getType());
   const Registers fill = threads.get(gather.getFill());
-  set_from_vectors(threads, gather, pointers.by_width([&](int64_t width, Elements elements) {
-    return read_vectors(threads, gather, pointers.vector(), width, [&](int64_t r, int64_t size) {
-      return threads.load_if(elements[r].takes_part, elements[r].pointer, threads.pack(ArrayRef(fill).slice(r, size)));
+  auto checked = [&] {
+    return pointers.by_width([&](int64_t width, Elements elements) {
+      return read_vectors(threads, gather, pointers.vector(), width, [&](int64_t r, int64_t size) {
+        return threads.load_if(elements[r].takes_part, elements[r].pointer,
+                               threads.pack(ArrayRef(fill).slice(r, size)));
+      });
     });
-  }));
+  };
+  auto unchecked = [&] {
+    Registers loaded = pointers.by_axis();
+    for (llvm::Value*& each : loaded) each = threads.load_if(threads.builder.getTrue(), each, threads.pack(fill[0]));
+    return loaded;
+  };
+  llvm::Value* all = pointers.vector() == 1 && fill.size() >= many ? pointers.all_take_part() : nullptr;
+  set_from_vectors(threads, gather, all ? threads.branch(all, unchecked, checked) : checked());
 }
 
 void emit_scatter(Threads& threads, tile::ScatterOp scatter) {
