@@ -215,10 +215,10 @@ TEST_F(Ptx, TheOptimizerMovesSixteenBytesAtOnce) {
 }
 
 /// A kernel of two matrices of `bf16`, in rows of 1024.
-Assembled assemble_body(const std::function<void(View, View)>& body) {
+Assembled assemble_body(const std::function<void(View, View)>& body, int warps = 0) {
   return assemble([&](Device device) {
     const Tensor x = Tensor::empty({64, 1024}, bf16, device);
-    Kernel("body", body)({.grid = {1}}, x, x);
+    Kernel("body", body)({.grid = {1}, .warps = warps}, x, x);
   });
 }
 
@@ -261,6 +261,30 @@ TEST_F(Ptx, WorkWithinWarpsNeedsNoSharedMemory) {
     // A thread's 8 random numbers take two evaluations of Philox, of 20 products each. Addresses take a few more.
     EXPECT_LE(occurrences(kernel.ptx, "mul.wide.u32") + occurrences(kernel.ptx, "mul.hi.u32"), 2 * 20 + 4);
     EXPECT_LE(occurrences(kernel.ptx, "mul.lo.s32"), 4);
+TEST_F(Ptx, HalvesOfRowsStayInRegisters) {
+  const Assembled kernel = assemble_body([](View x, View y) {
+    const Tile rows = x.load({0, 0}, {32, 128}), a = rows.slice(1, 0, 64), b = rows.slice(1, 64, 128);
+    y.store({0, 0}, concat({a - b, a + b}, 1));
+  });
+  expect_vectorized(kernel);
+  EXPECT_EQ(kernel.shared_bytes, 0);
+}
+
+TEST_F(Ptx, SumsOverAllPairsStayInThreads) {
+  const Assembled kernel = assemble_body([](View x, View y) {
+    const Tile differences = x.load({0, 0}, {32, 8}).unsqueeze(1) - x.load({32, 0}, {32, 8});
+    y.store({0, 0}, abs(differences).sum(2).squeeze(2));
+  });
+  EXPECT_EQ(occurrences(kernel.ptx, "shfl."), 0);
+}
+
+TEST_F(Ptx, AFunctionOfAColumnIsNotRepeatedForEachRow) {
+  const Assembled kernel = assemble_body(
+      [](View x, View y) { y.store({0, 0}, x.load({0, 0}, {64, 256}) * fast::exp2(x.load({0, 0}, {64, 1}).to(f32))); },
+      2);
+  EXPECT_EQ(occurrences(kernel.ptx, "ex2."), 1);
+}
+
   }
 }
 

@@ -21,8 +21,7 @@ int64_t hidden_registers(WarpSpecializeOp split) {
   split.getConsumers().walk([&](Operation* op) {
     if (auto mma = dyn_cast<MmaOp>(op); mma && promotes_accumulator(mma))
       most = std::max(most, std::min(words_of(mma), promoted_columns / 2));
-    const bool is_function = isa<math::MathDialect>(op->getDialect()) || isa<arith::DivFOp, tile::CallOp>(op);
-    if (is_function && !isa<math::AbsIOp, math::AbsFOp, math::FmaOp>(op)) most = std::max(most, of_library_functions);
+    if (is_function(op)) most = std::max(most, of_library_functions);
   });
   return working_registers + most;
 }

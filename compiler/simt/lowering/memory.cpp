@@ -83,6 +83,8 @@ std::string width_text(int64_t vector, Type tile) {
 }
 
 llvm::Value* is_between(Threads& threads, llvm::Value* index, const Window::Axis& axis) {
+  if (tile::is_zero(axis.lower) && threads.indices.facts(axis.upper).min >= 0)
+    return threads.builder.CreateICmpULT(index, threads.scalar(axis.upper));
   return threads.both(threads.builder.CreateICmpSGE(index, threads.scalar(axis.lower)),
                       threads.builder.CreateICmpSLT(index, threads.scalar(axis.upper)));
 }

@@ -143,7 +143,7 @@ class Assigner {
   Value supply(Value tile, const Layout& layout, Operation* user) {
     const RankedTensorType type = with_layout(tile.getType(), layout);
     if (tile.getType() == type) return tile;
-    const bool cheap = choice_.is_cheap(tile);
+    const bool cheap = choice_.is_cheap(tile) || is_broadcast_index(tile);
     const bool sinks = cheap && !is_slow(tile.getDefiningOp());
     const std::tuple<Value, Type, Block*> key(tile, type, sinks ? user->getBlock() : nullptr);
     if (Value known = supplied_.lookup(key); known && (!sinks || known.getDefiningOp()->isBeforeInBlock(user))) {
@@ -154,6 +154,17 @@ class Assigner {
     Value result =
         cheap ? recompute(builder, tile.getDefiningOp(), type) : ConvertOp::create(builder, tile.getLoc(), type, tile);
     return supplied_[key] = result;
+  }
+
+  /// Whether indices or a mask come by a few steps from smaller tiles, which are cheaper to convert.
+  bool is_broadcast_index(Value tile, int depth = 0) const {
+    constexpr int max_depth = 4;
+    Operation* op = tile.getDefiningOp();
+    if (isa_and_present<tile::BroadcastOp>(op)) return true;
+    auto is_known = [&](Value each) { return choice_.is_cheap(each) || is_broadcast_index(each, depth + 1); };
+    return op && depth < max_depth && op->hasTrait<OpTrait::Elementwise>() && op->getNumResults() == 1 &&
+           isa<IntegerType>(getElementTypeOrSelf(tile)) &&
+           llvm::all_of(llvm::make_filter_range(op->getOperands(), tile::is_tile), is_known);
   }
 
   Value recompute(OpBuilder& builder, Operation* op, RankedTensorType type) {

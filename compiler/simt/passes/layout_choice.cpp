@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "analysis/aliasing.h"
+#include "simt/analysis/registers.h"
 
 namespace inlay::simt {
 namespace {
@@ -50,6 +51,30 @@ Layout with_registers_lowest(Layout layout, int axis) {
   return layout.merged();
 }
 
+/// For a tile that no access has a wish for, such as the differences of all pairs of points. If there are results
+/// enough for all threads, each reduces its own, and reads few operands for them.
+std::optional<Layout> reducing_in_registers(tile::ReduceOp reduce, Cta cta) {
+  const Extents shape = tile::shape_of(reduce.getResult(0));
+  const Coordinates squeezed = llvm::map_to_vector<4>(long_axes(shape), [&](int axis) { return shape[axis]; });
+  if (llvm::product_of(shape) % cta.threads() != 0) return std::nullopt;
+  Layout layout = squeezed.size() > 1 ? Layout::blocked(squeezed, cta) : Layout::coalesced(squeezed, 0, 1, cta);
+  layout = *layout.reshaped(squeezed, shape);
+  const int axis = reduce.getAxis();
+  layout.registers.insert(layout.registers.begin(), {tile::shape_of(reduce.getOperand(0))[axis], axis, 1});
+  return layout.merged();
+}
+
+/// Like the coalesced layout `usual`, for a tile whose equal parts, such as RoPE's halves, each thread holds alike.
+std::optional<Layout> with_parts_in_registers(tile::SliceOp slice, const Layout& usual, Cta cta) {
+  if (usual.lanes.empty() || usual.lanes[0].axis == Digit::replica) return std::nullopt;
+  const int inner =
+      usual.registers.empty() || usual.registers[0].step > 1 ? usual.lanes[0].axis : usual.registers[0].axis;
+  const Layout part = Layout::coalesced(tile::shape_of(slice), inner, usual.vector(inner), cta);
+  const bool is_as_good = 2 * part.vector(inner) >= usual.vector(inner) && !part.has_replicas() &&
+                          part.run(inner) >= std::min(usual.run(inner), sector_bytes / 2);
+  return is_as_good ? source_layout(slice.getSourceMutable(), part) : std::nullopt;
+}
+
 }  // namespace
 
 LayoutChoice::LayoutChoice(Region& region, Cta cta) : cta_(cta) {
@@ -70,7 +95,7 @@ LayoutChoice::LayoutChoice(Region& region, Cta cta) : cta_(cta) {
   struct Wish {
     Value tile;
     Layout layout;
-    int64_t vector;  ///< Of an access; 0 for a tile that only needs some layout.
+    int64_t vector;  ///< Of an access; 0 for a reduction, and -1 for a tile that only needs some layout.
   };
   SmallVector<Wish, 0> wishes;
   for (Operation* op : ops) {
@@ -89,10 +114,14 @@ LayoutChoice::LayoutChoice(Region& region, Cta cta) : cta_(cta) {
     if (isa<tile::GatherOp, tile::ScatterOp, tile::AtomicOp, AsyncGatherOp>(op)) {
       const Contiguity runs(op, indices_);
       if (Value tile = kept_among(op); tile && runs.width > 1)
-        wishes.push_back({tile, coalesced(runs, tile), runs.width});
+        wishes.push_back({tile, coalesced(runs, tile, op), runs.width});
+    }
+    if (auto reduce = dyn_cast<tile::ReduceOp>(op)) {
+      if (const std::optional<Layout> layout = reducing_in_registers(reduce, cta_))
+        wishes.push_back({reduce.getOperand(0), *layout, 0});
     }
     for (Value result : llvm::make_filter_range(op->getResults(), tile::is_tile))
-      wishes.push_back({result, of(result), 0});
+      wishes.push_back({result, of(result), -1});
   }
   std::multimap<std::pair<int64_t, int64_t>, const Wish*, std::greater<>> ranked;
   for (const Wish& wish : wishes) ranked.emplace(std::pair(elements(wish.tile), wish.vector), &wish);
@@ -100,12 +129,28 @@ LayoutChoice::LayoutChoice(Region& region, Cta cta) : cta_(cta) {
   for (auto scan : llvm::map_range(ops, llvm::DynCastTo<tile::ScanOp>)) {
     if (scan) scanned_axes[classes_.getLeaderValue(scan.getResult(0))] = static_cast<int>(scan.getAxis());
   }
-  for (const Wish* wish : llvm::make_second_range(ranked)) {
-    const auto scanned =
-        scanned_axes.find(is_cheap(wish->tile) ? Value() : classes_.getOrInsertLeaderValue(wish->tile));
-    choose(wish->tile,
-           scanned == scanned_axes.end() ? wish->layout : with_registers_lowest(wish->layout, scanned->second));
+  auto grant_wishes = [&] {
+    for (const Wish* wish : llvm::make_second_range(ranked)) {
+      const auto scanned =
+          scanned_axes.find(is_cheap(wish->tile) ? Value() : classes_.getOrInsertLeaderValue(wish->tile));
+      choose(wish->tile,
+             scanned == scanned_axes.end() ? wish->layout : with_registers_lowest(wish->layout, scanned->second));
+    }
+  };
+  DenseMap<Value, Layout> of_products = chosen_;
+  grant_wishes();
+
+  // Where that lets a slice part the threads, a layout that is as good for memory and does not goes first.
+  SmallVector<std::pair<Value, Layout>, 0> better;
+  for (auto slice : llvm::map_range(ops, llvm::DynCastTo<tile::SliceOp>)) {
+    if (!slice || is_cheap(slice.getSource()) || result_layout(slice, of(slice.getSource()))) continue;
+    if (const std::optional<Layout> layout = with_parts_in_registers(slice, of(slice.getSource()), cta_))
+      better.emplace_back(slice.getSource(), *layout);
   }
+  if (better.empty()) return;
+  chosen_ = std::move(of_products);
+  for (const auto& [tile, layout] : better) choose(tile, layout);
+  grant_wishes();
 }
 
 void LayoutChoice::classify(Operation* op) {
@@ -153,11 +198,24 @@ void LayoutChoice::unite(ValueRange values) {
   }
 }
 
+bool LayoutChoice::repeats_work(Value tile, const Layout& layout) {
+  constexpr int64_t functions_for_a_conversion = 12;
+  const int64_t saved = count(layout.registers) - llvm::divideCeilSigned(elements(tile), cta_.threads());
+  if (!layout.has_replicas() || saved <= 0 || chosen_.contains(classes_.getOrInsertLeaderValue(tile))) return false;
+  int64_t functions = 0;
+  for (Value member : classes_.members(tile)) {
+    Operation* op = member.getDefiningOp();
+    if (isa_and_present<tile::ReduceOp>(op)) return false;
+    functions += op && is_function(op);
+  }
+  return functions * saved >= functions_for_a_conversion;
+}
+
 void LayoutChoice::choose(Value tile, const Layout& layout) {
   std::deque<std::pair<Value, std::optional<Layout>>> offers{{tile, layout}};
   for (; !offers.empty(); offers.pop_front()) {
     const auto& [offered_to, offer] = offers.front();
-    if (!offer || is_cheap(offered_to)) continue;
+    if (!offer || is_cheap(offered_to) || (offered_to != tile && repeats_work(offered_to, *offer))) continue;
     if (!chosen_.try_emplace(classes_.getOrInsertLeaderValue(offered_to), *offer).second) continue;
     for (Value member : classes_.members(offered_to)) {
       if (Operation* source = member.getDefiningOp()) {
@@ -184,9 +242,19 @@ Layout LayoutChoice::coalesced(const Box& box, RankedTensorType tile) const {
   return Layout::coalesced(shape, box.contiguous.value_or(shape.size() - 1), box.aligned, cta_);
 }
 
-Layout LayoutChoice::coalesced(const Contiguity& runs, Value tile) const {
-  ArrayRef<int64_t> shape = tile::shape_of(tile);
-  return Layout::coalesced(shape, runs.width > 1 ? runs.axis : shape.size() - 1, runs.width, cta_);
+Layout LayoutChoice::coalesced(const Contiguity& runs, Value tile, Operation* access) const {
+  constexpr int64_t vectors_of_a_line = 8;
+  Coordinates shape(tile::shape_of(tile));
+  const int inner = static_cast<int>(runs.width > 1 ? runs.axis : shape.size() - 1);
+  // Each row costs a copy's thread an index, its bounds and an address. So a thread takes few, and a line of each.
+  const int64_t line = runs.width * vectors_of_a_line, rows = elements(tile) / shape[inner];
+  if (!isa<AsyncGatherOp>(access) || runs.width == 1 || shape[inner] % line != 0 ||
+      rows * vectors_of_a_line % cta_.threads() != 0)
+    return Layout::coalesced(shape, inner, runs.width, cta_);
+  const Digit lines{std::exchange(shape[inner], line) / line, inner, line};
+  Layout layout = Layout::coalesced(shape, inner, runs.width, cta_);
+  layout.registers.insert(layout.registers.begin() + 1, lines);
+  return layout.merged();
 }
 
 Value LayoutChoice::kept_among(Operation* op) const {
@@ -198,9 +266,11 @@ Value LayoutChoice::kept_among(Operation* op) const {
 
 Layout LayoutChoice::for_all_tiles(Operation* op) {
   Value kept = kept_among(op);
-  if (kept && !isa<tile::GatherOp, tile::ScatterOp, AsyncGatherOp>(op)) return of(kept);
+  const bool moves_vectors =
+      isa<tile::GatherOp, tile::ScatterOp, AsyncGatherOp>(op) || op->hasAttr(atomic_bytes_attribute);
+  if (kept && !moves_vectors) return of(kept);
   const Contiguity runs(op, indices_);
-  Layout best = coalesced(runs, op->getOperands().back());
+  Layout best = coalesced(runs, op->getOperands().back(), op);
   if (!kept) return best;
   const Layout own = of(kept);
   return runs.width == 1 || suits_memory(op, own, best, runs.axis) ? own : best;

@@ -39,9 +39,12 @@ class LayoutChoice {
 
   /// Whether an access in its class's `own` layout wastes too little of the memory's lines to be worth a conversion.
   bool suits_memory(Operation* access, const Layout& own, const Layout& best, int axis) const;
-  Layout coalesced(const Contiguity& runs, Value tile) const;
+  Layout coalesced(const Contiguity& runs, Value tile, Operation* access) const;
   void classify(Operation* op);
   void unite(ValueRange values);
+
+  /// Whether replicas would compute so many of the same functions that it is cheaper to convert their results.
+  bool repeats_work(Value tile, const Layout& layout);
   void choose(Value tile, const Layout& layout);
   Layout coalesced(const Box& box, RankedTensorType tile) const;
 
