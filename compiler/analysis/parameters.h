@@ -11,6 +11,9 @@ struct TensorParameter {
   int64_t slot, rank;
 };
 
+/// On the view of a tile of pointers: the contiguous axis of the parameter that they come from, if that is mappable.
+inline constexpr llvm::StringLiteral mappable_axis_attribute = "tile.mappable_axis";
+
 /// Whether a root is one of the kernel's tensors as it was passed, and not made from a pointer or carried by a loop.
 bool is_parameter(tile::ViewOp root);
 

@@ -22,6 +22,9 @@ struct Scalars {
   Value at_most(Value a, Value b) const {
     return builder.createOrFold<arith::CmpIOp>(at, arith::CmpIPredicate::sle, a, b);
   }
+  Value equal(Value a, Value b) const {
+    return builder.createOrFold<arith::CmpIOp>(at, arith::CmpIPredicate::eq, a, b);
+  }
   Value both(Value a, Value b) const { return builder.createOrFold<arith::AndIOp>(at, a, b); }
   Value either(Value a, Value b) const { return builder.createOrFold<arith::OrIOp>(at, a, b); }
   Value select(Value c, Value a, Value b) const { return builder.createOrFold<arith::SelectOp>(at, c, a, b); }

@@ -119,6 +119,7 @@ ArrayRef<KernelPass> nvidia_passes() {
       {"widen-scalar-loads", widen_scalar_loads},
       {"pipeline-loads", pipeline_loads},
       {"multicast-loads", multicast_loads},
+      {"speculate-tma", speculate_tma},
       {"use-tcgen05", use_tcgen05},
       {"assign-layouts", simt::assign_layouts},
       {"use-shuffles", use_shuffles},

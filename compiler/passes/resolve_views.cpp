@@ -6,6 +6,7 @@
 #include <mlir/Dialect/SCF/Transforms/Patterns.h>
 #include <mlir/Transforms/DialectConversion.h>
 
+#include "analysis/parameters.h"
 #include "analysis/window.h"
 #include "dialect/scalars.h"
 #include "passes/passes.h"
@@ -141,9 +142,22 @@ bool is_far_from_root(Value view) {
   return steps > most_steps;
 }
 
+/// A parameter's own view goes if it only gives its address to pointers, and so theirs must keep its promise.
+void note_mappable_pointers(func::FuncOp kernel) {
+  DenseMap<Attribute, int64_t> axes;
+  kernel.walk([&](tile::ViewOp view) {
+    for (auto [axis, stride] : llvm::enumerate(view.getStrides())) {
+      if (view.getMappable() && isConstantIntValue(stride, 1)) axes[view.getOriginAttr()] = static_cast<int64_t>(axis);
+    }
+    if (view.getUnbounded() && axes.contains(view.getOriginAttr()))
+      view->setAttr(mappable_axis_attribute, Builder(view).getI64IntegerAttr(axes[view.getOriginAttr()]));
+  });
+}
+
 }  // namespace
 
 LogicalResult resolve_views(func::FuncOp kernel) {
+  note_mappable_pointers(kernel);
   if (failed(expand_carried_views(kernel))) return failure();
   IRRewriter rewriter(kernel.getContext());
   WalkResult walk = kernel.walk([&](Operation* op) -> WalkResult {

@@ -285,6 +285,28 @@ TEST_F(Ptx, AFunctionOfAColumnIsNotRepeatedForEachRow) {
   EXPECT_EQ(occurrences(kernel.ptx, "ex2."), 1);
 }
 
+Tile product(const View& x, int64_t columns, const Tile& first = 0) {
+  Tile acc = zeros({128, columns});
+  for (Tile k : range(first, x.extent(1), 64))
+    acc = dot(x.load({0, k}, {128, 64}), x.load({8, k}, {columns, 64}).t(), acc);
+  return acc;
+}
+
+TEST_F(Ptx, PointersAndUnknownOffsetsGoByTmaWhereTheyCan) {
+  const std::function<Tile(View)> products[] = {
+      [](View x) { return product(x, 128, x.extent(1) / num_programs(0)); },
+      [](View x) {
+        const Tile rows = (program_id(0) * 128 + arange(128)).unsqueeze(1) % x.extent(0);
+        Tile from = x.data() + (rows * x.stride(0) + arange(64)), acc = zeros({128, 128});
+        for (Tile k : range(0, x.extent(1), 64)) {
+          acc = dot(load(from, k + arange(64) < x.extent(1)), load(from + 8).t(), acc);
+          from += 64;
+        }
+        return acc;
+      }};
+  for (const auto& multiply : products) {
+    const Assembled kernel = assemble_body([&](View x, View y) { y.store({0, 0}, multiply(x)); }, 8);
+    EXPECT_EQ(occurrences(kernel.ptx, "d.shared::cluster.global.mbarrier"), 2);
   }
 }
 

@@ -127,6 +127,30 @@ TEST_P(Transports, KIsSlicedInTheKernel) {
   }
 }
 
+TEST_P(Transports, OffsetsThatAreAlignedInSomePrograms) {
+  check({.out = {4, 64, 32}, .programs = 4}, [](View a, View b, View out, View) {
+    const Tile begin = program_id(0) * 12;
+    const View w = b.slice(1, begin, begin + 70);
+    Tile acc = zeros({64, 32});
+    for (Tile k : range(0, 96, 32)) acc = dot(box(a, begin + k + k / 64, 64) * 2, box(w, k, 32).t(), acc);
+    out.select(0, program_id(0)).store({0, 0}, acc);
+  });
+}
+
+TEST_P(Transports, PointersThatAreBoxesInSomePrograms) {
+  check({.a = {3, 80, 96}, .b = {96, 48}, .out = {6, 64, 32}, .programs = 6}, [](View a, View b, View out, View) {
+    const Tile id = program_id(0), along = arange(32), row = id % 3 * 12 + arange(64).unsqueeze(1);
+    // The last programs take every other row of `b`, or rows that reach across the ends of its own.
+    const Tile pitch = where(id == 5, 2, 1) * b.stride(0), skip = where(id == 4, 24, 8);
+    Tile acc = zeros({64, 32});
+    for (Tile k : range(0, 96, 32)) {
+      const Tile left = load(a.select(0, id / 2).data() + (row * a.stride(1) + k + along), row < a.extent(1));
+      acc = dot(left, load(b.data() + (along.unsqueeze(1) * pitch + skip + along) + k / 4 * b.stride(0)), acc);
+    }
+    out.select(0, id).store({0, 0}, acc);
+  });
+}
+
 TEST_P(Transports, RowsThatDoNotFillAWarpgroup) {
   for (int rows : {8, 24, 96}) {
     for (DType dtype : {f16, f32}) {

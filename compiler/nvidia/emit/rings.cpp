@@ -205,7 +205,8 @@ void CudaThreads::emit_consumer_release(ConsumerReleaseOp release) {
   const SmallVector<Ring> stage = stage_of(ring.op);
   const auto by_threads = llvm::filter_to_vector(stage, [](const Ring& each) { return each.is_read_by_threads; });
   // TMA's next write is in another proxy than the threads' reads, and one lane speaks for the reads of all.
-  if (llvm::any_of(by_threads, [](const Ring& each) { return each.is_filled_by_tma; })) fence_proxies();
+  auto has_tma = [](const Ring& each) { return llvm::any_of(writers_of(each.op), is_tma_copy); };
+  if (llvm::any_of(by_threads, has_tma)) fence_proxies();
   if (!by_threads.empty()) sync_warp();
   llvm::Value* empty = mbarrier_of(ring.op, advance(ring.to_release, ring.op.getSlots()).first, false);
   llvm::Value* is_shared = is_multicast(stage);

@@ -1,5 +1,7 @@
 #include "nvidia/emit/tensor_maps.h"
 
+#include "simt/analysis/buffers.h"
+
 namespace inlay::nvidia {
 
 using namespace simt;
@@ -122,8 +124,7 @@ std::vector<TensorMap> plan_tensor_maps(func::FuncOp kernel) {
   std::vector<TensorMap> maps;
   IndexAnalysis indices;
   kernel.walk([&](Operation* op) {
-    auto load = dyn_cast<AsyncCopyOp>(op);
-    if (!isa<TmaStoreOp>(op) && !(load && load.getTma())) return;
+    if (!isa<TmaStoreOp>(op) && !is_tma_copy(op)) return;
     const TensorMap map = TmaCopy(op, indices).map();
     const int64_t index = llvm::find(maps, map) - maps.begin();
     if (index == std::ssize(maps)) maps.push_back(map);

@@ -11,6 +11,8 @@ void CudaThreads::emit_tma_load(AsyncCopyOp load) {
   llvm::Value *buffer = scalar(load.getBuffer()), *mbarrier = full_mbarrier_of(load.getBuffer());
   const int64_t rows = llvm::product_of(copy.shape) / copy.shape[copy.inner];
   const int64_t panels = llvm::divideCeil(copy.shape[copy.inner] * copy.element_bytes, copy.panels.width);
+  // In a ring that the threads fill too, they arrive for TMA.
+  const bool arrives = rings_[ring_of(load.getBuffer())].is_filled_by_tma;
   auto copy_panels = [&](bool to_cluster) {
     for (int64_t panel = 0; panel < panels; ++panel) {
       Registers operands{builder.CreateAdd(buffer, builder.getInt32(panel * copy.panels.bytes)), mbarrier,
@@ -34,8 +36,12 @@ void CudaThreads::emit_tma_load(AsyncCopyOp load) {
     return Registers();
   };
   auto issue = [&] {
-    ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + Twine(panels * rows * copy.panels.width) + ";",
-        mbarrier);
+    const std::string bytes = std::to_string(panels * rows * copy.panels.width);
+    if (arrives) {
+      ptx("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " + bytes + ";", mbarrier);
+    } else {
+      ptx("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [$0], " + bytes + ";", mbarrier);
+    }
     llvm::Value* is_multicast = rings_[ring_of(load.getBuffer())].is_multicast;
     branch(is_multicast ? is_multicast : builder.getFalse(), multicast, [&] { return copy_panels(false); });
   };
@@ -71,7 +77,7 @@ void CudaThreads::emit_tma_load(AsyncCopyOp load) {
       ptx("cp.async.commit_group; cp.async.wait_group 0;");
       fence_proxies();
       if (!is_alone) sync_warp();
-      ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];", {is_leader(), mbarrier});
+      if (arrives) ptx("@$0 mbarrier.arrive.shared::cta.b64 _, [$1];", {is_leader(), mbarrier});
     });
     return Registers();
   };

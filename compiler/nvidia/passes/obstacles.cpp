@@ -51,27 +51,40 @@ MaybeObstacle obstacle_to_tensor_map(const Box& box) {
                   "give it at most 5 axes, extents from 1 to 2^31 - 2^21, and positive strides of whole 16 bytes"};
 }
 
+/// To TMA, in all but the box's offset.
+static MaybeObstacle obstacle_beside_offset(const Box& box, Value fill, RankedTensorType tile,
+                                            simt::BufferType buffer) {
+  if (MaybeObstacle obstacle = obstacle_to_tensor_map(box)) return obstacle;
+  if (!tile::is_zero(fill)) return Obstacle{"its fill is not 0", "fill with 0, and mask what is computed from it"};
+  if (tile.getRank() != 2 && llvm::any_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }))
+    return Obstacle{"the view is sliced, and the box's rank is not 2", "slice the tensor before the launch"};
+  return obstacle_in_shape(tile, *box.contiguous, buffer);
+}
+
 MaybeObstacle obstacle_to_tma(const simt::AsyncLoad& load, IndexAnalysis& indices) {
   auto boxed = dyn_cast<tile::LoadOp>(load.load);
   if (!boxed) return Obstacle{"it is by index", "if the elements are a box of a tensor, load them as one"};
   const Box box(boxed, indices);
-  if (MaybeObstacle obstacle = obstacle_to_tensor_map(box)) return obstacle;
+  if (MaybeObstacle obstacle = obstacle_beside_offset(box, boxed.getFill(), load.tile(), load.buffer)) return obstacle;
   if (MaybeObstacle obstacle = box.misalignment()) return obstacle;
-  if (!tile::is_zero(boxed.getFill()))
-    return Obstacle{"its fill is not 0", "fill with 0, and mask what is computed from it"};
-  if (box.unbroken_at_start < box.aligned)
-    return Obstacle{"a slice of the contiguous axis may begin within 16 bytes",
-                    "say where it begins with assume_multiple"};
-  ArrayRef<int64_t> shape = load.tile().getShape();
-  if (shape.size() != 2 && llvm::any_of(box.window.axes, [](const Window::Axis& axis) { return axis.narrowed; }))
-    return Obstacle{"the view is sliced, and the box's rank is not 2", "slice the tensor before the launch"};
+  if (box.unbroken_at_start == box.aligned) return std::nullopt;
+  return Obstacle{"a slice of the contiguous axis may begin within 16 bytes",
+                  "say where it begins with assume_multiple"};
+}
 
-  const Panels panels(load.buffer);
-  const int64_t element_bytes = tile::element_bytes(load.tile());
-  if (shape[load.runs.inner] * element_bytes % vector_bytes != 0)
+bool suits_tma_if_aligned(const Box& box, Value fill, RankedTensorType tile, simt::BufferType buffer) {
+  // A small box is usually a vector, which starts anywhere.
+  constexpr int64_t least_bytes = 2 * 1024;
+  return buffer.bytes() >= least_bytes && !obstacle_beside_offset(box, fill, tile, buffer);
+}
+
+MaybeObstacle obstacle_in_shape(RankedTensorType tile, unsigned inner, simt::BufferType buffer) {
+  const Panels panels(buffer);
+  const int64_t element_bytes = tile::element_bytes(tile);
+  if (tile.getDimSize(inner) * element_bytes % vector_bytes != 0)
     return Obstacle{"the box's rows are not whole multiples of 16 bytes", "load a wider box"};
-  simt::Coordinates moved(shape);
-  moved[load.runs.inner] = panels.width / element_bytes;
+  simt::Coordinates moved(tile.getShape());
+  moved[inner] = panels.width / element_bytes;
   const int64_t longest = *llvm::max_element(moved);
   if (longest <= TensorMap::max_box_extent) return std::nullopt;
   return Obstacle{llvm::formatv("the box has an extent of {0}, and TMA moves {1}", longest, TensorMap::max_box_extent),

@@ -20,6 +20,12 @@ MaybeObstacle obstacle_to_tensor_map(const Box& box);
 MaybeObstacle obstacle_to_tma(const simt::AsyncLoad& load, IndexAnalysis& indices);
 MaybeObstacle obstacle_to_cp_async(Operation* load, IndexAnalysis& indices);
 
+/// To TMA, in the shape of a box alone.
+MaybeObstacle obstacle_in_shape(RankedTensorType tile, unsigned inner, simt::BufferType buffer);
+
+/// Whether a box is worth asking at run time if its offset lets TMA copy it.
+bool suits_tma_if_aligned(const Box& box, Value fill, RankedTensorType tile, simt::BufferType buffer);
+
 /// To any copy into shared memory.
 MaybeObstacle obstacle_in_fill(Operation* load);
 

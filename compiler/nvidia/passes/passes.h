@@ -17,6 +17,7 @@ LogicalResult load_tables(func::FuncOp kernel);
 LogicalResult widen_scalar_loads(func::FuncOp kernel);
 LogicalResult pipeline_loads(func::FuncOp kernel);
 LogicalResult multicast_loads(func::FuncOp kernel);
+LogicalResult speculate_tma(func::FuncOp kernel);
 LogicalResult use_tcgen05(func::FuncOp kernel);
 LogicalResult prefetch_to_registers(func::FuncOp kernel);
 LogicalResult batch_loads(func::FuncOp kernel);

@@ -135,7 +135,7 @@ class Producer {
     load.by_tma = !misses(load.load, "TMA", obstacle_to_tma(load, indices_));
     if (!load.by_tma && (!streams || obstacle_in_fill(load.load))) return;
     if (!load.by_tma && misses(load.load, "cp.async", obstacle_to_cp_async(load.load, indices_)) &&
-        !crowds_consumers(load))
+        !crowds_consumers(load) && !may_turn_out_aligned(load))
       return;
     take(load);
   }
@@ -166,6 +166,12 @@ class Producer {
     int64_t elements = 2 * load.tile().getNumElements();  // The other operand may be as badly aligned.
     load.load->getParentOfType<scf::ForOp>().walk([&](MmaOp mma) { elements += mma.getType().getNumElements(); });
     return !load.in_place.empty() && elements >= registers * cta_of(kernel_).threads();
+  }
+
+  /// Then `speculate-tma` will give it to TMA.
+  bool may_turn_out_aligned(const AsyncLoad& load) {
+    auto box = dyn_cast<tile::LoadOp>(load.load);
+    return box && suits_tma_if_aligned(Box(box, indices_), box.getFill(), load.tile(), load.buffer);
   }
 
   /// A ring holds its memory from start to end, so rings can need more than the buffers that they replace. A box for an

@@ -44,9 +44,12 @@ inline int64_t ctas_of(func::FuncOp kernel) {
 inline constexpr int64_t slot_barrier_bytes = 16;
 inline constexpr llvm::StringLiteral barriers_attribute = "simt.barriers";
 
+inline bool is_tma_copy(Operation* op) { return isa<AsyncCopyOp>(op) && cast<AsyncCopyOp>(op).getTma(); }
+
+/// By nothing else.
 inline bool is_filled_by_tma(RingOp ring) {
-  auto is_tma = [](Operation* copy) { return isa<AsyncCopyOp>(copy) && cast<AsyncCopyOp>(copy).getTma(); };
-  return llvm::any_of(writers_of(ring), is_tma);
+  const SmallVector<Operation*> writers = writers_of(ring);
+  return !writers.empty() && llvm::all_of(writers, is_tma_copy);
 }
 
 /// On a `warp_specialize` with two groups, whose own range is the second's memory: the offset at which one group leaves
