@@ -285,6 +285,14 @@ TEST_F(Ptx, AFunctionOfAColumnIsNotRepeatedForEachRow) {
   EXPECT_EQ(occurrences(kernel.ptx, "ex2."), 1);
 }
 
+TEST_F(Ptx, ShortIterationsLoadFarAhead) {
+  auto running_sums = [](View x, View y) {
+    Tile sum = zeros({1, 128});
+    for (Tile row : range(x.extent(0))) y.store({row, 0}, sum += x.load({row, 0}, {1, 128}));
+  };
+  expect_instruction(assemble_body(running_sums, 2), "cp.async.wait_group 14");
+}
+
 Tile product(const View& x, int64_t columns, const Tile& first = 0) {
   Tile acc = zeros({128, columns});
   for (Tile k : range(first, x.extent(1), 64))

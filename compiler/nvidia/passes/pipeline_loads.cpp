@@ -26,6 +26,9 @@ constexpr int64_t bytes_of_one_warp = 4 * 1024;
 /// A kernel without products keeps to the shared memory that lets so many threads fill an SM.
 constexpr int64_t streaming_threads = 1024;
 
+/// Short iterations need more stages to cover the memory's latency. Rings this small keep no program off an SM.
+constexpr int64_t most_small_stages = 16, free_bytes_of_a_warp = 3 * 1024;
+
 /// The phases of a ring that a loop's own threads fill by TMA are the bits of a word.
 constexpr int64_t most_own_tma_stages = 32;
 
@@ -300,21 +303,25 @@ class Loop {
   /// enough warps to fill it alone may take it all.
   int64_t stages() const {
     if (options_.stages > 0) return options_.stages;
-    if (is_modest()) return fitting(room_ * cta_of(kernel_).threads() / streaming_threads);
+    if (is_modest()) {
+      const int64_t deep = fitting(other_bytes_ + cta_of(kernel_).warps * free_bytes_of_a_warp, most_small_stages);
+      return std::max(deep, fitting(room_ * cta_of(kernel_).threads() / streaming_threads));
+    }
     const int64_t alone = fitting(room_), paired = fitting(options_.shared_bytes / 2);
     return std::min(alone, paired >= 2 || options_.warps <= sm_schedulers ? std::max<int64_t>(paired, 2) : alone);
   }
 
   int64_t fitting(int64_t bytes, int64_t most = most_stages) const {
-    int64_t stage_bytes = 0, replaced = 0, own = 0;
+    int64_t stage_bytes = 0, padding = 0, replaced = 0, own = 0;
     loop_->walk([&](LocalAllocOp alloc) { own += slot_bytes(alloc.getType()); });
     for (ArrayRef<AsyncLoad> same : copies_) {
-      stage_bytes += slot_bytes(same[0].buffer);
+      stage_bytes += own_slot_bytes(same);
+      padding += own_slot_bytes(same) % buffer_alignment == 0 ? 0 : buffer_alignment;
       for (const AsyncLoad& load : same) replaced += replaced_bytes(load);
     }
     // The buffers that rings replace need not all have been there at the peak.
     const int64_t others = std::max(other_bytes_ - replaced, std::min(outer_bytes_ + own - replaced, other_bytes_));
-    return std::min((std::min(bytes, room_) - others) / stage_bytes, most);
+    return std::min((std::min(bytes, room_ - padding) - others) / stage_bytes, most);
   }
 
   /// Stages that the user asked for are kept for these, and are an error if they do not fit.

@@ -11,7 +11,7 @@ struct BufferAllocator {
       SharedRange range;
       if (auto alloc = dyn_cast<LocalAllocOp>(op)) range.bytes = slot_bytes(alloc.getType());
       if (auto ring = dyn_cast<RingOp>(op); ring && !ring.getMbarriers())
-        range.bytes = ring.getSlots() * ring.getSlotBytes();
+        range.bytes = llvm::alignTo(ring.getSlots() * ring.getSlotBytes(), buffer_alignment);
       if (range.bytes > 0) {
         for (const auto& [offset, other] : live) {
           if (range.overlaps(other.range)) range.offset = other.range.end();

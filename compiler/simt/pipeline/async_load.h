@@ -4,6 +4,7 @@
 // the ring's slot in place, and everything else gets it by a `local_load`.
 #pragma once
 
+#include "simt/analysis/buffers.h"
 #include "simt/pipeline/lookahead.h"
 
 namespace inlay::simt {
@@ -63,6 +64,13 @@ class ProducerRings {
 
   SmallVector<SmallVector<Member, 1>> rings_;
 };
+
+/// Of a ring that a loop's own threads fill for these loads of one box. Only MMAs need a slot to be fully aligned.
+inline int64_t own_slot_bytes(ArrayRef<AsyncLoad> same) {
+  constexpr int64_t bytes_of_all_banks = 128;
+  const bool has_mma = llvm::any_of(same, [](const AsyncLoad& load) { return !load.in_place.empty(); });
+  return llvm::alignTo(same[0].buffer.bytes(), has_mma ? buffer_alignment : bytes_of_all_banks);
+}
 
 /// Lets a loop's own threads copy `loads`, whose slice that is, `stages - 1` iterations ahead. Each inner list has
 /// loads of one box, which share a copy.

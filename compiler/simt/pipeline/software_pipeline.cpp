@@ -23,8 +23,7 @@ void pipeline_loop(scf::ForOp loop, const BackwardSlice& slice, ArrayRef<SmallVe
   DenseMap<Operation*, size_t> number_of;
   for (ArrayRef<AsyncLoad> same : loads) {
     number_of[same[0].load] = rings.size();
-    rings.push_back(
-        RingOp::create(builder, same[0].load->getLoc(), stages, slot_bytes(same[0].buffer), /*mbarriers=*/false));
+    rings.push_back(RingOp::create(builder, same[0].load->getLoc(), stages, own_slot_bytes(same), /*mbarriers=*/false));
   }
   auto issue = [&](OpBuilder& inner, Operation* load, Operation* twin) {
     loads[number_of[load]][0].issue(inner, twin, rings[number_of[load]]);
