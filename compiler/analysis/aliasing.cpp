@@ -1,11 +1,23 @@
 #include "analysis/aliasing.h"
 
 #include "analysis/parameters.h"
+#include "dialect/simt.h"
 
 namespace inlay {
+namespace {
+
+/// Whether `op` is over before `later` first starts. That is not so across a producer and its consumers.
+bool comes_before(Operation* op, Operation* later) {
+  while (!op->getBlock()->findAncestorOpInBlock(*later)) op = op->getParentOp();
+  return op->isBeforeInBlock(op->getBlock()->findAncestorOpInBlock(*later)) &&
+         !op->getParentOfType<LoopLikeOpInterface>();
+}
+
+}  // namespace
 
 tile::ViewOp accessed_root(Operation* op) {
   if (op->getNumRegions() > 0 || isMemoryEffectFree(op)) return nullptr;
+  if (op->hasOneUse() && isa<simt::PrefetchOp>(*op->user_begin())) return nullptr;  // It only names a box.
   auto view = llvm::find_if(op->getOperands(), [](Value operand) { return isa<tile::ViewType>(operand.getType()); });
   return view == op->operand_end() ? nullptr : root_of(*view);
 }
@@ -48,7 +60,7 @@ Accesses::Accesses(Operation* scope) : scope_(scope) {
     tile::ViewOp root = accessed_root(op);
     if (!root) return;
     Uses& uses = roots_[root];
-    ++uses.count;
+    uses.all.push_back(op);
     if (!uses.first_write && writes_memory(op)) uses.first_write = op;
     if (!first_acquire_ && acquires(op)) first_acquire_ = op;
     releases_ |= releases(op);
@@ -79,10 +91,13 @@ bool Accesses::is_constant(tile::ViewOp root) const {
   return !releases_ && llvm::none_of(roots_, written);
 }
 
-bool Accesses::is_alone(Operation* access) const {
-  int64_t count = 0;
-  for (const auto& [root, uses] : roots_) count += same_origin(accessed_root(access), root) ? uses.count : 0;
-  return !releases_ && count == 1;
+bool Accesses::is_last(Operation* write) const {
+  auto comes_first = [&](Operation* other) {
+    return other == write || (!writes_memory(other) && comes_before(other, write));
+  };
+  return !releases_ && llvm::all_of(roots_, [&](const auto& other) {
+    return !same_origin(accessed_root(write), other.first) || llvm::all_of(other.second.all, comes_first);
+  });
 }
 
 }  // namespace inlay

@@ -32,12 +32,12 @@ class Accesses {
   /// Whether other threads may also read late: nothing in the scope writes what could be that tensor, or releases.
   bool is_constant(tile::ViewOp root) const;
 
-  /// Whether a write may lag behind the program: nothing else has its origin, and nothing releases.
-  bool is_alone(Operation* access) const;
+  /// Whether a write may lag behind the program: only earlier reads have its origin, and nothing releases.
+  bool is_last(Operation* write) const;
 
  private:
   struct Uses {
-    int64_t count = 0;
+    SmallVector<Operation*> all;
     Operation* first_write = nullptr;
   };
 

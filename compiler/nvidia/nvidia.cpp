@@ -127,6 +127,7 @@ ArrayRef<KernelPass> nvidia_passes() {
       {"prefetch-to-registers", prefetch_to_registers},
       {"batch-loads", batch_loads},
       {"use-tma-stores", use_tma_stores},
+      {"prefetch-epilogues", prefetch_epilogues},
       {"make-persistent", make_persistent},
       {"choose-occupancy", choose_occupancy},
       {"allocate-tensor-memory", allocate_tensor_memory},

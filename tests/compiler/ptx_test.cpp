@@ -298,6 +298,26 @@ Tile product(const View& x, int64_t columns, const Tile& first = 0) {
   for (Tile k : range(first, x.extent(1), 64))
     acc = dot(x.load({0, k}, {128, 64}), x.load({8, k}, {columns, 64}).t(), acc);
   return acc;
+TEST_F(Ptx, ALongEpilogueThatUpdatesItsResultSpillsNothing) {
+  auto body = [](View x, View y) {
+    const Tile sums = product(x, 256), old = y.load({0, 0}, {128, 256}).to(f32), gate = sigmoid(old);
+    y.store({0, 0}, sums * (gate + old * gate * (1 - gate)) + sigmoid(sums));
+  };
+  const Assembled kernel = assemble_body(body, 8);
+  expect_pipelined(kernel);
+  expect_instruction(kernel, "prefetch.global.L2");
+}
+
+TEST_F(Ptx, RowsOfAProductAreScatteredInWholeVectors) {
+  auto body = [](View x, View y) {
+    exit_if(program_id(0) > 3);
+    y.scatter_add({x.load({0, 0}, {128, 1}).to(i32), arange(128)}, product(x, 128));
+  };
+  const Assembled kernel = assemble_body(body, 4);
+  expect_instruction(kernel, "red.relaxed.gpu.global.add.noftz.v4.bf16x2");
+  // The indices are converted before they are broadcast, and the epilogue takes the rings' memory.
+  EXPECT_LE(occurrences(kernel.ptx, "st.shared"), 64 + 4);
+  expect_instruction(kernel, ".minnctapersm 2");
 }
 
 TEST_F(Ptx, PointersAndUnknownOffsetsGoByTmaWhereTheyCan) {

@@ -151,6 +151,18 @@ TEST_P(Transports, PointersThatAreBoxesInSomePrograms) {
   });
 }
 
+TEST_P(Transports, EpiloguesInBranchesThatUpdateTheirResult) {
+  check({.out = {3, 100, 72}, .programs = 3}, [](View a, View b, View out, View table) {
+    const View own = out.select(0, program_id(0));
+    when(program_id(0) != 1, [&] {
+      Tile acc = zeros({128, 64});
+      for (Tile k : range(0, a.extent(1), 32)) acc = dot(box(a, k, 128), box(b, k, 64).t(), acc);
+      own.store({-8, 16}, own.load({-8, 16}, {128, 64}) + acc + a.load({20, 140}, {128, 64}) - acc.max(0));
+    });
+    table.store({program_id(0)}, box(a, 0, 64).sum().to(i32));  // Needs scratch memory, with or without the branch.
+  });
+}
+
 TEST_P(Transports, RowsThatDoNotFillAWarpgroup) {
   for (int rows : {8, 24, 96}) {
     for (DType dtype : {f16, f32}) {

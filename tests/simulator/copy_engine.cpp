@@ -287,6 +287,12 @@ Action wait_for_stores(Decoder& d) {
 }
 
 Action prefetch(Decoder& d) {
+  if (d.take("global") && d.take("L2")) {
+    return [from = d.operand(0)](Warp& warp) {
+      warp.each([&](int lane) { warp.global(warp[from.registers[0]][lane] + from.offset, 1); });
+    };
+  }
+  d.require(d.take("tensormap"));
   d.ignore({"param", "const"});
   return [map = d.operand(0)](Warp& warp) { warp.each([&](int) { read_map(warp, map); }); };
 }
@@ -327,7 +333,7 @@ Rules copy_engine_rules() {
       {"cp.reduce.async.bulk.tensor", [](Decoder& d) { return copy_tensor(d, true); }},
       {"cp.async.bulk.commit_group", [](Decoder&) { return commit_stores; }},
       {"cp.async.bulk.wait_group", wait_for_stores},
-      {"prefetch", [](Decoder& d) { return d.take("tensormap") ? prefetch(d) : nullptr; }},
+      {"prefetch", prefetch},
   };
 }
 

@@ -96,4 +96,24 @@ void CudaThreads::emit_async_wait(AsyncWaitOp wait) {
   if (!isa<BarrierOp>(wait->getNextNode())) sync_warp();
 }
 
+// Each thread asks for some of the box's lines.
+void CudaThreads::emit_prefetch(GlobalBufferOp buffer) {
+  constexpr int64_t line_bytes = 128;
+  const BufferType type = buffer.getType();
+  const Box box(buffer, indices);
+  const unsigned inner = *box.contiguous;
+  Coordinates shape(2, type.getRows());
+  shape[inner] = type.getColumns();
+  const BoxAddresses addresses(*this, box, shape);
+  const int64_t per_line = line_bytes / tile::element_bytes(type.getElementType());
+  const int64_t lines = llvm::divideCeilSigned(shape[inner], per_line);
+  llvm::Value* thread = builder.CreateAdd(times(warp_index(), warp_lanes), lane_index());
+  for (int64_t first = 0; first < type.getRows() * lines; first += cta.threads()) {
+    llvm::Value* line = builder.CreateAdd(thread, builder.getInt32(first));
+    Registers position(2, builder.CreateUDiv(line, builder.getInt32(lines)));
+    position[inner] = times(builder.CreateURem(line, builder.getInt32(lines)), per_line);
+    ptx("@$0 prefetch.global.L2 [$1];", {addresses.contains(*this, position), addresses.pointer_to(*this, position)});
+  }
+}
+
 }  // namespace inlay::nvidia

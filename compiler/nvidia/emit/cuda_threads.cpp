@@ -156,6 +156,8 @@ void CudaThreads::emit(Operation* op) {
         wait_for_cluster();
       })
       .Case([&](tile::ReduceOp reduce) { has_mailbox(op) ? emit_cluster_reduce(reduce) : Threads::emit(op); })
+      .Case([](GlobalBufferOp) { /* Its prefetch looks through it. */ })
+      .Case([&](PrefetchOp prefetch) { emit_prefetch(prefetch.getBuffer().getDefiningOp<GlobalBufferOp>()); })
       .Case([&](RingOp ring) { emit_ring(ring); })
       .Case([&](WarpSpecializeOp split) { emit_warp_specialize(split); })
       .Case([&](AcquireOp acquire) { emit_acquire(acquire); })

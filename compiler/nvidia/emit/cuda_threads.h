@@ -153,6 +153,9 @@ class CudaThreads final : public simt::Threads {
   void emit_cp_async(simt::AsyncGatherOp gather);
   void emit_async_wait(simt::AsyncWaitOp wait);
 
+  /// Brings a box only as far as the L2.
+  void emit_prefetch(simt::GlobalBufferOp buffer);
+
   /// Copies `size` bytes where `acts` holds. Only the first `given` come from memory, and the rest are zeros.
   void cp_async(llvm::Value* acts, llvm::Value* to, llvm::Value* from, int64_t size, llvm::Value* given);
 

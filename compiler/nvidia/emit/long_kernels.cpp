@@ -20,6 +20,46 @@ bool is_within_wgmma(llvm::Instruction* at) {
   return false;
 }
 
+/// Tiles are computed an operation at a time, which keeps all of each one live. `ptxas` undoes that only over a short
+/// distance. So this moves a run of pure instructions before `end`, one element's chain after another.
+void order_by_chains(ArrayRef<llvm::Instruction*> run, llvm::Instruction* end) {
+  constexpr unsigned most_uses_in_a_chain = 8;
+  llvm::SmallPtrSet<llvm::Value*, 32> waiting(llvm::from_range, run);
+  SmallVector<llvm::Value*> wanted(llvm::reverse(run)), needed;
+  while (!wanted.empty()) {
+    for (needed.push_back(wanted.pop_back_val()); !needed.empty();) {
+      if (!waiting.contains(needed.back())) {
+        needed.pop_back();
+        continue;
+      }
+      auto* next = cast<llvm::Instruction>(needed.back());
+      auto is_waiting = [&](llvm::Value* operand) { return waiting.contains(operand); };
+      if (const auto* operand = llvm::find_if(next->operands(), is_waiting); operand != next->op_end()) {
+        needed.push_back(*operand);
+        continue;
+      }
+      next->moveBefore(end->getIterator());
+      waiting.erase(next);
+      if (!next->hasNUsesOrMore(most_uses_in_a_chain)) llvm::append_range(wanted, next->users());
+    }
+  }
+}
+
+void order_long_runs(llvm::Function& kernel) {
+  constexpr size_t longest_run = 1024;
+  for (llvm::BasicBlock& block : kernel) {
+    SmallVector<llvm::Instruction*> run;
+    for (llvm::Instruction& each : llvm::make_range(block.getFirstNonPHIIt(), block.end())) {
+      if (!each.isTerminator() && !each.mayReadOrWriteMemory() && !each.mayHaveSideEffects()) {
+        run.push_back(&each);
+        continue;
+      }
+      if (run.size() > longest_run) order_by_chains(run, &each);
+      run.clear();
+    }
+  }
+}
+
 /// `ptxas` schedules a block at a time, and joins blocks wherever it can. An exit that is never taken keeps them apart.
 void cut_long_blocks(llvm::Function& kernel, llvm::Value* positive, bool has_warpgroups) {
   int64_t impossible = 0;
@@ -35,6 +75,7 @@ void cut_long_blocks(llvm::Function& kernel, llvm::Value* positive, bool has_war
 }  // namespace
 
 void ease_assembly(llvm::Function& kernel, llvm::Value* positive, bool has_warpgroups) {
+  order_long_runs(kernel);
   cut_long_blocks(kernel, positive, has_warpgroups);
   SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> loops;
   llvm::FindFunctionBackedges(kernel, loops);

@@ -1,4 +1,5 @@
-// Keeps the time of `ptxas` nearly linear in a kernel's length. A kernel of ordinary length is left as it is.
+// Keeps the time of `ptxas` nearly linear in a kernel's length, and its long runs of arithmetic from spilling. A kernel
+// of ordinary length is left as it is.
 #pragma once
 
 #include "prelude.h"

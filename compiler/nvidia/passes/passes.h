@@ -20,6 +20,7 @@ LogicalResult multicast_loads(func::FuncOp kernel);
 LogicalResult speculate_tma(func::FuncOp kernel);
 LogicalResult use_tcgen05(func::FuncOp kernel);
 LogicalResult prefetch_to_registers(func::FuncOp kernel);
+LogicalResult prefetch_epilogues(func::FuncOp kernel);
 LogicalResult batch_loads(func::FuncOp kernel);
 LogicalResult use_shuffles(func::FuncOp kernel);
 LogicalResult use_tma_stores(func::FuncOp kernel);

@@ -1,9 +1,9 @@
 // Lets a product leave by TMA. For a store, that spares a conversion to another layout and its barriers; for an
 // `atomic_add` of a box whose result is unused, an instruction for every element.
 //
-// Each warp sends its own part through shared memory of its own, and goes on without waiting. So the access must be
-// the only one to its origin. If a store repeats and an element may come from another warp the next time, all warps
-// first see the last one land.
+// Each warp sends its own part through shared memory of its own, and goes on without waiting. So the only other
+// accesses to its origin may be reads that come before it. If a store repeats and an element may come from another warp
+// the next time, all warps first see the last one land.
 #include "nvidia/passes/passes.h"
 #include "passes/passes.h"
 #include "simt/analysis/buffers.h"
@@ -76,9 +76,9 @@ class Rewriter {
   TmaStoreOp replace(Operation* access, ValueRange offsets, Value tile) {
     const std::optional<WarpPanels> parts = WarpPanels::of(tile);
     if (!parts) return nullptr;
-    if (!accesses_.is_alone(access)) {
+    if (!accesses_.is_last(access)) {
       misses(access, "TMA",
-             Obstacle{"the kernel has another access to this tensor, or an atomic that releases",
+             Obstacle{"the kernel has another write or a later read of this tensor, or an atomic that releases",
                       "give each access a parameter of its own"});
       return nullptr;
     }

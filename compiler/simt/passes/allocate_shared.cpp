@@ -60,22 +60,24 @@ struct Phase {
   int64_t scratch_end = 0, tma_store_bytes = 0;
 };
 
-/// The first operation of the consumers after which no ring of the producer's is used. Null if there are none, or
-/// if an issuer reads them, which may be further behind.
-Operation* start_of_epilogue(func::FuncOp kernel) {
-  if (has_issuer(warp_specialize_of(kernel))) return nullptr;
-  Operation* start = nullptr;
-  kernel.walk([&](ConsumerReleaseOp release) {
-    Block& consumers = release->getParentOfType<WarpSpecializeOp>().getConsumers().front();
-    start = consumers.findAncestorOpInBlock(*release)->getNextNode();
-  });
-  return start;
+/// The first operations of the consumers after which no ring of the producer's is used: one in each branch around the
+/// last use, the innermost first, and one outside. None if an issuer reads the rings, which may be further behind.
+SmallVector<Operation*> starts_of_epilogue(func::FuncOp kernel) {
+  Operation* last = nullptr;
+  kernel.walk([&](ConsumerReleaseOp release) { last = release; });
+  if (!last || has_issuer(warp_specialize_of(kernel))) return {};
+  SmallVector<Operation*> starts;
+  for (; !isa<WarpSpecializeOp>(last); last = last->getParentOp()) {
+    if (auto branch = dyn_cast<scf::IfOp>(last); !branch || branch.elseBlock()) starts.clear();
+    if (last->getNextNode()) starts.push_back(last->getNextNode());
+  }
+  return starts;
 }
 
 class Allocator {
  public:
   explicit Allocator(func::FuncOp kernel)
-      : kernel_(kernel), options_(Options::of(kernel)), epilogue_start_(start_of_epilogue(kernel)) {
+      : kernel_(kernel), options_(Options::of(kernel)), epilogue_starts_(starts_of_epilogue(kernel)) {
     const int64_t buffers =
         allocate_buffers(kernel, [&](Operation* op, SharedRange range, int64_t top) { note(op, range, top); });
     for (Phase* phase : {&main_, &epilogue_}) {
@@ -108,7 +110,7 @@ class Allocator {
 
  private:
   void note(Operation* op, SharedRange buffer, int64_t top) {
-    is_in_epilogue_ |= op == epilogue_start_;
+    is_in_epilogue_ |= llvm::is_contained(epilogue_starts_, op);
     Phase& phase = is_in_epilogue_ ? epilogue_ : main_;
     if (buffer.bytes > 0) buffer.give_to(op);
     if (auto ring = dyn_cast<RingOp>(op); ring && ring.getColumns()) {
@@ -258,9 +260,9 @@ class Allocator {
     }
     for (TmaStoreOp store : epilogue_.tma_stores)
       SharedRange{aligned(epilogue_.scratch_end), epilogue_.tma_store_bytes}.give_to(store);
-    if (!epilogue_.scratches.empty() || !epilogue_.tma_stores.empty()) {
-      OpBuilder builder(epilogue_start_);
-      BarrierOp::create(builder, epilogue_start_->getLoc());
+    for (Operation* start : epilogue_starts_) {
+      OpBuilder builder(start);
+      if (!epilogue_.scratches.empty() || !epilogue_.tma_stores.empty()) BarrierOp::create(builder, start->getLoc());
     }
 
     int64_t end = aligned(main_.scratch_end);
@@ -304,7 +306,7 @@ class Allocator {
 
   func::FuncOp kernel_;
   Options options_;
-  Operation* epilogue_start_;
+  SmallVector<Operation*> epilogue_starts_;
   Phase main_, epilogue_;
   SmallVector<std::pair<Operation*, int64_t>> own_;
   SmallVector<Ring> rings_;
