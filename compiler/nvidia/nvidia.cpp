@@ -81,7 +81,7 @@ LogicalResult emit_threads(Compilation& compilation, llvm::Module& module) {
   threads.open_own_rings();
   // A kernel with a producer first sets up its rings.
   plan.dependent_launch = instructions.has_dependent_launch;
-  if (plan.dependent_launch && !simt::warp_specialize_of(compilation.kernel)) threads.wait_for_prior_grids();
+  if (plan.dependent_launch && !simt::warp_specialize_of(compilation.kernel)) threads.wait_before_first_effect();
   if (failed(threads.emit_kernel(ArrayRef(parameters).take_front(plan.slots + 3)))) return failure();
   builder.CreateRetVoid();
 

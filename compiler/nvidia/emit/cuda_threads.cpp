@@ -3,6 +3,7 @@
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include "analysis/contiguity.h"
+#include "nvidia/emit/matrix_descriptor.h"
 #include "nvidia/math/usual_ranges.h"
 #include "nvidia/passes/passes.h"
 #include "simt/analysis/buffers.h"
@@ -64,6 +65,7 @@ CudaThreads::CudaThreads(func::FuncOp kernel, CudaArithmetic& arithmetic, ArrayR
       cluster_(cluster_of(kernel)),
       warp_(builder.CreateUDiv(thread_index(), builder.getInt32(warp_lanes))) {
   if (!has_wgmma_ && !has_issuer(warp_specialize_of(kernel))) return;
+  descriptor_start_ = Descriptor::address_field(builder, common_address(0));
   // The shuffle shows ptxas that the index is the same in all lanes, so that descriptors stay in uniform registers.
   warp_ = builder.CreateIntrinsic(intrinsic::nvvm_shfl_sync_idx_i32, {builder.getInt32(~0U), warp_, builder.getInt32(0),
                                                                       builder.getInt32(warp_lanes - 1)});
@@ -100,6 +102,14 @@ void CudaThreads::barrier() {
 // SMs, which costs more than the launch.
 void CudaThreads::wait_for_prior_grids() { ptx("griddepcontrol.wait;"); }
 
+// A kernel without effects waits too, or it would end before the grids that the next one takes to be over. A user's
+// function may read memory unseen.
+void CudaThreads::wait_before_first_effect() {
+  auto first = llvm::find_if(kernel.front(), [](Operation& op) { return !isMemoryEffectFree(&op); });
+  if (first == kernel.front().end() || contains<tile::CallOp>()) return wait_for_prior_grids();
+  first_effect_ = &*first;
+}
+
 llvm::Constant* CudaThreads::shared_start() {
   llvm::Module& module = *builder.GetInsertBlock()->getModule();
   auto* type = llvm::ArrayType::get(builder.getInt8Ty(), 0);
@@ -127,6 +137,7 @@ llvm::Value* CudaThreads::shared_address(int64_t offset) {
 }
 
 void CudaThreads::emit(Operation* op) {
+  if (op == first_effect_) wait_for_prior_grids();
   if (op == first_in_cluster_) wait_for_cluster();
   TypeSwitch<Operation*>(op)
       .Case([&](LocalAllocOp alloc) { emit_local_alloc(alloc); })

@@ -37,6 +37,12 @@ class CudaThreads final : public simt::Threads {
   /// before this.
   void wait_for_prior_grids();
 
+  /// Puts that wait before the kernel's first operation with an effect, so that the arithmetic before runs meanwhile.
+  void wait_before_first_effect();
+
+  /// The start of shared memory, as the field of a matrix descriptor.
+  llvm::Value* shared_start_for_descriptors() const { return descriptor_start_; }
+
   /// Sets up what the CTAs of a split program need to reach one another.
   void open_mailboxes();
 
@@ -255,7 +261,9 @@ class CudaThreads final : public simt::Threads {
   const int64_t cluster_;
   llvm::Value* warp_;
   llvm::Value* group_ = builder.getInt32(0);  ///< Of consumers.
-  int64_t producer_threads_ = 0;              ///< While the producer is emitted.
+  llvm::Value* next_warpgroup_ = nullptr;     ///< In the order of a ping-pong.
+  llvm::Value* descriptor_start_ = nullptr;
+  int64_t producer_threads_ = 0;  ///< While the producer is emitted.
   bool is_in_issuer_ = false;
   llvm::Value* tensor_memory_ = nullptr;
   DenseMap<Value, Ring> rings_;
@@ -265,6 +273,7 @@ class CudaThreads final : public simt::Threads {
   DenseMap<std::pair<Block*, llvm::Value*>, TakenSlots> taken_slots_;  ///< By block and cursor.
   DenseMap<Operation*, Cursor> mailbox_halves_;
   Operation* first_in_cluster_ = nullptr;  ///< Of the kernel's block: the first that needs the other CTAs.
+  Operation* first_effect_ = nullptr;      ///< Likewise: the first that must wait for the grids before.
   int64_t chained_mmas_ = 0;
 };
 

@@ -78,10 +78,9 @@ void CudaThreads::emit_issue_mma(IssueMmaOp mma) {
   const BufferType rhs = mma.getRhs().getType();
   const int64_t k_extent = mma.getRhsTransposed() ? rhs.getColumns() : rhs.getRows();
   const int64_t step = mma_k_bytes / tile::element_bytes(rhs.getElementType());
-  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed(), builder.getInt32(0));
+  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed());
   std::optional<Descriptor> left;
-  if (!is_in_tensor_memory(mma.getLhs()))
-    left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed(), builder.getInt32(0));
+  if (!is_in_tensor_memory(mma.getLhs())) left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed());
   const std::string text = llvm::formatv("tcgen05.mma.cta_group::1.{0} [$0], {1}, $2, $3, {2}$4;", kind.name(),
                                          left ? "$1" : "[$1]", kind.scales > 0 ? "[$5], [$6], " : "");
 

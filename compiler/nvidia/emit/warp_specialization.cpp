@@ -73,6 +73,9 @@ void CudaThreads::emit_consumers(WarpSpecializeOp split) {
   llvm::Value* warps = builder.getInt32(cta.warps);
   const llvm::SaveAndRestore own_group(group_, has_groups ? builder.CreateUDiv(warp_, warps) : group_);
   const llvm::SaveAndRestore own_warps(warp_, has_groups ? builder.CreateURem(warp_, warps) : warp_);
+  const int64_t warpgroups = llvm::divideCeilSigned(consumer_warps(kernel), warpgroup_warps);
+  next_warpgroup_ =
+      builder.CreateURem(builder.CreateAdd(warpgroup(), builder.getInt32(1)), builder.getInt32(warpgroups));
   // Within one group, the last warpgroup lets the first start the ping-pong, and the first takes up the arrival that is
   // left at the end.
   const bool has_ping_pong = !has_groups && contains<PingPongWaitOp>();

@@ -35,10 +35,10 @@ void CudaThreads::emit_wgmma(MmaOp mma) {
 
   // Where this warp's part of the product starts; its warpgroup's is at a multiple of 64 rows.
   const Layout warps{.warps = layout.warps};
-  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed(), coordinate(warps, 1));
+  const Descriptor right(*this, mma.getRhs(), mma.getRhsTransposed(), [&] { return coordinate(warps, 1); });
   std::optional<Descriptor> left;
   if (!tile::is_tile(mma.getLhs())) {
-    llvm::Value* first = builder.CreateAnd(coordinate(warps, 0), static_cast<uint32_t>(-wgmma_rows));
+    auto first = [&] { return builder.CreateAnd(coordinate(warps, 0), static_cast<uint32_t>(-wgmma_rows)); };
     left.emplace(*this, mma.getLhs(), !mma.getLhsTransposed(), first);
   }
   // The signs of both factors, which integers lack, and then whether each is transposed.
@@ -143,9 +143,8 @@ void CudaThreads::ping_pong_wait(int64_t first_barrier) {
 }
 
 void CudaThreads::ping_pong_arrive(int64_t first_barrier) {
-  llvm::Value* next = builder.CreateURem(builder.CreateAdd(warpgroup(), builder.getInt32(1)),
-                                         builder.getInt32(consumer_warps(kernel) / warpgroup_warps));
-  ptx("bar.arrive $0, " + Twine(2 * warpgroup_threads) + ";", builder.CreateAdd(next, builder.getInt32(first_barrier)));
+  ptx("bar.arrive $0, " + Twine(2 * warpgroup_threads) + ";",
+      builder.CreateAdd(next_warpgroup_, builder.getInt32(first_barrier)));
 }
 
 }  // namespace inlay::nvidia
