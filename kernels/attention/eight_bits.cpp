@@ -7,18 +7,6 @@ namespace {
 
 Tile interleaved(const Tile& tile) { return tile.reshape({-1, 2, 4, 2}).permute({0, 2, 1, 3}).reshape(tile.shape()); }
 
-/// Weights are at most about 1. So many times as much leaves the small ones all of the range of `f8e4m3`.
-constexpr float weight_gain = 256;
-
-/// The bits of that `f8e4m3` are the middle ones of the weight's `f16`, subnormals included. Rounding those off, two at
-/// a time, spares the special function units a conversion, while the exponentials keep them busy.
-Tile narrowed(const Tile& weights) {
-  auto every_other = [](const Tile& tile, int first) { return tile.slice(1, first, tile.shape()[1], 2); };
-  const Tile halves = weights.to(f16).bitcast(i16).to(u32) & 0xFFFF;
-  const Tile pairs = (every_other(halves, 0) | every_other(halves, 1) << 16) * 2 + 0x0080'0080;
-  return (pairs.unsqueeze(2) >> (8 + 16 * arange(2)).to(u32)).to(u8).reshape(weights.shape()).bitcast(f8e4m3);
-}
-
 Tile scale_of(const Context& context, const Job& job, Extra which) {
   return context[which] ? context[which]->at({job.sequence.index, job.key_head}, 1).to(f32) : full({}, 1);
 }
@@ -45,8 +33,7 @@ Tiles with_scales(const Context& context, const Job& job) {
 }
 
 Tile scale_values(const Context& context, const Job& job, const Tile& results) {
-  if (!context[Extra::v_scale] && !job.form.multiplies_f8) return results;
-  return results * (scale_of(context, job, Extra::v_scale) * (job.form.multiplies_f8 ? 1 / weight_gain : 1));
+  return context[Extra::v_scale] ? results * scale_of(context, job, Extra::v_scale) : results;
 }
 
 Tensor transpose_values(Call call, const Tensor& v) {
@@ -61,10 +48,10 @@ Tensor transpose_values(Call call, const Tensor& v) {
   return transposed;
 }
 
-Tile multiply_in_f8(const Job& job, const Tile& weights, const View& transposed, const Tile& j) {
-  const Tile narrow = narrowed(interleaved(weights));
+Tile multiply_in_f8(const Job& job, const Tile& weights, const View& transposed, const Tile& j, const Tile& sums) {
   const View own = transposed.select(0, job.key_head);
-  return dot(narrow, own.load({0, start_of(job) + j}, {job.form.value_size, job.form.keys}).t());
+  return dot(interleaved(weights).to(f8e4m3),
+             own.load({0, start_of(job) + j}, {job.form.value_size, job.form.keys}).t(), sums);
 }
 
 }  // namespace inlay::ops::attending

@@ -12,13 +12,13 @@ namespace inlay::ops::attending {
 /// The call's numbers, with the scales of a job's queries and keys multiplied in.
 Tiles with_scales(const Context& context, const Job& job);
 
-/// A job's results times the scale of its values, and less the gain of f8 weights.
+/// A job's results times the scale of its values.
 Tile scale_values(const Context& context, const Job& job, const Tile& results);
 
 /// Launches a kernel that makes `v` into `[head, size, padded keys]`, for `multiply_in_f8`.
 Tensor transpose_values(Call call, const Tensor& v);
 
-/// The product of the `weights` and the block of `transposed` values from key `j` on.
-Tile multiply_in_f8(const Job& job, const Tile& weights, const View& transposed, const Tile& j);
+/// Adds to `sums` the product of the `weights` and the block of `transposed` values from key `j` on.
+Tile multiply_in_f8(const Job& job, const Tile& weights, const View& transposed, const Tile& j, const Tile& sums);
 
 }  // namespace inlay::ops::attending

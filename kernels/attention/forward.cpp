@@ -42,7 +42,7 @@ Attended pass_over_keys(const Context& context, const Cache& cache, const View& 
     const Tile block_scores = scores.of(products, block, blocks.is_full(at));
     const Tile weights = scores.drop(softmax.weigh(block_scores, sums), block);
     if (form.multiplies_f8) {
-      sums += multiply_in_f8(job, weights, v, j);
+      sums = multiply_in_f8(job, weights, v, j, sums);
       continue;
     }
     // f8 widens to `f16` in half the instructions that `bf16` takes.

@@ -30,7 +30,7 @@ class RunningSoftmax {
  public:
   explicit RunningSoftmax(const Context& context)
       : scale_(context[Number::unit]),
-        large_(context.form.multiplies_f8 ? 0x1p23f : 0x1p28f),
+        in_f8_(context.form.multiplies_f8),
         top_(full({context.form.rows, 1}, lowest_float)),
         error_(zeros(top_.shape())),
         total_(zeros({context.form.rows, context.form.is_invariant ? invariant_sums : 1})) {}
@@ -41,11 +41,13 @@ class RunningSoftmax {
     total_ = where(sink == -inf, total_, 1.0f / static_cast<float>(total_.shape()[1]));
   }
 
-  /// The weights of a block, of which the largest is 1. What was summed with earlier weights is shrunk to match them.
+  /// The weights of a block, of which the largest is 1, or 256 for f8. What was summed with earlier weights is shrunk
+  /// to match them.
   Tile weigh(const Tile& scores, Tile& sums) {
     const Tile top = max(top_, scores.max(1));
-    const Tile scale = where(abs(top * scale_) >= large_, exact_scale(top), scale_);
-    const Tile offset = -top * scale;
+    const Tile scale = where(abs(top * scale_) >= (in_f8_ ? 0x1p23f : 0x1p28f), exact_scale(top), scale_);
+    // A gain, which cancels as the error does, leaves small weights all of the range of f8.
+    const Tile offset = in_f8_ ? fma(-top, scale, 8) : -top * scale;
     const Tile weights = fast::exp2(fma(scores, scale, offset));
     // The bound is never reached. It shows that `keep` is finite, so the total can stay spread over threads.
     const Tile keep = fast::exp2(min(fma(top_, scale, offset) - error_, 64));
@@ -76,7 +78,7 @@ class RunningSoftmax {
   }
 
   Tile scale_;
-  float large_;  ///< The exponent from which `error` could overflow a weight.
+  bool in_f8_;
   Tile top_, error_, total_;
 };
 

@@ -97,6 +97,16 @@ TEST_F(Ptx, AttentionIsPipelined) {
   }
 }
 
+TEST_F(Ptx, AttentionInF8SpillsNothing) {
+  for (int size : {128, 256}) {
+    const std::vector<TracedKernel> kernels = trace_kernels(hopper, [&](Device device) {
+      const Tensor x = Tensor::empty({2, 4096, 16, size}, f8e4m3, device);
+      ops::attention(x, x, x);
+    });
+    expect_clean(assemble(kernels.at(1), hopper));
+  }
+}
+
 TEST_F(Ptx, AttentionKeepsToItsRegistersWithMmaSync) {
   for (const char* name : {"sm_80", "sm_120"}) {
     const Target target = Target::parse(name);
@@ -261,6 +271,9 @@ TEST_F(Ptx, WorkWithinWarpsNeedsNoSharedMemory) {
     // A thread's 8 random numbers take two evaluations of Philox, of 20 products each. Addresses take a few more.
     EXPECT_LE(occurrences(kernel.ptx, "mul.wide.u32") + occurrences(kernel.ptx, "mul.hi.u32"), 2 * 20 + 4);
     EXPECT_LE(occurrences(kernel.ptx, "mul.lo.s32"), 4);
+  }
+}
+
 TEST_F(Ptx, HalvesOfRowsStayInRegisters) {
   const Assembled kernel = assemble_body([](View x, View y) {
     const Tile rows = x.load({0, 0}, {32, 128}), a = rows.slice(1, 0, 64), b = rows.slice(1, 64, 128);
@@ -298,6 +311,8 @@ Tile product(const View& x, int64_t columns, const Tile& first = 0) {
   for (Tile k : range(first, x.extent(1), 64))
     acc = dot(x.load({0, k}, {128, 64}), x.load({8, k}, {columns, 64}).t(), acc);
   return acc;
+}
+
 TEST_F(Ptx, ALongEpilogueThatUpdatesItsResultSpillsNothing) {
   auto body = [](View x, View y) {
     const Tile sums = product(x, 256), old = y.load({0, 0}, {128, 256}).to(f32), gate = sigmoid(old);

@@ -46,6 +46,7 @@ void check_f8(const AttentionProblem& p, DType dtype, Device device) {
 
 TEST_P(AttentionF8, WholeSequences) {
   check_f8({.size = 128, .lengths = {{130, 300}}, .heads = 4, .key_heads = 2, .causal = true}, f8e4m3, device());
+  check_f8({.size = 256, .lengths = {{100, 150}}, .heads = 1, .key_heads = 1}, f8e4m3, device());
 }
 
 TEST_P(AttentionF8, PackedSequencesWithAWindowAndSinks) {

@@ -1,7 +1,4 @@
 // Products that a warpgroup starts together and waits later.
-#include <llvm/IR/IntrinsicsNVPTX.h>
-#include <llvm/IR/PatternMatch.h>
-
 #include "nvidia/emit/cuda_threads.h"
 #include "nvidia/emit/matrix_descriptor.h"
 #include "simt/passes/passes.h"
@@ -10,22 +7,15 @@ namespace inlay::nvidia {
 
 using namespace simt;
 
-/// Four bytes that are shifted out of two words take one `prmt`, where LLVM would use seven instructions. Else null.
-static llvm::Value* permuted_bytes(llvm::IRBuilderBase& builder, ArrayRef<llvm::Value*> bytes) {
-  using namespace llvm::PatternMatch;
-  llvm::SmallSetVector<llvm::Value*, 2> words;
-  uint32_t selector = 0;
-  for (auto [place, byte] : llvm::enumerate(bytes)) {
-    llvm::Value* word = nullptr;
-    uint64_t shift = 0;
-    if (!match(byte, m_Trunc(m_LShr(m_Value(word), m_ConstantInt(shift)))) || !word->getType()->isIntegerTy(32) ||
-        shift % 8 != 0 || shift >= 32)
-      return nullptr;
-    words.insert(word);
-    selector |= (shift / 8 + (word == words[0] ? 0 : word_bytes)) << 4 * place;
+/// The last of the instructions that make `elements` in the current block, if there are any.
+static llvm::Instruction* last_maker(llvm::BasicBlock* block, ArrayRef<llvm::Value*> elements) {
+  llvm::Instruction* last = nullptr;
+  for (llvm::Value* element : elements) {
+    auto* maker = dyn_cast<llvm::Instruction>(element);
+    if (maker && maker->getParent() == block && !isa<llvm::PHINode>(maker) && (!last || last->comesBefore(maker)))
+      last = maker;
   }
-  if (bytes.size() != word_bytes || words.size() != 2) return nullptr;
-  return builder.CreateIntrinsic(llvm::Intrinsic::nvvm_prmt, {words[0], words[1], builder.getInt32(selector)});
+  return last;
 }
 
 void CudaThreads::emit_wgmma(MmaOp mma) {
@@ -48,14 +38,13 @@ void CudaThreads::emit_wgmma(MmaOp mma) {
   Registers fragments;
   if (!left) {
     const Registers elements = get(mma.getLhs());
-    fragments = words_of(elements);
-    const size_t per_word = elements.size() / fragments.size();
-    for (auto [i, word] : llvm::enumerate(fragments)) {
-      if (llvm::Value* permuted = permuted_bytes(builder, ArrayRef(elements).slice(i * per_word, per_word)))
-        word = permuted;
-    }
+    const llvm::IRBuilderBase::InsertPointGuard here(builder);
+    // ptxas merges conversions to f8 with their packing only within a basic block, which a wait for a ring would end.
+    llvm::Instruction* made =
+        is_f8(element_of(mma.getLhs())) ? last_maker(builder.GetInsertBlock(), elements) : nullptr;
+    if (made) builder.SetInsertPoint(made->getParent(), std::next(made->getIterator()));
     // Passing registers through an empty statement keeps LLVM from computing them after the fence.
-    fragments = ptx("", {}, fragments);
+    fragments = ptx("", {}, words_of(elements));
   }
   auto issue = [&](int64_t block, int64_t column, int64_t begin, int64_t end, MutableArrayRef<llvm::Value*> acc,
                    bool afresh) {
