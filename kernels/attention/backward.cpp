@@ -35,10 +35,13 @@ struct Gradients {
       if (!form.has_repair) visible = min(visible, per_query(where(maximum == 0, inf, zeros({form.rows}))));
     });
     const Tile p = fast::exp2(fma(visible, context[Number::unit], -per_query(statistic(Statistics::offset))));
-    dchanged = p * (scores.make_up_for_dropout(scores.drop(dp, block)) - per_query(statistic(Statistics::delta)));
+    const Tile delta = per_query(statistic(Statistics::delta));
+    dchanged = p * (scores.make_up_for_dropout(scores.drop(dp, block)) - delta);
     ds = dchanged * derivative(changed, scaled);
     if (form.score || form.is_repair) ds = where(p == 0, 0, ds);  // What is hidden may have any derivative.
     weights = scores.drop(p, block);
+    // The options' gradients get no repair. What is not finite comes from a masked key, unless it has reached `delta`.
+    dchanged = where(is_finite(dchanged), dchanged, delta * 0);
   }
 
   Tile biased, changed, dchanged;  ///< The scores before and after the user's function, and the gradient of the latter.
@@ -53,8 +56,8 @@ struct Inputs {
   View grad_out, q, k, v, statistics;
 };
 
-void hold_keys(const Context& context, const Inputs& inputs, const std::optional<View>& dq, const View& dk,
-               const View& dv) {
+void hold_keys(const Context& context, const Inputs& inputs, const MaybeView& dq, const View& dk, const View& dv,
+               const Extras& dtables = {}) {
   const auto& [grad_out, q, k, v, statistics] = inputs;
   const Form& form = context.form;
   const Tile has_maxima = is_raised(context, Alarm::large_lse);
@@ -83,6 +86,7 @@ void hold_keys(const Context& context, const Inputs& inputs, const std::optional
         auto statistic = [&](Statistics::Kind kind) { return own.load(kind, i); };
         const Gradients gradients(context, scores, statistic, has_maxima, block, blocks.is_full(at), products,
                                   dot(values, grad.t()));
+        add_to_tables(context, dtables, gradients.changed, gradients.dchanged);
         value_sums = dot(gradients.weights.to(q.dtype()), grad, value_sums);
         const Tile ds = gradients.ds.to(q.dtype());
         // In this order, the share of dq is on its way out while the tensor cores work on dk.
@@ -100,7 +104,8 @@ void hold_keys(const Context& context, const Inputs& inputs, const std::optional
   });
 }
 
-void hold_queries(const Context& context, const Inputs& inputs, const View& dq, const Extras& terms) {
+void hold_queries(const Context& context, const Inputs& inputs, const View& dq, const MaybeView& dbias = {},
+                  const MaybeView& slope_terms = {}) {
   const auto& [grad_out, q, k, v, statistics] = inputs;
   const Form& form = context.form;
   const Tile has_maxima = is_raised(context, Alarm::large_lse);
@@ -123,27 +128,28 @@ void hold_queries(const Context& context, const Inputs& inputs, const View& dq, 
       const Gradients gradients(context, scores, statistic, has_maxima, block, blocks.is_full(at), products,
                                 dot(grad, values.t()));
       sums = dot(gradients.ds.to(q.dtype()), operand(form, keys), sums);
-      // These get no repair. What is not finite comes from a masked key, unless it has also reached `delta`.
-      if (terms.empty()) continue;
-      const Tile ds =
-          where(is_finite(gradients.dchanged), gradients.dchanged, rows[Statistics::delta].unsqueeze(1) * 0);
-      slope_sums += add_to_terms(context, terms, job, scores, block, gradients.biased, gradients.changed, ds);
+      const Tile& dchanged = gradients.dchanged;
+      const Tile dbiased =
+          form.score ? where(dchanged == 0, 0, dchanged * derivative(gradients.changed, gradients.biased)) : dchanged;
+      if (dbias) add_to_bias(*dbias, job, block, dbiased);
+      if (slope_terms) slope_sums -= (dbiased * scores.distance(block)).sum(1);
     }
-    if (!terms.empty() && terms[slope_terms]) job.store_column(terms[slope_terms].value(), slope_sums);
+    if (slope_terms) job.store_column(*slope_terms, slope_sums);
     raise_unless_finite(context, sums);
     job.store(dq, sums * context[Number::gradient_scale]);
   });
 }
 
 const Kernel by_keys("attention_backward",
-                     [](View grad_out, View q, View k, View v, View statistics, std::optional<View> dq, View dk,
-                        View dv, Extras extras, Tiles numbers, Form form) {
-                       hold_keys({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, dk, dv);
+                     [](View grad_out, View q, View k, View v, View statistics, MaybeView dq, View dk, View dv,
+                        Extras dtables, Extras extras, Tiles numbers, Form form) {
+                       hold_keys({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, dk, dv, dtables);
                      });
 
 const Kernel by_queries("attention_dq", [](View grad_out, View q, View k, View v, View statistics, View dq,
-                                           Extras terms, Extras extras, Tiles numbers, Form form) {
-  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, terms);
+                                           MaybeView dbias, MaybeView slope_terms, Extras extras, Tiles numbers,
+                                           Form form) {
+  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, dbias, slope_terms);
 });
 
 /// One launch, since it will probably find no alarm.
@@ -151,7 +157,7 @@ const Kernel by_both("attention_backward_repair", [](View grad_out, View q, View
                                                      View dk, View dv, Extras key_extras, Tiles key_numbers,
                                                      Form key_form, Extras extras, Tiles numbers, Form form) {
   hold_keys({key_extras, key_numbers, key_form}, {grad_out, q, k, v, statistics}, std::nullopt, dk, dv);
-  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq, {});
+  hold_queries({extras, numbers, form}, {grad_out, q, k, v, statistics}, dq);
 });
 
 }  // namespace
@@ -169,54 +175,63 @@ AttentionGradients attention_backward(const Tensor& grad_out, const Tensor& q, c
   AttentionGradients gradients = {arguments.result("dq", options.dq, q.shape(), q.dtype(), options.stream),
                                   arguments.result("dk", options.dk, k.shape(), q.dtype(), options.stream),
                                   arguments.result("dv", options.dv, v.shape(), q.dtype(), options.stream)};
-  const bool has_terms = check_score_gradients(arguments, options);
+  check_score_gradients(arguments, options);
 
   call.form.has_repair = call.masks_may_hide_keys() || call.window_may_hide_keys();
   make_alarms(call);
   call.align_bias();
-  call.form.rows = call.form.keys = Statistics::padding;
+  Call of_keys = call, of_queries = call;
+  const bool has_dq = choose_key_tiles(of_keys, q.dtype(), !options.dbias && !options.dslopes);
+  if (!has_dq) choose_query_tiles(of_queries, q.dtype());
+  call.form.rows = call.form.keys =
+      std::clamp(std::max({of_keys.form.rows, of_keys.form.keys, of_queries.form.rows}), 64, Statistics::padding);
   deal_jobs(call);
-  Call of_keys = call;
-  const bool has_dq = choose_key_tiles(of_keys, q.dtype(), !has_terms);
+  auto deal = [&](Call& own) {
+    own[Extra::jobs] = call[Extra::jobs];
+    own.listed = call.listed;
+    deal_jobs(own);
+    make_block_mask(own);
+  };
 
   std::vector<Parts> unsummed;
-  auto in_parts = [&](int64_t count, const Tensor& gradient, Scalar factor = 1.0f) {
+  auto in_parts = [&](int64_t count, const Tensor& gradient, bool is_dq) {
     const Tensor by_head = gradient.transposed(-2, -3);
     Shape shape = with_axis(by_head.shape(), 0, count);
     shape[-1] = cdiv(shape[-1], 4) * 4;
-    return unsummed.emplace_back(call.scratch(shape), by_head, factor).stack.transposed(-2, -3);
+    unsummed.push_back({call.scratch(shape), by_head, is_dq, is_dq ? call[Number::gradient_scale] : 1.0f});
+    return unsummed.back().stack.transposed(-2, -3);
   };
-  std::optional<Tensor> dq_sums, sink_terms;
-  if (has_dq && !of_keys.form.stores_dq) dq_sums = in_parts(1, gradients.dq, call[Number::gradient_scale]).select(0, 0);
+  const int64_t splits = of_keys.schedule.splits;
+  const Tensor dk = splits > 1 ? in_parts(splits, gradients.dk, false) : gradients.dk;
+  const Tensor dv = splits > 1 ? in_parts(splits, gradients.dv, false) : gradients.dv;
+  std::optional<Tensor> dq, dbias, slope_terms, sink_terms;
+  if (has_dq) dq = of_keys.form.stores_dq ? gradients.dq : in_parts(1, gradients.dq, true).select(0, 0);
+  if (options.dbias) dbias = make_bias_terms(of_queries, with_rank(*options.dbias, 4), unsummed);
+  if (options.dslopes) slope_terms = call.scratch(lse_shape);
   if (options.dsinks) sink_terms = call.scratch(lse_shape);
-  const Tensor inputs[] = {call.aligned(grad_out), call.aligned(q), call.aligned(k), call.aligned(v)};
-  const Tensor statistics = make_statistics(call, inputs[0], inputs[1], inputs[2], result, dq_sums, sink_terms);
+  const std::vector<std::optional<Tensor>> dtables = make_table_terms(call, unsummed);
+
+  Tensor inputs[] = {grad_out, q, k, v};
+  for (Tensor& input : inputs) call.align(input);
+  const Tensor statistics = make_statistics(call, inputs[0], inputs[1], inputs[2], result, unsummed, sink_terms);
   auto launch = [&](const Call& own, const auto& kernel, const auto&... others) {
     own.run(kernel, inputs[0], inputs[1], inputs[2], inputs[3], statistics, others...);
   };
-
-  deal_jobs(of_keys);
-  make_block_mask(of_keys);
-  const Tensor dk = of_keys.form.is_split ? in_parts(of_keys.schedule.splits, gradients.dk) : gradients.dk;
-  const Tensor dv = of_keys.form.is_split ? in_parts(of_keys.schedule.splits, gradients.dv) : gradients.dv;
-  launch(of_keys, by_keys, of_keys.form.stores_dq ? gradients.dq : dq_sums, dk, dv);
+  deal(of_keys);
+  launch(of_keys, by_keys, dq, dk, dv, dtables);
   if (!has_dq) {
-    choose_query_tiles(call, q.dtype());
-    deal_jobs(call);
-    make_block_mask(call);
-    const Terms terms = has_terms ? make_terms(call, lse_shape, unsummed) : Terms();
-    launch(call, by_queries, gradients.dq, terms);
-    if (options.dslopes) sum_over_queries(call, terms[slope_terms].value(), *options.dslopes);
+    deal(of_queries);
+    launch(of_queries, by_queries, gradients.dq, dbias, slope_terms);
   }
+  if (options.dslopes) sum_over_queries(call, slope_terms.value(), *options.dslopes);
   if (!unsummed.empty()) sum_parts(call, unsummed);
   if (options.dsinks) sum_over_queries(call, sink_terms.value(), *options.dsinks);
   if (!call.form.has_repair) return gradients;
 
   of_keys.schedule = {};
   of_keys[Extra::block_mask].reset();
-  Call keys_again = repair_of(of_keys), of_queries = keys_again;
-  of_queries.form.holds_keys = false;
-  Call queries_again = repair_of(of_queries);
+  Call keys_again = repair_of(of_keys, true);
+  Call queries_again = repair_of(keys_again, false);
   set_programs(keys_again, std::max(keys_again.programs, queries_again.programs));
   set_programs(queries_again, keys_again.programs);
   launch(queries_again, by_both, gradients.dq, gradients.dk, gradients.dv, keys_again.extras, keys_again.numbers,

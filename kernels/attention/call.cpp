@@ -209,24 +209,24 @@ bool Call::mask_varies_by_head() const {
          (options.mask && trace_of(options.mask, options.tables, false) != form.mask.trace);
 }
 
-Tensor Call::aligned(const Tensor& tensor) const {
-  const int64_t run = 16 / size_of(tensor.dtype());
-  Shape shape = tensor.shape();
-  bool is_aligned = tensor.strides()[-1] == 1 && reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
-  for (int axis = 0; axis < shape.rank() - 1; ++axis)
-    is_aligned &= tensor.strides()[axis] % run == 0 || shape[axis] == 1;
-  if (is_aligned || !device.target().has_tensor_maps) return tensor;
-  shape[-1] = cdiv(shape[-1], run) * run;
-  Tensor copy = scratch(shape, tensor.dtype()).slice(-1, 0, tensor.shape()[-1]);
+void Call::align(Tensor& tensor) const {
+  const Shape &shape = tensor.shape(), &strides = tensor.strides();
+  const int64_t size = size_of(tensor.dtype()), run = 16 / size;
+  bool is_aligned = strides[-1] == 1 && reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
+  for (int axis = 0; axis < shape.rank() - 1; ++axis) is_aligned &= strides[axis] * size % 16 == 0 || shape[axis] == 1;
+  if (is_aligned || !device.target().has_tensor_maps) return;
+  Shape padded = shape;
+  padded[-1] = cdiv(shape[-1], run) * run;
+  const Tensor copy = scratch(padded, tensor.dtype()).slice(-1, 0, shape[-1]);
   copy.copy_from(tensor, options.stream);
-  return copy;
+  tensor = copy;
 }
 
 void Call::align_bias() {
   constexpr int64_t least_readers = 4;
   std::optional<Tensor>& bias = (*this)[Extra::bias];
   if (!bias || !form.bias_by_query || !form.bias_by_key) return;
-  if (sizes.batch * sizes.heads >= least_readers * bias->shape()[0] * bias->shape()[1]) bias = aligned(*bias);
+  if (sizes.batch * sizes.heads >= least_readers * bias->shape()[0] * bias->shape()[1]) align(*bias);
 }
 
 /// The softmax multiplies by a positive `unit` for free, so scores stay in that unit unless something is added to them.

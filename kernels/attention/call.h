@@ -93,8 +93,10 @@ enum class Number : uint8_t {
 
 enum class Extra : uint8_t { slopes, bias, sinks, q_scale, k_scale, v_scale, jobs, block_mask, alarms, seed, count };
 
+using MaybeView = std::optional<View>;
+
 /// The user's tables follow the extras.
-using Extras = std::vector<std::optional<View>>;
+using Extras = std::vector<MaybeView>;
 
 /// A kernel's side of a `Call`.
 struct Context {
@@ -180,8 +182,8 @@ class Call {
     return Tensor::empty(shape, dtype, device, options.stream);
   }
 
-  /// A tensor whose rows start at multiples of 16 bytes, as TMA needs them to: the same one, or else a copy.
-  Tensor aligned(const Tensor& tensor) const;
+  /// Replaces a tensor by a copy, unless its rows start at multiples of 16 bytes, as TMA needs them to.
+  void align(Tensor& tensor) const;
 
   /// Aligns a bias that several heads or sequences read.
   void align_bias();

@@ -17,7 +17,6 @@ namespace inlay::ops {
 namespace {
 
 using namespace attending;
-using MaybeView = std::optional<View>;
 using MaybeList = std::optional<AnyView>;
 
 /// The textbook's loop over some `blocks` of keys. The rows that `have_sink` count theirs.
@@ -141,13 +140,15 @@ void attending::attend(Call& call, Tensor q, Tensor k, Tensor v, const Attention
   form.has_repair = call.masks_may_hide_keys() || (call.window_may_hide_keys() && has_whole_blocks && !call.pages);
   if (form.has_repair) make_alarms(call);
   call.align_bias();
-  if (form.rows >= 64 && !call.lengths) q = call.aligned(q), k = call.aligned(k), v = call.aligned(v);
-  const Tensor values = form.multiplies_f8 ? transpose_values(call, v) : v;
+  if (form.rows >= 64 && !call.lengths) {
+    for (Tensor* input : {&q, &k, &v}) call.align(*input);
+  }
+  const Tensor transposed = form.multiplies_f8 ? transpose_values(call, v) : Tensor();
   deal_jobs(call);
   make_block_mask(call);
   const Results whole = {result.out, result.lse}, parts = form.is_split ? stacks_for(call) : whole;
-  launch(call, q, k, values, parts);
-  const std::optional<Call> repair = form.has_repair ? std::optional(repair_of(call)) : std::nullopt;
+  launch(call, q, k, form.multiplies_f8 ? transposed : v, parts);
+  const std::optional<Call> repair = form.has_repair ? std::optional(repair_of(call, false)) : std::nullopt;
   if (repair && repair->form.is_split) launch(*repair, q, k, v, parts);
   if (form.is_split) merge_splits(call, parts, result);
   if (repair && !repair->form.is_split) launch(*repair, q, k, v, whole);

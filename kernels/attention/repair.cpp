@@ -33,11 +33,12 @@ void for_each_unfinished_job(const Context& context, const View& results, int si
   for_each_job(context, work, [&](const Job& job) { return !is_finite(job.load(job.part_of(results), size)).all(); });
 }
 
-Call repair_of(Call call) {
+Call repair_of(Call call, bool holds_keys) {
   constexpr int64_t programs_per_core = 4;
   const Target& target = call.device.target();
   Form& form = call.form;
   form.is_repair = true;
+  form.holds_keys = holds_keys;
   form.has_repair = form.multiplies_f8 = form.stores_dq = false;
   if (const int most = small_tile(call); std::max(form.rows, form.keys) > most) {
     form.rows = std::min(form.rows, most);

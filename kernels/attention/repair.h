@@ -32,6 +32,6 @@ void for_each_unfinished_job(const Context& context, const View& results, int si
 
 /// The same call with small tiles, dealt to few programs, since it will probably find no alarm. It keeps its splits and
 /// its block mask only if its tiles were small already.
-Call repair_of(Call call);
+Call repair_of(Call call, bool holds_keys);
 
 }  // namespace inlay::ops::attending

@@ -1,24 +1,20 @@
-// The gradients of what changes the scores: `bias`, `alibi_slopes` and the `tables`. Jobs of queries compute them.
+// The gradients of what changes the scores: `bias`, `alibi_slopes` and the `tables`.
 #pragma once
 
-#include "attention/scores.h"
+#include "attention/jobs.h"
 #include "attention/sums.h"
 
 namespace inlay::ops::attending {
 
-/// The tensors that those jobs write, in the order of `Term`. There are none if no such gradient is wanted.
-using Terms = std::vector<std::optional<Tensor>>;
-enum Term : uint8_t { bias_terms, slope_terms, first_table_terms };
+/// Checks the options' `dbias`, `dslopes`, `dsinks` and `dtables`.
+void check_score_gradients(Arguments& arguments, const AttentionOptions& options);
 
-/// Checks the options' `dbias`, `dslopes`, `dsinks` and `dtables`, and gives whether there are any terms.
-bool check_score_gradients(Arguments& arguments, const AttentionOptions& options);
+/// What a `call`'s jobs of queries give to `add_to_bias`. It may join the `unsummed`.
+Tensor make_bias_terms(Call& call, const Tensor& dbias, std::vector<Parts>& unsummed);
+void add_to_bias(const View& terms, const Job& job, const Block& block, const Tile& gradient);
 
-/// For a `call` whose tiles are chosen. Those of the slopes are like `lse`; the others may join the `unsummed`.
-Terms make_terms(Call& call, const Shape& lse_shape, std::vector<Parts>& unsummed);
-
-/// `ds` is the gradient of a block's `changed` scores, which the score function has made of the `biased` ones. Gives
-/// each row's share of the slope's gradient.
-Tile add_to_terms(const Context& context, const Extras& terms, const Job& job, const Scores& scores, const Block& block,
-                  const Tile& biased, const Tile& changed, const Tile& ds);
+/// What jobs of keys give to `add_to_tables`, with the gradient of the scores that the user's function has `changed`.
+std::vector<std::optional<Tensor>> make_table_terms(const Call& call, std::vector<Parts>& unsummed);
+void add_to_tables(const Context& context, const Extras& terms, const Tile& changed, const Tile& gradient);
 
 }  // namespace inlay::ops::attending

@@ -44,8 +44,13 @@ void measure_rows(const Context& context, const Job& job, const View& q, const V
 }
 
 const Kernel measure("attention_statistics", [](View grad_out, View q, View k, View out, AnyView lse, View statistics,
-                                                std::optional<View> dq_sums, std::optional<AnyView> sink_terms,
+                                                std::vector<View> sums, std::optional<AnyView> sink_terms,
                                                 Form small_form, Extras extras, Tiles numbers, Form form) {
+  constexpr int cleared = 4096;
+  for (const View& flat : sums) {
+    for (Tile first : range(program_id(0) * cleared, flat.extent(0), num_programs(0) * cleared))
+      flat.store({first}, zeros({cleared}));
+  }
   const Context context{extras, numbers, form};
   for_each_job(context, [&](const Job& job) {
     const Statistics own(statistics, form, job.sequence, job.head);
@@ -55,7 +60,6 @@ const Kernel measure("attention_statistics", [](View grad_out, View q, View k, V
     // A query without keys gets weights of 0.
     own.store(Statistics::offset, job.first, where(log_sum == -inf, inf, log_sum * std::numbers::log2e_v<float>));
     own.store(Statistics::maximum, job.first, zeros({form.rows, 1}));
-    if (dq_sums) job.store(*dq_sums, zeros({form.rows, form.key_size}));
     if (sink_terms) {
       const Tile sink = context[Extra::sinks].value().at({job.sequence.index, job.head}).to(f32);
       job.store_column(*sink_terms, where(log_sum == -inf, 0, -exp(min(sink - log_sum, 0)) * delta));
@@ -75,17 +79,22 @@ const Kernel measure("attention_statistics", [](View grad_out, View q, View k, V
 }  // namespace
 
 Tensor make_statistics(Call call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
-                       const AttentionResult& result, const std::optional<Tensor>& dq_sums,
+                       const AttentionResult& result, const std::vector<Parts>& unsummed,
                        const std::optional<Tensor>& sink_terms) {
+  std::vector<Tensor> sums;
+  for (const Parts& parts : unsummed) {
+    if (parts.is_added_to)
+      call.programs > 0 ? sums.push_back(parts.stack.reshape({-1})) : parts.stack.fill(0, call.options.stream);
+  }
   Form small_form = call.form;
   small_form.keys = small_form.rows = std::min(small_tile(call), 32);
   small_form.is_repair = call.adds_to_scores();
-  Tensor statistics =
-      call.scratch({int{Statistics::kinds}, call.sizes.heads, padded_rows(call, call.sizes.queries, call.form.rows)});
+  Tensor statistics = call.scratch(
+      {int{Statistics::kinds}, call.sizes.heads, padded_rows(call, call.sizes.queries, Statistics::padding)});
   const Target& target = call.device.target();
   const int threads = std::min(target.thread_registers >= 255 ? 256 : 512, target.max_threads);
   call.schedule = {.warps = target.is_cpu() ? 0 : threads / target.lanes, .stages = 1};
-  call.run(measure, grad_out, q, k, result.out, result.lse, statistics, dq_sums, sink_terms, small_form);
+  call.run(measure, grad_out, q, k, result.out, result.lse, statistics, sums, sink_terms, small_form);
   return statistics;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/scores.h"
+#include "attention/sums.h"
 
 namespace inlay::ops::attending {
 
@@ -31,10 +32,10 @@ class Statistics {
   Tile start_;
 };
 
-/// For a `call` that is dealt in blocks of `padding`. Its kernel also fills `dq_sums` with zeros, and gives each
-/// query's share of `dsinks` in a tensor like `lse`.
+/// For a `call` whose jobs are the queries in blocks that cover those of the later kernels. Its kernel also clears
+/// those of the `unsummed` that are added to, and gives each query's share of `dsinks` in a tensor like `lse`.
 Tensor make_statistics(Call call, const Tensor& grad_out, const Tensor& q, const Tensor& k,
-                       const AttentionResult& result, const std::optional<Tensor>& dq_sums,
+                       const AttentionResult& result, const std::vector<Parts>& unsummed,
                        const std::optional<Tensor>& sink_terms);
 
 }  // namespace inlay::ops::attending

@@ -8,10 +8,8 @@
 namespace inlay::ops::attending {
 namespace {
 
-constexpr int64_t tile_elements = 2048, most_columns = 256;
-
-/// The loads of so many parts are in flight together.
-constexpr int64_t most_together = 4;
+/// The loads of several parts are in flight together. The deeper a stack, the more parts and the fewer rows.
+constexpr int64_t tile_elements = 2048, most_columns = 256, loaded_elements = 8192, most_together = 32;
 
 int64_t tiles_of(const Shape& shape, const Shape& tile) {
   return shape.without(-1).without(-1).elements() * cdiv(shape[-2], tile[1]) * cdiv(shape[-1], tile[2]);
@@ -79,7 +77,8 @@ void sum_parts(const Call& call, const std::vector<Parts>& all) {
   for (const Parts& parts : all) {
     const Shape& shape = parts.result.shape();
     const int64_t columns = std::clamp<int64_t>(std::bit_ceil<uint64_t>(shape[-1]), 32, most_columns);
-    const Shape tile = {parts.stack.shape()[0] > 1 ? most_together : 1, tile_elements / columns, columns};
+    const int64_t depth = parts.stack.shape()[0], together = depth > 16 ? most_together : depth > 1 ? 4 : 1;
+    const Shape tile = {together, std::min(tile_elements, loaded_elements / together) / columns, columns};
     stacks.push_back(parts.stack);
     results.push_back(parts.result);
     factors.push_back(parts.factor);

@@ -8,6 +8,7 @@ namespace inlay::ops::attending {
 struct Parts {
   Tensor stack;  ///< `f32`, with one more axis than the result, which comes first. Its rows may be longer.
   Tensor result;
+  bool is_added_to = false;  ///< Whether the stack must start as zeros.
   Scalar factor = 1.0f;
 };
 

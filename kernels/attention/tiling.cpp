@@ -339,11 +339,10 @@ bool choose_key_tiles(Call& call, DType dtype, bool welcome) {
     form.rows = target.max_threads == 1 ? 64 : has_matrix && (size <= 64 || target.thread_registers >= 255) ? 32 : 16;
   }
   // Jobs that a mask makes unequal are better dealt by the hardware.
-  call.schedule.may_persist = has_wgmma(call) && dtype != f32 && !form.mask;
+  call.schedule.may_persist = has_wgmma(call) && dtype != f32 && !call.has_boolean_mask();
   form.alignment = form.rows;
   form.stores_dq = has_dq && !call.options.q_starts && sizes.keys > 0 && sizes.keys <= form.keys;
-  if (has_dq && !form.stores_dq && size <= 96 && !call.options.q_starts &&
-      2 * Workload(call).jobs <= call.device.cores()) {
+  if (has_dq && !form.stores_dq && size <= 96 && 2 * Workload(call).jobs <= call.device.cores()) {
     form.alignment = form.rows = form.keys = 64;
     call.schedule.warps = 4;
     call.schedule.stages = 2;

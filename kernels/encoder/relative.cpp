@@ -11,7 +11,6 @@ namespace inlay::ops::encoding {
 namespace {
 
 using namespace attending;
-using MaybeView = std::optional<View>;
 
 const Kernel relative("relative_attention", [](View q, View k, View v, View out, AnyView positions, MaybeView key_table,
                                                MaybeView query_table, Extras extras, Tiles numbers, Form form) {
