@@ -1,11 +1,10 @@
-// Cross-entropy of logits that are in memory. The forward pass streams each row through a running logsumexp, and the
-// backward pass is elementwise.
+// Cross-entropy of logits that are in memory. The forward pass streams each row, or each piece of a long one, through a
+// running logsumexp, and the backward pass is elementwise.
 #include <algorithm>
 #include <bit>
 
-#include "loss/formula.h"
 #include "loss/reduction.h"
-#include "loss/wide_row.h"
+#include "loss/wide_measures.h"
 #include "normalization/rows.h"
 
 namespace inlay::ops {
@@ -17,17 +16,15 @@ constexpr int narrow_classes = 1024, forward_columns = 4096, backward_columns = 
 /// Under a cap of at most this, the exponentials of the logits and their sum are far inside the range of `f32`.
 constexpr double greatest_bound = 60;
 
-/// Such a row gains from twice the threads, if it is so long that its last box wastes little.
-constexpr int64_t long_row = 65536;
+/// The forward pass cuts a long row into pieces of at least so many columns. With a program for each row, a few rows
+/// would leave most SMs idle, and so would the last wave of many.
+constexpr int least_piece_columns = 32768, most_pieces = 32;
 
-struct Box {
+struct Box : WideBox {
   bool is_wide() const { return columns > narrow_classes; }
   bool operator==(const Box&) const = default;
 
-  int rows, columns, warps = 0;
-  int lanes = 0, run = 0;  ///< A wide box is dealt out to so many threads, or lanes of a vector, so many at a time.
-  bool peels = false;
-  bool is_bounded = false;  ///< Whether the forward pass takes a wide row by `measure_bounded`.
+  int rows = 1, warps = 0;
 };
 
 /// `other` is the tensor that is written, if any.
@@ -35,12 +32,12 @@ Box box_for(const Tensor& logits, const Tensor& other, int wide_columns) {
   constexpr int per_thread = 32, cpu_lanes = 64, least_columns = 8;
   if (const int64_t classes = logits.shape()[-1]; classes <= narrow_classes) {
     const auto columns = static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>(classes, least_columns)));
-    return {narrow_classes / columns, columns};
+    return {{columns}, narrow_classes / columns};
   }
   const Target& target = logits.device().target();
-  if (target.is_cpu()) return {1, wide_columns, 0, cpu_lanes, 1};
+  if (target.is_cpu()) return {{wide_columns, cpu_lanes, 1}};
   const int threads = wide_columns / per_thread, run = WideRow::vector_bytes / size_of(logits.dtype());
-  return {1, wide_columns, threads / target.lanes, threads, run, WideRow::gains_by_peeling(logits, other)};
+  return {{wide_columns, threads, run, WideRow::gains_by_peeling(logits, other)}, 1, threads / target.lanes};
 }
 
 /// The labels of a program's rows, as a column.
@@ -72,66 +69,37 @@ Measures measure_narrow(const LossFormula& formula, const Tile& logits, const Ti
           where(is_class, z, 0).sum(1)};
 }
 
-/// Each lane keeps a running logsumexp of its own elements, so threads meet only after the loop.
-Measures measure_wide(const LossFormula& formula, const WideRow& row, const Labels& labels, const Box& box) {
-  auto read = [&](const View& part, const Tile& first, int count, const Tile& fill) {
-    return where(first + arange(count) < part.extent(0), formula.capped(part.load({first}, {count})), fill);
+/// `pieces` is indexed by the member of `WideMeasures`, the row and the piece. A piece has so many `boxes`.
+const Kernel measure_pieces("cross_entropy_pieces", [](View logits, AnyView labels, Tile ignore_index, AnyView pieces,
+                                                       Tile boxes, Tiles numbers, LossForm form, Box box) {
+  exit_if((RowBlock(logits, program_id(1), 1).load(labels).to(i64) == ignore_index).any());
+  const WideRow row(logits, logits, program_id(1), box.peels);
+  auto start_of = [&](const Tile& piece) { return (piece * boxes).to(u32).to(i64) * box.columns; };
+  const Tile begin = start_of(program_id(0)), end = min(start_of(program_id(0) + 1), row.body.extent(0));
+  const auto [top, total, sum] = measure_wide(LossFormula(form, numbers), row, begin, end, box);
+  int member = 0;
+  for (const Tile& measure : {top, total, form.is_smoothed ? sum : zeros({})})
+    pieces.select(0, member++).store({program_id(1), program_id(0)}, measure);
+});
+
+Measures measure_row(const LossFormula& formula, const WideRow& row, const std::optional<AnyView>& pieces,
+                     const Labels& labels, const Box& box) {
+  auto read = [&](int member, const Tile& fill) {
+    return pieces.value()(member, program_id(0), all).load({0}, {most_pieces}, fill);
   };
-  Tile tops = full({1, box.lanes, 1}, -FLT_MAX), totals = zeros(tops.shape()), sums = totals;
-  for (Tile j : range(0, where(labels.is_counted.any(), row.body.extent(0), 0), box.columns)) {
-    auto by_lane = [&](const Tile& fill) {
-      return read(row.body, j, box.columns, fill).reshape({-1, box.lanes, box.run});
-    };
-    const Tile z = by_lane(-inf), new_tops = max(tops, z.max(0).max(2));
-    totals = totals * fast::exp(tops - new_tops) + fast::exp(z - new_tops).sum(0).sum(2);
-    tops = new_tops;
-    sums += by_lane(0).sum(0).sum(2);
-  }
-  const Tile head = read(row.head, 0, WideRow::longest_head, -inf), top = max(tops.max(), head.max());
-  const Tile total = (totals * fast::exp(tops - top)).sum() + fast::exp(head - top).sum();
-  return {{top, log(total)},
-          formula.capped(row.whole.at({labels.values.reshape({})})),
-          sums.sum() + read(row.head, 0, WideRow::longest_head, 0).sum()};
+  const auto [top, total, sum] =
+      pieces ? WideMeasures{read(0, -inf), read(1, 0), read(2, 0)}.merged()
+             : measure_wide(formula, row, 0, where(labels.is_counted.any(), row.body.extent(0), 0), box);
+  return {{top, log(total)}, formula.capped(row.whole.at({labels.values.reshape({})})), sum};
 }
 
-/// 2^x within about 1e-4 of it, for x from -126 to 127, without the special function units.
-Tile exp2_by_polynomial(const Tile& x) {
-  constexpr int mantissa_bits = 23, exponent_bias = 127;
-  constexpr float rounder = 0x1.8p23F + exponent_bias;  // Adding it leaves a biased exponent in the lowest bits.
-  const Tile rounded = x + rounder, fraction = x - (rounded - rounder);
-  Tile power = 0.055008932F;  // A minimax fit of 2^fraction.
-  for (float term : {0.24221098F, 0.69328293F, 1.0F}) power = fma(power, fraction, term);
-  return power * (rounded.bitcast(u32) << mantissa_bits).bitcast(f32);
-}
-
-/// A cap's tanh takes a GPU's special function units as long as the exponential does, and the two together take longer
-/// than reading 16-bit logits. So some exponentials are polynomials, and since the cap bounds them, no maximum is kept.
-Measures measure_bounded(const LossFormula& formula, const WideRow& row, const Labels& labels, const Box& box) {
-  constexpr int polynomials = 3;  // Of a run of 8.
-  constexpr float negligible = -126;
-  const Tile length = row.body.extent(0), is_polynomial = arange(box.run) < polynomials;
-  Tile totals = zeros({1, box.lanes, 1}), sums = totals;
-  for (Tile j : range(0, where(labels.is_counted.any(), length, 0), box.columns)) {
-    const Tile bits = formula.capped_in_bits(row.body.load({j}, {box.columns}));
-    const Tile exponents = where(j + arange(box.columns) < length, bits, negligible).reshape({-1, box.lanes, box.run});
-    sums += bits.reshape(exponents.shape()).sum(0).sum(2);
-    totals += where(is_polynomial, exp2_by_polynomial(exponents), fast::exp2(exponents)).sum(0).sum(2);
-  }
-  const Tile head = formula.capped(row.head.load({0}, {WideRow::longest_head}));
-  const Tile total = totals.sum() + where(arange(WideRow::longest_head) < row.head_size, fast::exp(head), 0).sum();
-  return {{log(total), zeros({})},
-          formula.capped(row.whole.at({labels.values.reshape({})})),
-          sums.sum() / log2_e + head.sum()};
-}
-
-void forward(View logits, AnyView all_labels, Tile ignore_index, AnyView losses, AnyView statistics, Tiles numbers,
-             LossForm form, Box box) {
+void forward(View logits, AnyView all_labels, Tile ignore_index, std::optional<AnyView> pieces, AnyView losses,
+             AnyView statistics, Tiles numbers, LossForm form, Box box) {
   const LossFormula formula(form, numbers);
   const RowBlock block(logits, program_id(0), box.rows);
   const Labels labels(block, all_labels, ignore_index, logits.extent(-1));
-  const auto measure_row = box.is_bounded ? measure_bounded : measure_wide;
   const auto [row, chosen, sum] =
-      box.is_wide() ? measure_row(formula, WideRow(logits, logits, program_id(0), box.peels), labels, box)
+      box.is_wide() ? measure_row(formula, WideRow(logits, logits, program_id(0), box.peels), pieces, labels, box)
                     : measure_narrow(formula, block.load(logits, 0, box.columns), logits.extent(-1), labels);
   block.store(losses, 0, where(labels.is_counted, formula.loss(row, chosen, sum) * labels.validity, 0));
   block.store(statistics, 0, where(labels.is_counted, row.top, 0));
@@ -197,15 +165,22 @@ CrossEntropyResult cross_entropy(const Tensor& logits, const Tensor& labels, con
     const int64_t classes = logits.shape()[-1];
     const Rows rows(labels.shape(), {logits, labels, losses, statistics});
     const LossForm form(options, logits.dtype());
-    const bool is_bounded =
+    Box box = box_for(logits, logits, forward_columns);
+    box.is_bounded =
         form.is_capped && options.softcap <= greatest_bound && !form.is_wide && !logits.device().target().is_cpu();
-    Box box = box_for(logits, logits, is_bounded && classes >= long_row ? 2 * forward_columns : forward_columns);
-    box.is_bounded = is_bounded;
     // A row that is peeled or bounded is read sooner without a pipeline.
-    const int stages = box.peels || is_bounded ? 1 : 0;
-    row_losses({.grid = {rows.blocks(box.rows)}, .stream = options.stream, .warps = box.warps, .stages = stages},
-               rows.of(logits), rows.of(labels), options.ignore_index, rows.of(losses), rows.of(statistics),
-               numbers_of(options, classes), form, box);
+    Launch launch = {.stream = options.stream, .warps = box.warps, .stages = box.peels || box.is_bounded ? 1 : 0};
+    std::optional<Tensor> pieces;
+    if (const int64_t count = std::min<int64_t>(classes / least_piece_columns, most_pieces); count > 1) {
+      launch.grid = {count, rows.count()};
+      pieces = Tensor::empty({3, rows.count(), count}, f32, logits.device(), options.stream);
+      measure_pieces(launch, rows.of(logits), rows.of(labels), options.ignore_index, *pieces,
+                     cdiv(classes, count * box.columns), numbers_of(options, classes), form, box);
+      launch.warps = 1;
+    }
+    launch.grid = {rows.blocks(box.rows)};
+    row_losses(launch, rows.of(logits), rows.of(labels), options.ignore_index, pieces, rows.of(losses),
+               rows.of(statistics), numbers_of(options, classes), form, box);
   });
   return {loss, statistics};
 }

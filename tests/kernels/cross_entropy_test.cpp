@@ -110,12 +110,20 @@ TEST_P(CrossEntropy, WideRowsWithEachReduction) {
   check({4, 8200}, bf16, {.normalizer = Tensor::full({1}, 11, i64, device())});
 }
 
+TEST_P(CrossEntropy, LongRowsInPieces) {
+  check({3, 65536}, bf16, {});
+  check({3, 100003}, f32, {.label_smoothing = 0.1, .softcap = 20}, {{100003, 1}, 1});
+  Array logits = Array::full({1, 65536}, -inf);
+  logits.values.back() = logits.values[40000] = 1e30F;
+  check(logits, Array::full({1}, 40000), f32, {});
+}
+
 // The hardware's tanh is within 2^-11, both of the label's logit and of the others.
 TEST_P(CrossEntropy, CappedWideRowsInSixteenBits) {
-  const Array labels = labels_for({2}, 4099), noise = Array::noise({2, 4099}, bf16, 1);
-  const Filled y(labels, i64, device());
+  const Array noise = Array::noise({2, 4099}, bf16, 1);
   auto expect = [&](const Array& logits, double softcap) {
-    const Filled z(logits, bf16, device());
+    const Array labels = labels_for({2}, logits.shape[1]);
+    const Filled z(logits, bf16, device()), y(labels, i64, device());
     const CrossEntropyOptions options = {.label_smoothing = 0.5, .softcap = softcap};
     const double got = ops::cross_entropy(z.tensor(), y.tensor(), options).loss.to_vector<double>()[0];
     const double want = Reference(logits, labels, Array::full({}, 1), options).loss.values[0];
@@ -123,6 +131,7 @@ TEST_P(CrossEntropy, CappedWideRowsInSixteenBits) {
   };
   expect(scaled(noise, 2), 2);
   expect(scaled(noise, 256), 60);
+  expect(scaled(Array::noise({2, 70001}, bf16, 2), 64), 30);
   expect(scaled(noise, 256), 100);
   expect(Array::full(noise.shape, -1024), 60);
   Array spoiled = noise;
