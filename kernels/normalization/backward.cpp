@@ -50,7 +50,7 @@ const Kernel measure_pieces("norm_backward_measure", [](View grad_out, View sum,
   for (size_t i = 0; i < sums.size(); ++i) partials.select(0, i).store({program_id(0), program_id(1)}, sums[i]);
 });
 
-/// Which vectors have a gradient. Their column sums are in this order in `partials`.
+/// Which vectors have a gradient. They are in this order in `dvectors` and in `partials`.
 struct Vectors {
   bool weight, bias, input_bias;
 
@@ -58,11 +58,12 @@ struct Vectors {
 };
 
 /// `totals` has the sums of `mean_terms` for each row, unless rows are resident. `partials` is indexed by vector,
-/// program and column.
+/// program and column. If one program has all the rows, its sums go straight to so many `direct_columns` of `dvectors`.
 const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeView weight, MaybeView mean, View rstd,
                                                MaybeView grad_sum, Tiles dropout, MaybeView device_seed,
                                                std::vector<AnyView> totals, View dx, MaybeView dresidual, View partials,
-                                               Tile blocks, Tile share, Vectors vectors, BackwardTiling tiling) {
+                                               std::vector<View> dvectors, Tile direct_columns, Tile blocks, Tile share,
+                                               Vectors vectors, BackwardTiling tiling) {
   const Norm norm = mean ? Norm::layer : Norm::rms;
   const int columns = tiling.columns / tiling.chunks;
   const Tiles own_dropout = seeded(dropout, device_seed);
@@ -77,8 +78,7 @@ const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeVie
             tiling.holds_rows ? held_weights[c] : load_weight(weight, column_of(c), columns)};
   };
 
-  std::vector column_sums(vectors.weight + vectors.bias + vectors.input_bias,
-                          Tiles(tiling.chunks, zeros({tiling.rows, columns})));
+  std::vector column_sums(dvectors.size(), Tiles(tiling.chunks, zeros({tiling.rows, columns})));
   for (Tile index : range(program_id(1), blocks, num_programs(1))) {
     const RowBlock block(sum, index, tiling.rows);
     const Statistics statistics = load_statistics(block, mean, rstd);
@@ -112,36 +112,31 @@ const Kernel backward_rows("norm_backward", [](View grad_out, View sum, MaybeVie
     }
   }
   for (size_t i = 0; i < column_sums.size(); ++i) {
-    for (int c = 0; c < tiling.chunks; ++c)
-      partials.select(0, i).store({program_id(1), column_of(c)}, column_sums[i][c].sum(0));
-  }
-});
-
-/// A tile has a vector for each thread, and its rows fill lines of the cache.
-constexpr int sum_elements = 1024, sum_columns = 32;
-
-/// So many `loads` of `rows` rows are in flight together.
-const Kernel add_partials("norm_backward_sums", [](View partials, std::vector<View> totals, int rows, int loads) {
-  const int columns = sum_elements / rows;
-  const Tile column = program_id(0) * columns;
-  Tiles sums(totals.size(), zeros({rows, columns}));
-  for (Tile row : range(0, partials.extent(1), loads * rows)) {
-    for (size_t i = 0; i < sums.size(); ++i) {
-      for (int j = 0; j < loads; ++j) sums[i] += partials.select(0, i).load({row + j * rows, column}, {rows, columns});
+    for (int c = 0; c < tiling.chunks; ++c) {
+      const Tile sums = column_sums[i][c].sum(0);
+      partials.select(0, i).store({program_id(1), column_of(c)}, sums);
+      dvectors[i].slice(0, 0, direct_columns).store({column_of(c)}, sums.squeeze(0));
     }
   }
-  sums = sums_along(sums, 0);
-  for (size_t i = 0; i < sums.size(); ++i) totals[i].store({column}, sums[i].squeeze(0));
 });
 
-/// `totals[i]` gets the sums down the columns of `partials[i]`.
+const Kernel add_partials("norm_backward_sums", [](View partials, std::vector<View> totals, int rows, int columns) {
+  const Tile column = program_id(0) * columns, which = program_id(1);
+  Tile sums = zeros({rows, columns});
+  for (Tile row : range(0, partials.extent(1), rows))
+    sums += partials.select(0, which).load({row, column}, {rows, columns});
+  sums = sums.sum(0).squeeze(0);
+  for (size_t i = 0; i < totals.size(); ++i) when(which == i, [&] { totals[i].store({column}, sums); });
+});
+
+/// `totals[i]` gets the sums down the columns of `partials[i]`. That is all latency, so a tile has a row for each SM of
+/// most GPUs, and the code is short.
 void add_up(const Tensor& partials, const std::vector<Tensor>& totals, const Stream& stream) {
+  constexpr int few = 4, many = 160;
   if (totals.empty()) return;
-  constexpr int few = 4, many = 5;
-  const bool is_short = partials.shape()[1] <= few;
-  const int rows = is_short ? 1 : sum_elements / sum_columns;
-  add_partials({.grid = {cdiv(partials.shape()[2], sum_elements / rows)}, .stream = stream, .stages = 1}, partials,
-               totals, rows, is_short ? few : many);
+  const auto [rows, columns] = partials.shape()[1] <= few ? std::pair(few, 256) : std::pair(many, 8);
+  add_partials({.grid = {cdiv(partials.shape()[2], columns), totals.size()}, .stream = stream, .stages = 1}, partials,
+               totals, rows, columns);
 }
 
 void check_saved(Arguments& arguments, const Tensor& x, const NormResult& result, Norm norm) {
@@ -211,12 +206,16 @@ NormGradients differentiate(Norm norm, const Tensor& grad_out, const Tensor& x, 
   // A cluster lies within one group of SMs, so large ones leave some SMs of each group unused.
   const int64_t cores = tiling.cluster > 2 ? device.cores() * 10 / 11 : device.cores();
   const int64_t programs = std::clamp<int64_t>(cores * tiling.programs_per_sm / (tiling.cluster * pieces), 1, blocks);
+  // A few blocks take one program less time than a second launch would, but it may not write a weight that it reads.
+  constexpr int64_t few_blocks = 3;
+  auto replaces_weight = [&](const Tensor& vector) { return weight && vector.data() == weight->data(); };
+  const bool is_direct = blocks <= few_blocks && std::ranges::none_of(vectors, replaces_weight);
   const Tensor partials = Tensor::empty({vectors.size(), programs, width}, f32, device, stream);
-  on_inputs(backward_rows, {pieces, programs}, rows.of(options.grad_sum), dropout_argument(options),
+  on_inputs(backward_rows, {pieces, is_direct ? 1 : programs}, rows.of(options.grad_sum), dropout_argument(options),
             seed_argument(options.dropout, options.device_seed), totals, rows.of(gradients.dx), rows.of(dresidual),
-            partials, blocks, 1.0F / static_cast<float>(width),
+            partials, vectors, is_direct ? width : 0, blocks, 1.0F / static_cast<float>(width),
             Vectors{weight.has_value(), bias.has_value(), options.input_bias.has_value()}, tiling);
-  add_up(partials, vectors, stream);
+  if (!is_direct) add_up(partials, vectors, stream);
   return gradients;
 }
 

@@ -191,6 +191,15 @@ TEST_P(Norm, ResultsMayReplaceInputsAndGradientsRepeat) {
     EXPECT_TRUE(matches(Array(got), Array(want)));
 }
 
+TEST_P(Norm, TheGradientOfAFewRowsMayReplaceTheWeight) {
+  const Tensor x = Filled(Array::noise({5, 40}, f32, 1), f32, device()).tensor().clone(),
+               weight = x.select(0, 0).clone();
+  const ops::NormResult y = ops::rms_norm(x, weight);
+  const ops::NormGradients apart = ops::rms_norm_backward(x, x, weight, y);
+  EXPECT_TRUE(matches(Array(ops::rms_norm_backward(x, x, weight, y, {.dweight = weight}).dx), Array(apart.dx)));
+  EXPECT_TRUE(matches(Array(weight), Array(apart.dweight), {1e-6, 1e-6}));
+}
+
 TEST_P(Norm, BothPassesCanBeCaptured) {
   if (!device().name().starts_with("cuda")) GTEST_SKIP() << "this is about CUDA";
   const Tensor x = Filled(Array::noise({2, 40001}, f32, 1), f32, device()).tensor().clone(), weight = x.select(0, 0);
