@@ -31,8 +31,7 @@ Tilings hopper_tilings(const Product& product, const Operands& operands, Variety
     add(64, {32}, 256);
     if (!product.row_starts && !product.k_starts) {
       all.push_back({.rows = 128, .columns = 256, .block_k = 64, .cluster_rows = 2});
-      if (product.accumulators == 1)
-        all.push_back({.rows = 64, .columns = 144, .block_k = 64, .programs = ProductTiling::one_for_each_tile});
+      if (product.accumulators == 1) add(64, {144}, 64);
     }
     for (int rows : {32, 16}) add(rows, {128}, 128);
     for (int rows : {32, 16, 8}) add(rows, {64}, 256);

@@ -89,12 +89,21 @@ int64_t invariant_splits(const QuantizedProduct& work) {
   return std::max<int64_t>(splits, 1);
 }
 
-/// Whether the last wave of an 8-bit product is so empty, and its tiles so long, that all SMs should share them.
-bool gains_from_stream_k(const QuantizedProduct& work, const ProductTiling& tiling, int cores) {
-  constexpr int64_t least_k = 6144;
-  const int64_t tiles = cdiv(work.out.shape()[0], tiling.rows) * cdiv(work.weight.grid.rows, tiling.columns);
-  return work.is_x_quantized() && !batch_invariant() && tiling.rows == 128 && tiling.splits == 1 &&
-         work.weight.grid.columns >= least_k && tiles > cores && tiles % cores <= cores / 8;
+/// For the large tiles of an 8-bit product. If its last wave is nearly empty and its tiles are long, all SMs share
+/// those. Otherwise pairs of programs share their weights. That spares the L2, and with it power, which after many
+/// waves gains more unless sums are scaled at each step.
+void deal_large_tiles(const QuantizedProduct& work, ProductTiling& tiling, int cores) {
+  constexpr int64_t least_stream_k = 6144, many_waves = 16, least_paired = 8;
+  const int64_t down = cdiv(work.out.shape()[0], tiling.rows),
+                tiles = down * cdiv(work.weight.grid.rows, tiling.columns), waves = tiles / cores, rest = tiles % cores;
+  if (!batch_invariant() && work.weight.grid.columns >= least_stream_k && waves > 0 && rest > 0 &&
+      rest <= cdiv(cores, 8) && (waves < many_waves || !has_one_scale_along_k(work))) {
+    tiling.stream_k = true;
+    tiling.stages = 5;  // The rare partial sums would otherwise take a stage's memory on their way out.
+  } else if (down >= least_paired && down % 2 == 0 && waves >= 2) {
+    tiling.cluster_rows = 2;
+    tiling.band = 8;
+  }
 }
 
 ProductTiling best_on_hopper(const QuantizedProduct& work, int rows) {
@@ -114,10 +123,7 @@ ProductTiling best_on_hopper(const QuantizedProduct& work, int rows) {
       least = time;
     }
   }
-  if (gains_from_stream_k(work, best, cores)) {
-    best.stream_k = true;
-    best.stages = 5;  // The rare partial sums would otherwise take a stage's memory on their way out.
-  }
+  if (work.is_x_quantized() && best.rows == 128 && best.splits == 1) deal_large_tiles(work, best, cores);
   return best;
 }
 

@@ -175,6 +175,22 @@ TEST_P(Quantization, EightBitProducts) {
   expect_product(sample({70, 144}, i8, ScaleBlock::row(), f32, 4), sample({48, 144}, i8, ScaleBlock::tensor()));
 }
 
+TEST_P(Quantization, EightBitProductsOfSeveralWaves) {
+  if (!device().target().has_warpgroup_mma) GTEST_SKIP() << "Only Hopper deals these tiles in other ways.";
+  // All rows of the weight are one, so that the reference is cheap.
+  auto check = [&](int64_t rows, int64_t outputs, int64_t inputs) {
+    const Sample x = sample({rows, inputs}, f8e4m3, ScaleBlock::group(128), f32, 4);
+    const Sample row = sample({1, inputs}, f8e4m3, ScaleBlock::tensor());
+    const ops::Quantized weight = {row.matrix.values.broadcast({outputs, inputs}).clone(), row.matrix.scales};
+    const Guarded out({rows, outputs}, f32, device());
+    ops::quantized_linear(x.matrix, weight, {}, {.out = out.tensor()});
+    const Array column = product(x.elements, row.elements);
+    EXPECT_TRUE(matches(out, {{rows, outputs}, [&](const Shape& at) { return column[{at[0], 0}]; }}));
+  };
+  check(128, 128 * (3 * device().cores() + 1), 6144);  // Stream K.
+  check(1000, 128 * cdiv(device().cores(), 3), 256);   // Pairs of programs.
+}
+
 TEST(QuantizedSums, OfIntegersDoNotOverflow) {
   const ops::Quantized row = {Tensor::full({1, 1 << 18}, -128, i8, Device::cpu()),
                               Tensor::full({}, 1, f32, Device::cpu())};
