@@ -14,6 +14,7 @@ from timing import Action
 Peers = Callable[[], dict[str, Action]]
 
 ROUNDS = 15
+SHORT_SECONDS, SHORT_ROUNDS = 30e-6, 105  # One launch's time varies by about a microsecond.
 FLUSH_BYTES = 256 << 20
 HEAD_START_CYCLES = 2_000_000
 
@@ -56,10 +57,14 @@ class Race:
 
     def median_seconds(self, actions: dict[str, Action]) -> dict[str, float]:
         """The actions alternate, so that a drifting clock slows all alike."""
-        events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in actions}
         for action in 2 * list(actions.values()):
             action()
-        for _ in range(ROUNDS):
+        medians = self.medians_of(actions, ROUNDS)
+        return self.medians_of(actions, SHORT_ROUNDS) if min(medians.values()) < SHORT_SECONDS else medians
+
+    def medians_of(self, actions: dict[str, Action], rounds: int) -> dict[str, float]:
+        events: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {name: [] for name in actions}
+        for _ in range(rounds):
             for name, action in actions.items():
                 start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
                 # Reading empties the L2 without leaving dirty lines. The sleep lets the host enqueue all that is timed.

@@ -8,7 +8,7 @@ from report import Goal, Row, WrongResult
 from section import Case, Section, Setup
 from timing import median_seconds
 
-CALLS, ROUNDS = 50, 31
+CALLS, ROUNDS = 50, 61
 
 
 def contestants(name: str, device: str) -> tuple[Callable[..., Any], Callable[..., Any], list[Any], list[Any]]:
