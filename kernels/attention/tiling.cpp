@@ -152,13 +152,18 @@ void choose_small_tiles(Call& call, int64_t rows, DType keys, bool may_split) {
     if (form.is_latent && size_of(keys) == 2 && target.shared_bytes >= 200 << 10) form.keys = 64;
   } else if (!target.is_cpu() && target.lanes < 16) {
     call.schedule.warps = 8;  // Four such narrow ones have too few registers.
+  } else if (has_wgmma(call) && is_f8(keys) && head_size(form) <= 128 && form.page_size % 64 == 0) {
+    // Widening takes a trip through shared memory, whose latency long blocks share.
+    form.keys = 64;
+    call.schedule.warps = 1;
+    call.schedule.stages = 2;
   }
   if (!may_split) return;
   const Workload work(call);
   // A program of four warps has an SM to itself.
-  const auto jobs = static_cast<int64_t>(work.jobs) * (call.schedule.warps > 0 && form.keys == 64 ? 3 : 1);
+  const auto jobs = static_cast<int64_t>(work.jobs) * (call.schedule.warps > 1 && form.keys == 64 ? 3 : 1);
   const auto blocks = static_cast<int64_t>(work.longest),
-             key_bytes = int64_t{form.key_size + form.value_size} * size_of(keys);
+             key_bytes = int64_t{form.key_size + form.value_size} * (call.schedule.warps == 1 ? 2 : size_of(keys));
   const bool is_uneven = call.has_boolean_mask() && gains_from_block_mask(call);
   call.schedule.splits =
       std::min(small_splits(call.device, jobs, blocks * form.keys, key_bytes, is_uneven), std::max<int64_t>(blocks, 1));

@@ -119,6 +119,8 @@ TEST_P(Decode, PrefillsAndDecodesInOneCall) {
 TEST_P(Decode, ACacheOfF8) {
   check_decode({.dtype = bf16, .size = 64, .lengths = {{1, 150}, {1, 37}}, .heads = 4, .key_heads = 2}, 16, 2, device(),
                {.dtype = f8e4m3});
+  check_decode({.dtype = f16, .size = 128, .lengths = {{1, 150}, {1, 37}}, .heads = 4, .key_heads = 2}, 64, 2, device(),
+               {.dtype = f8e5m2});
 }
 
 TEST_P(Decode, LatentAttention) {
