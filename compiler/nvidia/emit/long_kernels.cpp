@@ -24,7 +24,12 @@ bool is_within_wgmma(llvm::Instruction* at) {
 /// distance. So this moves a run of pure instructions before `end`, one element's chain after another.
 void order_by_chains(ArrayRef<llvm::Instruction*> run, llvm::Instruction* end) {
   constexpr unsigned most_uses_in_a_chain = 8;
+  constexpr int64_t least_chains = 32;  // Fewer fit the registers side by side, and `ptxas` is slower with long ones.
   llvm::SmallPtrSet<llvm::Value*, 32> waiting(llvm::from_range, run);
+  auto is_waiting = [&](llvm::Value* operand) { return waiting.contains(operand); };
+  auto starts_chain = [&](llvm::Instruction* each) { return llvm::none_of(each->operands(), is_waiting); };
+  if (llvm::count_if(run, starts_chain) < least_chains) return;
+
   SmallVector<llvm::Value*> wanted(llvm::reverse(run)), needed;
   while (!wanted.empty()) {
     for (needed.push_back(wanted.pop_back_val()); !needed.empty();) {
@@ -33,7 +38,6 @@ void order_by_chains(ArrayRef<llvm::Instruction*> run, llvm::Instruction* end) {
         continue;
       }
       auto* next = cast<llvm::Instruction>(needed.back());
-      auto is_waiting = [&](llvm::Value* operand) { return waiting.contains(operand); };
       if (const auto* operand = llvm::find_if(next->operands(), is_waiting); operand != next->op_end()) {
         needed.push_back(*operand);
         continue;
