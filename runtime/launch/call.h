@@ -21,13 +21,7 @@ class SmallList {
 
   /// Adds `count` elements, which the caller sets.
   T* grow(size_t count) {
-    if (size_ + count > capacity_) {
-      capacity_ = 2 * (size_ + count);
-      std::unique_ptr<T[]> larger(new T[capacity_]);
-      std::copy_n(data_, size_, larger.get());
-      spilled_ = std::move(larger);
-      data_ = spilled_.get();
-    }
+    if (size_ + count > capacity_) spill(2 * (size_ + count));
     size_ += count;
     return data_ + size_ - count;
   }
@@ -35,6 +29,15 @@ class SmallList {
   std::span<const T> items() const { return {data_, size_}; }
 
  private:
+  // Inlined, this would have each caller save its registers first.
+  [[gnu::noinline]] void spill(size_t capacity) {
+    std::unique_ptr<T[]> larger(new T[capacity]);
+    std::copy_n(data_, size_, larger.get());
+    spilled_ = std::move(larger);
+    data_ = spilled_.get();
+    capacity_ = capacity;
+  }
+
   T local_[local_size];
   std::unique_ptr<T[]> spilled_;
   T* data_ = local_;

@@ -37,27 +37,28 @@ bool fits_block_loads(const ViewKind& kind, uint64_t address, const int64_t* ext
 
 void classify_layout(ViewKind& kind, uint64_t address, const int64_t* extents, int64_t* strides, const Target& target) {
   const int64_t size = size_of(kind.dtype);
-  auto is_aligned = [&](int64_t elements) { return elements * size % alignment == 0; };
-  const int unit = kind.unit_axis = find_unit_axis(kind.rank, extents, strides);
+  auto is_aligned = [&](int64_t elements) { return static_cast<uint64_t>(elements) * size % alignment == 0; };
+  const int rank = kind.rank, unit = kind.unit_axis = find_unit_axis(rank, extents, strides);
   kind.address_aligned = address % alignment == 0;
   kind.extent_aligned = unit >= 0 && is_aligned(extents[unit]);
 
-  bool could_be_aligned = kind.address_aligned && kind.extent_aligned;
-  for (int axis = 0; axis < kind.rank; ++axis) {
-    could_be_aligned &= axis == unit || extents[axis] == 1 || is_aligned(strides[axis]);
-  }
+  // Numbers are all aligned if the union of their bits is.
+  int64_t stepped = 0;
+  for (int axis = 0; axis < rank; ++axis) stepped |= axis == unit || extents[axis] == 1 ? 0 : strides[axis];
+  const bool could_be_aligned = kind.address_aligned && kind.extent_aligned && is_aligned(stepped);
 
-  kind.strides_aligned = true;
-  kind.mappable = (target.has_tensor_maps || target.has_block_loads) && unit >= 0 &&
-                  kind.rank <= int{TensorMap::max_rank} && kind.address_aligned;
-  for (int axis = 0; axis < kind.rank; ++axis) {
-    kind.mappable &= extents[axis] >= 1 && extents[axis] <= TensorMap::max_extent;
+  bool is_in_range = true;
+  for (int axis = 0; axis < rank; ++axis) {
+    is_in_range &= extents[axis] >= 1 && extents[axis] <= TensorMap::max_extent;
     if (axis == unit) continue;
     int64_t& stride = strides[axis];
     if (could_be_aligned && extents[axis] == 1 && (stride <= 0 || !is_aligned(stride))) stride = extents[unit];
-    kind.strides_aligned &= is_aligned(stride);
-    kind.mappable &= is_aligned(stride) && stride > 0 && stride * size <= TensorMap::max_stride_bytes;
+    stepped |= stride;
+    is_in_range &= stride > 0 && stride * size <= TensorMap::max_stride_bytes;
   }
+  kind.strides_aligned = is_aligned(stepped);
+  kind.mappable = (target.has_tensor_maps || target.has_block_loads) && unit >= 0 && rank <= int{TensorMap::max_rank} &&
+                  kind.address_aligned && kind.strides_aligned && is_in_range;
   if (kind.mappable && target.has_block_loads) kind.mappable = fits_block_loads(kind, address, extents, strides);
 }
 
