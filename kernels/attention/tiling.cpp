@@ -146,14 +146,17 @@ void choose_small_tiles(Call& call, int64_t rows, DType keys, bool may_split) {
   form.rows =
       target.is_cpu() ? static_cast<int>(std::bit_ceil<uint64_t>(std::min<int64_t>(rows, small_rows))) : small_rows;
   form.keys = target.is_cpu() && form.page_size % 64 == 0 ? 64 : small_keys;
+  int64_t element_bytes = size_of(keys);
   if (!target.is_cpu() && head_size(form) > max_head_size) {
     // One warp has no room for such sums, so four share the keys of the scores, and the columns of the sums.
     call.schedule.warps = 4;
     if (form.is_latent && size_of(keys) == 2 && target.shared_bytes >= 200 << 10) form.keys = 64;
   } else if (!target.is_cpu() && target.lanes < 16) {
     call.schedule.warps = 8;  // Four such narrow ones have too few registers.
-  } else if (has_wgmma(call) && is_f8(keys) && head_size(form) <= 128 && form.page_size % 64 == 0) {
-    // Widening takes a trip through shared memory, whose latency long blocks share.
+  } else if (has_wgmma(call) && is_f8(keys) && head_size(form) <= 128 && form.page_size > 0 &&
+             form.page_size % 64 == 0 && !has_heavy_scores(call)) {
+    // Widening takes a trip through shared memory. Long blocks share its latency, and leave room for fewer programs.
+    element_bytes = size_of(f16);
     form.keys = 64;
     call.schedule.warps = 1;
     call.schedule.stages = 2;
@@ -163,7 +166,7 @@ void choose_small_tiles(Call& call, int64_t rows, DType keys, bool may_split) {
   // A program of four warps has an SM to itself.
   const auto jobs = static_cast<int64_t>(work.jobs) * (call.schedule.warps > 1 && form.keys == 64 ? 3 : 1);
   const auto blocks = static_cast<int64_t>(work.longest),
-             key_bytes = int64_t{form.key_size + form.value_size} * (call.schedule.warps == 1 ? 2 : size_of(keys));
+             key_bytes = int64_t{form.key_size + form.value_size} * element_bytes;
   const bool is_uneven = call.has_boolean_mask() && gains_from_block_mask(call);
   call.schedule.splits =
       std::min(small_splits(call.device, jobs, blocks * form.keys, key_bytes, is_uneven), std::max<int64_t>(blocks, 1));

@@ -107,6 +107,18 @@ TEST_F(Ptx, AttentionInF8SpillsNothing) {
   }
 }
 
+TEST_F(Ptx, DecodingACacheOfF8SpillsNothing) {
+  for (bool is_paged : {false, true}) {
+    const std::vector<TracedKernel> kernels = trace_kernels(hopper, [&](Device device) {
+      const Tensor q = Tensor::empty({4, 1, 32, 128}, bf16, device),
+                   k = Tensor::empty({4, 4096, 8, 128}, f8e4m3, device);
+      const auto pages = is_paged ? std::optional(Tensor::empty({4, 1}, i32, device)) : std::nullopt;
+      ops::attention_decode(q, k, k, Tensor::empty({4}, i32, device), {.page_table = pages});
+    });
+    expect_clean(assemble(kernels.at(0), hopper));
+  }
+}
+
 TEST_F(Ptx, AttentionKeepsToItsRegistersWithMmaSync) {
   for (const char* name : {"sm_80", "sm_120"}) {
     const Target target = Target::parse(name);
