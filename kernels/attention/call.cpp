@@ -8,6 +8,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "aligned_rows.h"
 #include "dropout/seed.h"
 
 namespace inlay::ops::attending {
@@ -210,16 +211,8 @@ bool Call::mask_varies_by_head() const {
 }
 
 void Call::align(Tensor& tensor) const {
-  const Shape &shape = tensor.shape(), &strides = tensor.strides();
-  const int64_t size = size_of(tensor.dtype()), run = 16 / size;
-  bool is_aligned = strides[-1] == 1 && reinterpret_cast<uintptr_t>(tensor.data()) % 16 == 0;
-  for (int axis = 0; axis < shape.rank() - 1; ++axis) is_aligned &= strides[axis] * size % 16 == 0 || shape[axis] == 1;
-  if (is_aligned || !device.target().has_tensor_maps) return;
-  Shape padded = shape;
-  padded[-1] = cdiv(shape[-1], run) * run;
-  const Tensor copy = scratch(padded, tensor.dtype()).slice(-1, 0, shape[-1]);
-  copy.copy_from(tensor, options.stream);
-  tensor = copy;
+  if (!has_aligned_rows(tensor) && device.target().has_tensor_maps)
+    tensor = copy_with_aligned_rows(tensor, options.stream);
 }
 
 void Call::align_bias() {

@@ -1,5 +1,6 @@
 #include "linear/multiply.h"
 
+#include "aligned_rows.h"
 #include "linear/epilogue.h"
 #include "linear/input_norm.h"
 #include "linear/tiling.h"
@@ -8,8 +9,6 @@ namespace inlay::ops {
 namespace {
 
 using MaybeView = std::optional<View>;
-
-constexpr int64_t vector_bytes = 16;
 
 /// A product of fewer multiply-adds ends before a copy of its operands could pay.
 constexpr double least_work_to_align = 1 << 24;
@@ -50,16 +49,11 @@ const Kernel matmul("linear", [](TileSchedule schedule, View x, std::vector<View
 
 /// Tensor cores are fed several times as fast from rows that are aligned, which is worth a copy.
 Tensor aligned(const Tensor& matrix, const Stream& stream) {
-  const int64_t unit = vector_bytes / size_of(matrix.dtype());
   const Tensor rows = is_transposed(matrix) ? matrix.transposed(-2, -1) : matrix;
-  bool is_aligned = reinterpret_cast<uintptr_t>(rows.data()) % vector_bytes == 0 && rows.strides()[-1] == 1;
-  for (int axis = 0; axis < rows.rank() - 1; ++axis)
-    is_aligned &= rows.shape()[axis] == 1 || (rows.strides()[axis] > 0 && rows.strides()[axis] % unit == 0);
-  if (is_aligned) return matrix;
-  Shape padded = rows.shape();
-  padded[-1] = cdiv(padded[-1], unit) * unit;
-  const Tensor copy = Tensor::empty(padded, rows.dtype(), rows.device(), stream).slice(-1, 0, rows.shape()[-1]);
-  copy.copy_from(rows, stream);
+  bool advances = true;
+  for (int axis = 0; axis < rows.rank() - 1; ++axis) advances &= rows.shape()[axis] == 1 || rows.strides()[axis] > 0;
+  if (advances && has_aligned_rows(rows)) return matrix;
+  const Tensor copy = copy_with_aligned_rows(rows, stream);
   return is_transposed(matrix) ? copy.transposed(-2, -1) : copy;
 }
 
