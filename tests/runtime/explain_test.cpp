@@ -99,6 +99,21 @@ TEST(Explain, AMissedConditionCostsOneStep) {
                     HasSubstr("load: an iteration ahead, into registers")));
 }
 
+TEST(Explain, ALargeGatherBesideWgmmaSaysOnceWhyItIsNotCopied) {
+  const Kernel biased("biased", [](View a, View table, View c) {
+    Tile sums = zeros({64, 64});
+    for (Tile k : range(0, a.extent(1), 32)) {
+      const Tile x = a.load({0, k}, {64, 32});
+      sums = dot(x, x.t(), sums) + table.gather({abs(arange(64).unsqueeze(1) - arange(64) + k)});
+    }
+    c.store({0, 0}, sums);
+  });
+  const Target target = Target::parse("sm_90a");
+  const TracedKernel traced = biased.trace(target, {}, empty({64, 128}), empty({256}, f32), empty({64, 64}));
+  EXPECT_THAT(explain(traced, target).remarks,
+              Contains(Field(&Remark::text, HasSubstr("no cp.async, since so many copies"))).Times(1));
+}
+
 TEST(Explain, EachObstacleToACopyIsNamed) {
   const std::pair<Twist, const char*> twists[] = {{Twist::written, "the kernel may write"},
                                                   {Twist::data_dependent, "its address, or the loops"}};

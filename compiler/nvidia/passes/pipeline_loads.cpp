@@ -39,10 +39,14 @@ const Obstacle no_room = {"its stages do not fit shared memory beside the others
 
 /// Beside wgmma, a large gather of single elements is quicker straight into the consumers' registers. They are more
 /// threads than a producer, and the latency that they could save is less than the time of so many copies.
-bool is_better_left(const AsyncLoad& load) {
+MaybeObstacle obstacle_in_count(const AsyncLoad& load) {
   constexpr int64_t most_copies = 16 * warpgroup_threads;
-  return isa<tile::GatherOp>(load.load) && load.in_place.empty() && load.runs.vector == 1 &&
-         load.tile().getNumElements() > most_copies && has_wgmma(load.load->getParentOfType<func::FuncOp>());
+  const bool is_large_gather = isa<tile::GatherOp>(load.load) && load.in_place.empty() && load.runs.vector == 1 &&
+                               load.tile().getNumElements() > most_copies;
+  if (!is_large_gather || !is_in_innermost_loop(load.load) || !has_wgmma(load.load->getParentOfType<func::FuncOp>()))
+    return std::nullopt;
+  return Obstacle{"so many copies of single elements would cost more than they hide",
+                  "gather consecutive elements, or a smaller tile"};
 }
 
 /// Later loads come first, so that one which only gives them their addresses is known for that.
@@ -51,7 +55,8 @@ SmallVector<AsyncLoad> candidates(ArrayRef<Operation*> loads, IndexAnalysis& ind
   for (Operation* load : llvm::reverse(loads)) {
     if (!tile::is_tile(load->getResult(0))) continue;
     const AsyncLoad candidate(load, indices);
-    if (!is_better_left(candidate)) (candidate.in_place.empty() ? others : in_place).push_back(candidate);
+    if (misses(load, "cp.async", obstacle_in_count(candidate))) continue;
+    (candidate.in_place.empty() ? others : in_place).push_back(candidate);
   }
   in_place.append(others);
   return in_place;

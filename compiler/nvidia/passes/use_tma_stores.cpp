@@ -77,9 +77,11 @@ class Rewriter {
     const std::optional<WarpPanels> parts = WarpPanels::of(tile);
     if (!parts) return nullptr;
     if (!accesses_.is_last(access)) {
-      misses(access, "TMA",
-             Obstacle{"the kernel has another write or a later read of this tensor, or an atomic that releases",
-                      "give each access a parameter of its own"});
+      misses(
+          access, "TMA",
+          Obstacle{
+              "the kernel has another write of this tensor, a later read or one in a loop, or an atomic that releases",
+              "give each access a parameter of its own"});
       return nullptr;
     }
     const Panels& panels = parts->panels;
